@@ -1,0 +1,98 @@
+// What a caller tells the kernel: one recurrent layer, run in one direction.
+//
+// This header is shared by code built for different instruction sets, so it holds data only.
+#pragma once
+
+#include <cstdint>
+
+namespace recurra {
+
+using Index = std::int64_t;
+
+enum class Cell { rnn, lstm, gru, gru_reset_before };
+enum class Activation { tanh, relu, softsign };
+enum class GateActivation { sigmoid, hard_sigmoid };
+
+struct Spec {
+    Cell cell;
+    Activation activation;
+    GateActivation gate_activation;
+    bool norm;
+    Index input;       // F
+    Index hidden;      // H
+    Index projection;  // 0 for none; the output width P is this or H
+};
+
+// A (batch, time, width) array whose last axis is contiguous.
+struct Sequences {
+    float* data;
+    Index row_stride;
+    Index step_stride;
+};
+
+// Contiguous, in PyTorch's layout, with G gate blocks. Those that do not apply are null.
+struct Weights {
+    float* ih;       // (G H, F)
+    float* hh;       // (G H, P)
+    float* bias_ih;  // (G H)
+    float* bias_hh;  // (G H)
+    float* hr;       // (P, H), the projection
+    float* gain;     // (G H), layer norm
+    float* shift;    // (G H), layer norm
+};
+
+// h is (batch, P) and c is (batch, H). Null reads as zeros and is not written.
+struct State {
+    float* h;
+    float* c;
+};
+
+// Runs body(begin, end, context) over parts of [begin, end): PyTorch's `torch_parallel_for`.
+using ParallelFor = std::int32_t (*)(Index begin, Index end, Index grain,
+                                     void (*body)(Index, Index, void*), void* context);
+
+struct Job {
+    Spec spec;
+    Index batch;
+    Index steps;
+    bool reverse;          // each row runs from its own last step to its first
+    const Index* lengths;  // (batch), each from 0 to steps; null if all rows are full
+    const float* mask;     // (batch, P), multiplies h on its way into the product; may be null
+    Weights weights;
+    Sequences x;
+    float* tape;  // (batch (steps + 1), record_size), 64-byte aligned; null for inference
+
+    // Task k owns rows order[k batch / tasks] up to order[(k + 1) batch / tasks], longest first.
+    Index tasks;
+    const Index* order;
+    Index threads;
+    ParallelFor parallel_for;  // may be null when threads is 1
+};
+
+struct Forward {
+    State initial;
+    Sequences y;
+    State final;
+};
+
+// Gradients with respect to the like-named values. `y.data` and `x.data` may be null.
+struct Backward {
+    Sequences y;
+    State final;
+    Sequences x;
+    State initial;
+    Weights weights;
+};
+
+// One instruction set's build. Sizes count floats, and scratch space is 64-byte aligned.
+struct Kernel {
+    const char* name;
+    Index (*record_size)(const Spec&);
+    Index (*forward_scratch)(const Job&);
+    Index (*backward_scratch)(const Job&);
+    void (*forward)(const Job&, const Forward&, float* scratch);
+    void (*backward)(const Job&, const Backward&, float* scratch);
+    float (*spin)(Index rounds, Index* flops);  // multiply-adds in registers, to measure the peak
+};
+
+}  // namespace recurra

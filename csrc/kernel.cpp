@@ -1,0 +1,99 @@
+// One instruction set's kernel. The build compiles this file once per set, with that set's flags,
+// RECURRA_VARIANT (its name), RECURRA_LANES (floats in a vector) and RECURRA_REGISTERS.
+#include "backward.h"
+#include "forward.h"
+
+namespace recurra {
+namespace {
+
+Index record_size(const Spec& spec) { return Layout(spec).record; }
+
+// Scratch space for the forward pass: the packed weights, then each task's buffers.
+Index forward_task_size(const Job& job, const Packed& weights) {
+    Arena counter{nullptr};
+    ForwardTask(job, weights, counter);
+    return counter.used;
+}
+
+Index forward_scratch(const Job& job) {
+    const Layout layout(job.spec);
+    const Packed weights(layout, nullptr);
+    return weights.space.used + job.tasks * forward_task_size(job, weights);
+}
+
+void forward(const Job& job, const Forward& io, float* scratch) {
+    const Layout layout(job.spec);
+    const Packed weights(layout, scratch);
+    weights.pack(job.weights);
+    const Index size = forward_task_size(job, weights);
+    in_parallel(job, job.tasks, [&](Index index) {
+        Arena arena{scratch + weights.space.used + index * size};
+        ForwardTask task(job, weights, arena);
+        for_each_strip(job, index, [&](const Strip& strip) { task.run(strip, io); });
+    });
+}
+
+// Scratch space for the backward pass: the pullbacks, then each task's gradient sums and buffers.
+Index backward_task_size(const Job& job, const Layout& layout, const Pullbacks& weights) {
+    const Packed sums(layout, nullptr);
+    Arena counter = sums.space;
+    BackwardTask(job, layout, weights, sums, counter);
+    return counter.used;
+}
+
+Index backward_scratch(const Job& job) {
+    const Layout layout(job.spec);
+    Arena counter{nullptr};
+    const Pullbacks weights(layout, counter);
+    return counter.used + job.tasks * backward_task_size(job, layout, weights);
+}
+
+void backward(const Job& job, const Backward& io, float* scratch) {
+    const Layout layout(job.spec);
+    Arena shared{scratch};
+    const Pullbacks weights(layout, shared);
+    weights.pack(layout, job.weights, io.x.data);
+    float* const first = scratch + shared.used;
+    const Index size = backward_task_size(job, layout, weights), sum_size = Packed::size(layout);
+    in_parallel(job, job.tasks, [&](Index index) {
+        const Packed sums(layout, first + index * size);
+        clear(sums.space.base, sum_size);
+        Arena arena = sums.space;
+        BackwardTask task(job, layout, weights, sums, arena);
+        for_each_strip(job, index, [&](const Strip& strip) { task.run(strip, io); });
+        task.flush();
+    });
+    // Tasks are summed in a fixed order, so that a result does not depend on timing.
+    constexpr Index chunk = 1 << 15;
+    if (job.tasks > 1)
+        in_parallel(job, ceil_div(sum_size, chunk), [&](Index part) {
+            const Index at = part * chunk;
+            for (Index i = 1; i < job.tasks; ++i) add(first + at, first + i * size + at, least(chunk, sum_size - at));
+        });
+    Packed(layout, first).unpack(io.weights);
+}
+
+float spin(Index rounds, Index* flops) {
+    constexpr int chains = 12;
+    const Vec factor = splat(1.f - 1.f / rounds);
+    Vec values[chains], total{};
+    for (int i = 0; i < chains; ++i) values[i] = splat(i + 2.f);
+    for (Index round = 0; round < rounds; ++round)
+#pragma GCC unroll 12
+        for (int i = 0; i < chains; ++i) values[i] = values[i] * factor + factor;
+    for (int i = 0; i < chains; ++i) total += values[i];
+    *flops = 2 * rounds * chains * kLanes;
+    return sum(total);
+}
+
+}  // namespace
+
+#define RECURRA_QUOTE(name) #name
+#define RECURRA_NAME(name) RECURRA_QUOTE(name)
+
+extern const Kernel RECURRA_VARIANT;
+const Kernel RECURRA_VARIANT = {
+    RECURRA_NAME(RECURRA_VARIANT), record_size, forward_scratch, backward_scratch, forward, backward, spin,
+};
+
+}  // namespace recurra

@@ -1,0 +1,152 @@
+// The vector type of one instruction set, and views of rows of such vectors.
+//
+// Everything in this and the other kernel headers has internal linkage and uses no standard
+// template: the linker could otherwise hand an AVX-512 copy of a function to the baseline build.
+#pragma once
+
+#if defined(__SSE2__)
+#include <xmmintrin.h>
+#endif
+
+#include "job.h"
+
+#define RECURRA_INLINE inline __attribute__((always_inline))
+
+namespace recurra {
+namespace {
+
+constexpr Index kLanes = RECURRA_LANES;
+constexpr Index kRegisters = RECURRA_REGISTERS;
+constexpr Index kLine = 16;  // floats in a cache line
+
+typedef float Vec __attribute__((vector_size(4 * kLanes), may_alias));
+typedef float Quad __attribute__((vector_size(16)));
+
+constexpr Index least(Index a, Index b) { return a < b ? a : b; }
+constexpr Index most(Index a, Index b) { return a < b ? b : a; }
+constexpr Index ceil_div(Index n, Index unit) { return (n + unit - 1) / unit; }
+constexpr Index round_up(Index n, Index unit) { return ceil_div(n, unit) * unit; }
+
+// A row stride of an odd number of cache lines, so that a column spreads over all cache sets.
+constexpr Index spread(Index width) { return (ceil_div(width, kLine) | 1) * kLine; }
+
+template <class V = Vec>
+RECURRA_INLINE V load(const float* from) {
+    V v;
+    __builtin_memcpy(&v, from, sizeof v);
+    return v;
+}
+
+template <class V>
+RECURRA_INLINE void store(float* to, V v) {
+    __builtin_memcpy(to, &v, sizeof v);
+}
+
+RECURRA_INLINE Vec splat(float value) { return value - Vec{}; }
+
+// Both keep a NaN in `v`.
+RECURRA_INLINE Vec at_most(Vec v, float limit) { return splat(limit) < v ? splat(limit) : v; }
+RECURRA_INLINE Vec at_least(Vec v, float limit) { return v < splat(limit) ? splat(limit) : v; }
+
+RECURRA_INLINE Vec absolute(Vec v) {
+    typedef std::int32_t Bits __attribute__((vector_size(sizeof(Vec))));
+    return (Vec)((Bits)v & 0x7fffffff);
+}
+
+RECURRA_INLINE float sum(Vec v) {
+    Quad quads[kLanes / 4];
+    __builtin_memcpy(quads, &v, sizeof v);
+    Quad total = quads[0];
+    for (Index i = 1; i < kLanes / 4; ++i) total += quads[i];
+    total += Quad{total[2], total[3], total[2], total[3]};
+    return total[0] + total[1];
+}
+
+RECURRA_INLINE void clear(float* to, Index count) { __builtin_memset(to, 0, count * sizeof(float)); }
+
+// Touches exactly `count` floats on either side, so it is safe on the caller's arrays.
+RECURRA_INLINE void copy(float* to, const float* from, Index count) {
+    if (count >= kLanes) {
+        for (Index j = 0; j < count - kLanes; j += kLanes) store(to + j, load(from + j));
+        store(to + count - kLanes, load(from + count - kLanes));
+    } else {
+        for (Index j = 0; j < kLanes - 1; ++j)
+            if (j < count) to[j] = from[j];
+    }
+}
+
+RECURRA_INLINE void add(float* to, const float* from, Index count) {
+    Index j = 0;
+    for (; j + kLanes <= count; j += kLanes) store(to + j, load(to + j) + load(from + j));
+    for (; j < count; ++j) to[j] += from[j];
+}
+
+// Rows in the kernel's own memory: aligned, and padded to whole vectors.
+struct Rows {
+    float* data;
+    Index stride;
+
+    RECURRA_INLINE float* operator[](Index row) const { return data + row * stride; }
+    RECURRA_INLINE Vec& operator()(Index row, Index column) const {
+        return *reinterpret_cast<Vec*>(data + row * stride + column);
+    }
+    RECURRA_INLINE Rows from_column(Index column) const { return {data + column, stride}; }
+    RECURRA_INLINE Rows from_row(Index row) const { return {data + row * stride, stride}; }
+};
+
+// Calls body(row, column) for every vector of a block.
+template <class Body>
+RECURRA_INLINE void each(Index rows, Index width, Body body) {
+    for (Index r = 0; r < rows; ++r)
+        for (Index j = 0; j < width; j += kLanes) body(r, j);
+}
+
+// Hands out scratch space. With a null base it only counts.
+struct Arena {
+    float* base;
+    Index used = 0;
+
+    float* take(Index count) {
+        float* start = base ? base + used : nullptr;
+        used += round_up(count, kLine);
+        return start;
+    }
+    Rows take_rows(Index rows, Index width) { return {take(rows * spread(width)), spread(width)}; }
+};
+
+// Treats denormals as zero while it lives: a decaying state would otherwise slow every step.
+class FlushDenormals {
+public:
+#if defined(__SSE2__)
+    FlushDenormals() : saved_(_mm_getcsr()) { _mm_setcsr(saved_ | 0x8040); }
+    ~FlushDenormals() { _mm_setcsr(saved_); }
+
+private:
+    unsigned saved_;
+#elif defined(__aarch64__)
+    FlushDenormals() {
+        asm volatile("mrs %0, fpcr" : "=r"(saved_));
+        asm volatile("msr fpcr, %0" : : "r"(saved_ | (1u << 24)) : "memory");
+    }
+    ~FlushDenormals() { asm volatile("msr fpcr, %0" : : "r"(saved_) : "memory"); }
+
+private:
+    std::uint64_t saved_;
+#endif
+};
+
+// Calls body(0) to body(count - 1), on the caller's thread pool if there is more than one.
+template <class Body>
+void in_parallel(const Job& job, Index count, Body body) {
+    auto run = [](Index begin, Index end, void* context) {
+        [[maybe_unused]] FlushDenormals flush;
+        for (Index i = begin; i < end; ++i) (*static_cast<Body*>(context))(i);
+    };
+    if (count > 1 && job.threads > 1)
+        job.parallel_for(0, count, 1, run, &body);
+    else
+        run(0, count, &body);
+}
+
+}  // namespace
+}  // namespace recurra

@@ -1,0 +1,143 @@
+// Moving weights and their gradients between PyTorch's layout and the packed one.
+#pragma once
+
+#include "layout.h"
+#include "matmul.h"
+
+namespace recurra {
+namespace {
+
+// Layer norm's parameters or their gradients, in padded blocks.
+struct Affine {
+    float* gain;
+    float* shift;
+
+    Affine(const Layout& layout, Arena& arena) {
+        const Index size = layout.spec.norm ? layout.gates * layout.block : 0;
+        gain = arena.take(size);
+        shift = arena.take(size);
+    }
+
+    void pack(const Layout& layout, const Weights& w) const {
+        for (Index b = 0; layout.spec.norm && b < layout.gates; ++b) {
+            clear(gain + b * layout.block, layout.block);
+            clear(shift + b * layout.block, layout.block);
+            copy(gain + b * layout.block, w.gain + layout.weight_row(b), layout.spec.hidden);
+            copy(shift + b * layout.block, w.shift + layout.weight_row(b), layout.spec.hidden);
+        }
+    }
+
+    void unpack(const Layout& layout, const Weights& w) const {
+        for (Index b = 0; layout.spec.norm && b < layout.gates; ++b) {
+            copy(w.gain + layout.weight_row(b), gain + b * layout.block, layout.spec.hidden);
+            copy(w.shift + layout.weight_row(b), shift + b * layout.block, layout.spec.hidden);
+        }
+    }
+};
+
+// The matrices that take the operand to the blocks. Their gradients are summed in the same form.
+struct Packed {
+    const Layout& layout;
+    Arena space;  // all of what follows
+    Affine affine;
+    Matrix run[3];
+    Matrix projection;
+
+    Packed(const Layout& l, float* memory) : layout(l), space{memory}, affine(l, space) {
+        for (Index i = 0; i < l.runs; ++i) run[i] = Matrix::packed(space, l.depth(l.run[i]), l.run[i].count * l.block);
+        projection = Matrix::packed(space, l.spec.projection ? l.spec.hidden : 0, l.padded_output);
+    }
+
+    static Index size(const Layout& layout) { return Packed(layout, nullptr).space.used; }
+
+    void pack(const Weights& w) const {
+        if (layout.block != layout.spec.hidden || layout.padded_output != layout.output) clear(space.base, space.used);
+        affine.pack(layout, w);
+        move<true>(w);
+    }
+
+    void unpack(const Weights& w) const {
+        affine.unpack(layout, w);
+        move<false>(w);
+    }
+
+private:
+    template <bool Pack>
+    void move(const Weights& w) const {
+        const Index hidden = layout.spec.hidden, input = layout.spec.input, output = layout.output;
+        for (Index i = 0; i < layout.runs; ++i) {
+            const Run& r = layout.run[i];
+            const Index begin = layout.begin(r);
+            const bool recurrent = r.recurrent != Source::none;
+            for (Index b = 0; b < r.count; ++b) {
+                const Index row = layout.weight_row(r.first + b), column = b * layout.block;
+                if (r.input) transpose<Pack>(w.ih + row * input, hidden, input, run[i], layout.input_at - begin, column);
+                if (recurrent) {
+                    const Index at = r.recurrent == Source::state ? 0 : layout.extra_at - begin;
+                    transpose<Pack>(w.hh + row * output, hidden, output, run[i], at, column);
+                }
+                for (Index u = 0; u < hidden; ++u) {
+                    float& bias = *run[i].at(layout.one_at - begin, column + u);
+                    if (Pack) bias = 0.f;
+                    if (w.bias_ih && r.input) Pack ? bias += w.bias_ih[row + u] : w.bias_ih[row + u] = bias;
+                    if (w.bias_hh && recurrent) Pack ? bias += w.bias_hh[row + u] : w.bias_hh[row + u] = bias;
+                }
+            }
+        }
+        if (layout.spec.projection) transpose<Pack>(w.hr, output, hidden, projection, 0, 0);
+    }
+};
+
+// A matrix that takes the gradients of some blocks back to a part of the operand.
+struct Pullback {
+    Index at;     // first column of those blocks
+    Index depth;  // their width
+    Index width;  // of the part
+    Matrix matrix;
+
+    Pullback(Arena& arena, Index first, Index deep, Index wide)
+        : at(first), depth(deep), width(wide), matrix(Matrix::packed(arena, deep, wide)) {}
+
+    // Copies `count` rows of a row-major matrix to rows `first` on, and zeroes up to `padded` rows.
+    void pack(const float* from, Index count, Index first, Index padded) const {
+        for (Index j = 0; j < width; j += kPanel)
+            for (Index u = 0; u < padded; ++u) {
+                float* to = matrix.at(first + u, j);
+                if (u >= count || j + kPanel > width) clear(to, kPanel);
+                if (u < count) copy(to, from + u * width + j, least(kPanel, width - j));
+            }
+    }
+
+    void pack_blocks(const Layout& layout, const float* from) const {
+        for (Index k = 0; k < depth; k += layout.block)
+            pack(from + layout.weight_row((at + k) / layout.block) * width, layout.spec.hidden, k, layout.block);
+    }
+
+    void apply(Index rows, Rows gradients, Rows to, bool accumulate = false) const {
+        multiply(rows, depth, round_up(width, kLanes), gradients.from_column(at), matrix, to, accumulate);
+    }
+};
+
+struct Pullbacks {
+    Affine affine;
+    Pullback state, input, extra;
+
+    // The gradient of a projection's output follows the blocks.
+    Pullbacks(const Layout& l, Arena& arena)
+        : affine(l, arena),
+          state(arena, l.is_gru() * l.block, (l.blocks - l.is_gru()) * l.block, l.output),
+          input(arena, 0, l.gates * l.block, l.spec.input),
+          extra(arena, l.spec.projection ? l.blocks * l.block : 0,
+                l.spec.projection ? l.output : l.spec.cell == Cell::gru_reset_before ? l.block : 0, l.spec.hidden) {}
+
+    void pack(const Layout& layout, const Weights& w, bool with_input) const {
+        affine.pack(layout, w);
+        state.pack_blocks(layout, w.hh);
+        if (with_input) input.pack_blocks(layout, w.ih);
+        if (layout.spec.projection) extra.pack(w.hr, layout.output, 0, layout.output);
+        else extra.pack_blocks(layout, w.hh);
+    }
+};
+
+}  // namespace
+}  // namespace recurra

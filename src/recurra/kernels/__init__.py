@@ -1,0 +1,5 @@
+"""The fused recurrent kernel: which build runs, and how PyTorch calls it."""
+
+from recurra.kernels._backend import available, info
+
+__all__ = ["available", "info"]

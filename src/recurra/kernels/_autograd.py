@@ -1,0 +1,121 @@
+"""Decides when the kernel may run, and joins it to autograd."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling, is_exporting
+
+from recurra.kernels import _backend, _fused, _ops
+from recurra.kernels._fused import Call
+from recurra.kernels._spec import Spec, Weights
+
+Result = tuple[Tensor, Tensor, Tensor | None]
+_ORDINARY = (Tensor, torch.nn.Parameter)
+
+
+def usable_variant(choice: str, x: Tensor, weight: Tensor) -> int | None:
+    """The build of the kernel that can take this input, or None if PyTorch must.
+
+    The kernel reads memory behind PyTorch's back. So it stands aside for whatever watches or
+    rewrites operators, which would otherwise miss it and give a wrong number.
+    """
+    variant = _backend.variant(choice)
+    if x.dtype is not torch.float32 or not x.is_cpu or not x.numel() or torch.is_autocast_enabled("cpu"):
+        return None
+    if is_compiling():
+        watched = is_exporting()
+    else:
+        watched = (
+            type(x) not in _ORDINARY
+            or type(weight) not in _ORDINARY
+            or torch._C._is_tracing()
+            or torch._C._len_torch_dispatch_stack() > 0
+        )
+    if watched or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return None
+    return variant
+
+
+def run(
+    variant: int,
+    plain: Callable[..., Result],
+    spec: Spec,
+    weights: Weights,
+    x: Tensor,
+    h: Tensor | None,
+    c: Tensor | None,
+    lengths: Tensor | None,
+    mask: Tensor | None,
+    batch_first: bool,
+    reverse: bool,
+) -> Result:
+    """Run one layer in one direction. `plain` takes the arguments after it and has the same result."""
+    call = Call(variant, torch.get_num_threads(), int(batch_first), int(reverse))
+    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (*weights, x, h, c)):
+        return _Recurrence.apply(plain, spec, call, lengths, mask, x, h, c, *weights)
+    backend = _ops if is_compiling() else _fused
+    return backend.forward(spec, call, x, h, c, lengths, mask, weights, False)[:3]
+
+
+class _Recurrence(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        plain: Callable[..., Result],
+        spec: Spec,
+        call: Call,
+        lengths: Tensor | None,
+        mask: Tensor | None,
+        x: Tensor,
+        h: Tensor | None,
+        c: Tensor | None,
+        *weights: Tensor | None,
+    ) -> Result:
+        backend = _ops if is_compiling() else _fused
+        if lengths is not None:
+            lengths = lengths.clone()  # the caller's may share memory with an array that changes
+        y, h_n, c_n, tape = backend.forward(spec, call, x, h, c, lengths, mask, weights, True)
+        ctx.plain, ctx.spec, ctx.call = plain, spec, call
+        ctx.wanted = [t is not None and t.requires_grad for t in (x, h, c)]
+        ctx.save_for_backward(tape, lengths, mask, x, h, c, *weights)
+        if backend is _fused:
+            ctx.set_materialize_grads(False)
+        return y, h_n, c_n
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        tape, lengths, mask, x, h, c, *weights = ctx.saved_tensors
+        if is_compiling():
+            results = _ops.backward(ctx.spec, ctx.call, x, lengths, mask, weights, tape, gradients, ctx.wanted)
+        elif torch.is_grad_enabled() or any(g is not None and not torch._C._has_storage(g) for g in gradients):
+            results = _plain_backward(ctx, lengths, mask, (x, h, c, *weights), gradients)
+        else:
+            results = _fused.backward(ctx.spec, ctx.call, x, lengths, mask, weights, tape, gradients, ctx.wanted)
+        return (None, None, None, None, None, *results)
+
+
+def _plain_backward(
+    ctx: Any, lengths: Tensor | None, mask: Tensor | None, inputs: Sequence[Any], gradients: Sequence[Tensor | None]
+) -> list[Tensor | None]:
+    """For second derivatives and batched gradients: run the layer again in plain PyTorch."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # A view stops each derivative here, also where one input was computed from another.
+        inputs = [t if t is None else t.view_as(t) for t in inputs]
+        x, h, c, *weights = inputs
+        outputs = ctx.plain(ctx.spec, Weights(*weights), x, h, c, lengths, mask, ctx.call.batch_first, ctx.call.reverse)
+    pairs = [(output, g) for output, g in zip(outputs, gradients, strict=True) if g is not None]
+    needed = [t is not None and t.requires_grad for t in inputs]
+    found = iter(
+        torch.autograd.grad(
+            [output for output, _ in pairs],
+            [t for t, need in zip(inputs, needed, strict=True) if need],
+            [g for _, g in pairs],
+            create_graph=create_graph,
+            allow_unused=True,
+        )
+    )
+    return [next(found) if need else None for need in needed]

@@ -1,0 +1,60 @@
+"""Chooses between the builds of the C++ kernel and plain PyTorch."""
+
+import ctypes
+import os
+
+import torch
+
+try:
+    from recurra.kernels import _core
+except ImportError:
+    _VARIANTS: list[str] = []
+else:
+    _VARIANTS = _core.variants()
+
+NOT_BUILT = (
+    "Recurra was installed without its C++ kernel, so it runs on plain PyTorch, which is slower. "
+    "Install GCC or Clang and reinstall to get the kernel."
+)
+
+
+def _thread_pool() -> int:
+    """The address of PyTorch's own parallel loop. Borrowing it keeps one pool in the process."""
+    return ctypes.cast(ctypes.CDLL(torch._C.__file__).torch_parallel_for, ctypes.c_void_p).value or 0
+
+
+PARALLEL_FOR = _thread_pool() if _VARIANTS else 0
+
+
+def available() -> list[str]:
+    """The values that `RECURRA_KERNEL` can take on this machine, fastest first."""
+    return [*_VARIANTS, "reference"]
+
+
+def forced() -> str:
+    """The value of `RECURRA_KERNEL`; empty if it is not set."""
+    return os.environ.get("RECURRA_KERNEL", "")
+
+
+def variant(choice: str) -> int | None:
+    """The number of the build that `choice` names, or None for plain PyTorch."""
+    if not choice:
+        return 0 if _VARIANTS else None
+    if choice in _VARIANTS:
+        return _VARIANTS.index(choice)
+    if choice == "reference":
+        return None
+    raise ValueError(f"RECURRA_KERNEL is '{choice}', but this machine can only run: {', '.join(available())}.")
+
+
+def info() -> dict[str, str | None]:
+    """Say what runs float32 recurrent layers on the CPU.
+
+    Returns:
+        `backend` ("fused" or "reference"), `instruction_set` (None for the reference), and `note`,
+        which explains a slow back end that nobody asked for.
+    """
+    chosen = variant(forced())
+    if chosen is None:
+        return {"backend": "reference", "instruction_set": None, "note": None if _VARIANTS else NOT_BUILT}
+    return {"backend": "fused", "instruction_set": _VARIANTS[chosen], "note": None}

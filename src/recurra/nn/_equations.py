@@ -1,0 +1,81 @@
+"""The recurrent layers in plain PyTorch. The fused kernel computes exactly this."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from recurra.kernels._spec import GRU, LSTM, RNN, Spec, Weights
+from recurra.nn._padding import real_steps
+
+_ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (torch.tanh, torch.relu, F.softsign)
+_GATE_ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (torch.sigmoid, F.hardsigmoid)
+
+
+def step(
+    spec: Spec, w: Weights, from_x: Tensor, h: Tensor, c: Tensor | None, mask: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """Advance the state by one step. `from_x` is `W_ih x + b_ih`, and `mask` is recurrent dropout's."""
+    f, sigma, size = _ACTIVATIONS[spec.activation], _GATE_ACTIVATIONS[spec.gate_activation], spec.hidden
+    dropped = h if mask is None else h * mask
+
+    def norm(a: Tensor, gate: int) -> Tensor:
+        if w.gain is None or w.shift is None:
+            return a
+        units = slice(gate * size, (gate + 1) * size)
+        return F.layer_norm(a, (size,), w.gain[units], w.shift[units])
+
+    def recurrent(v: Tensor, rows: slice) -> Tensor:
+        return F.linear(v, w.hh[rows], None if w.bias_hh is None else w.bias_hh[rows])
+
+    if spec.cell == RNN:
+        return f(norm(from_x + F.linear(dropped, w.hh, w.bias_hh), 0)), None
+
+    if spec.cell == LSTM:
+        assert c is not None
+        i, forget, g, o = (from_x + F.linear(dropped, w.hh, w.bias_hh)).chunk(4, dim=-1)
+        c = sigma(norm(forget, 1)) * c + sigma(norm(i, 0)) * f(norm(g, 2))
+        h = sigma(norm(o, 3)) * f(c)
+        return (h if w.hr is None else F.linear(h, w.hr)), c
+
+    gates, candidate = slice(0, 2 * size), slice(2 * size, None)
+    r, z = (from_x[..., gates] + recurrent(dropped, gates)).chunk(2, dim=-1)
+    r, z = sigma(norm(r, 0)), sigma(norm(z, 1))
+    from_h = r * recurrent(dropped, candidate) if spec.cell == GRU else recurrent(r * dropped, candidate)
+    n = f(norm(from_x[..., candidate] + from_h, 2))
+    return (1 - z) * n + z * h, None
+
+
+def unroll(
+    spec: Spec,
+    w: Weights,
+    x: Tensor,
+    h: Tensor | None,
+    c: Tensor | None,
+    lengths: Tensor | None,
+    mask: Tensor | None,
+    batch_first: bool,
+    reverse: bool,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Run one layer in one direction. `h` and `c` are `(1, batch, width)`, or None for zeros."""
+    x = x if batch_first else x.transpose(0, 1)
+    batch, steps, _ = x.shape
+    h = x.new_zeros(batch, spec.projection or spec.hidden) if h is None else h[0]
+    if spec.cell == LSTM:
+        c = x.new_zeros(batch, spec.hidden) if c is None else c[0]
+    real = None if lengths is None else real_steps(lengths, x)
+    from_x = F.linear(x if real is None else x.where(real, 0), w.ih, w.bias_ih).unbind(1)
+
+    outputs = []
+    for t in reversed(range(steps)) if reverse else range(steps):
+        new_h, new_c = step(spec, w, from_x[t], h, c, mask)
+        if real is None:
+            h, c = new_h, new_c
+            outputs.append(h)
+        else:
+            h = new_h.where(real[:, t], h)
+            c = None if new_c is None or c is None else new_c.where(real[:, t], c)
+            outputs.append(new_h.where(real[:, t], 0))
+    y = torch.stack(outputs[::-1] if reverse else outputs, dim=1 if batch_first else 0)
+    return y, h[None], None if c is None else c[None]

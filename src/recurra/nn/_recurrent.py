@@ -1,0 +1,242 @@
+"""`RNN`, `LSTM` and `GRU`: stacks of recurrent layers that stand in for `torch.nn`'s."""
+
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import PackedSequence
+
+from recurra.kernels import _autograd, _backend
+from recurra.kernels._spec import ShapeError, Weights, as_lengths, require_shape
+from recurra.nn import _packed
+from recurra.nn._equations import unroll
+from recurra.nn._options import Keywords, Options, gather_weights, require_like, split_state
+from recurra.nn._padding import Lengths
+
+
+class _Stack(nn.RNNBase):
+    """PyTorch's base class gives the arguments and parameters; this runs them.
+
+    Args:
+        learn_initial_state: Start from the parameters `initial_h` (and `initial_c`) when a call
+            gives no state.
+        keywords: `layer_norm`, `recurrent_dropout` and the rest of `Options`.
+    """
+
+    options: Options
+    _cell: str
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        learn_initial_state: bool = False,
+        **keywords: Unpack[Keywords],
+    ) -> None:
+        options = Options(self._cell, **keywords)
+        if proj_size and self._cell != "lstm":
+            raise ValueError("proj_size is for an LSTM, not for an RNN or a GRU.")
+        mode = self._cell.upper() if self._cell != "rnn" else "RNN_RELU" if options.activation == "relu" else "RNN_TANH"
+        arguments = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__(mode, *arguments, device=device, dtype=dtype)
+        self._configure(options, learn_initial_state)
+        self.reset_parameters()
+
+    def _configure(self, options: Options, learn_initial_state: bool = False) -> None:
+        """Turn what `RNNBase` has set up into a layer with these options."""
+        self.options, self.learn_initial_state = options, learn_initial_state
+        directions = ("", "_reverse") if self.bidirectional else ("",)
+        output = self.proj_size or self.hidden_size
+        inputs = [self.input_size] + [output * len(directions)] * (self.num_layers - 1)
+        self._specs = [options.spec(size, self.hidden_size, self.proj_size) for size in inputs for _ in directions]
+        self._names = [options.adapt(self, f"_l{i}{end}") for i in range(self.num_layers) for end in directions]
+        self._all_weights = [[name for name in names if name] for names in self._names]
+        self._flat_weights_names = [name for names in self._all_weights for name in names]
+        self._init_flat_weights()
+        if learn_initial_state:
+            like = self._weights()[0].hh
+            self.initial_h = nn.Parameter(like.new_zeros(len(self._names), output))
+            if self._cell == "lstm":
+                self.initial_c = nn.Parameter(like.new_zeros(len(self._names), self.hidden_size))
+
+    def _weights(self) -> list[Weights]:
+        return [gather_weights(self, names) for names in self._names]
+
+    def reset_parameters(self) -> None:
+        if hasattr(self, "options"):  # RNNBase's constructor calls this too early
+            for weights in self._weights():
+                self.options.initialise(weights, self.hidden_size)
+            for name in ("initial_h", "initial_c"):
+                if hasattr(self, name):
+                    nn.init.zeros_(getattr(self, name))
+
+    def flatten_parameters(self) -> None:
+        if hasattr(self, "options") and self.options.builtin:  # cuDNN knows no other layout
+            super().flatten_parameters()
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + self.options.describe() + ", learn_initial_state=True" * self.learn_initial_state
+
+    def forward(
+        self, input: Tensor | PackedSequence, state: Any = None, lengths: Lengths = None, *, hx: Any = None
+    ) -> tuple[Any, Any]:
+        """Run the stack over a batch of sequences.
+
+        Args:
+            input: `(time, batch, input_size)`, or `(batch, time, input_size)` with `batch_first`;
+                `(time, input_size)` for one sequence; or a `PackedSequence`.
+            state: `h` of shape `(layers * directions, batch, width)`, or `(h, c)` for an LSTM.
+                `hx` is `torch.nn`'s name for it.
+            lengths: `(batch,)`. Steps past a row's length are never read, and their output is zero.
+
+        Returns:
+            The last layer's output at every step, and the state at each row's own end.
+        """
+        if hx is not None:
+            if state is not None:
+                raise TypeError("Give the initial state once, as `state` or as `hx`.")
+            state = hx
+        h, c = (None, None) if state is None else split_state(self._cell, state)
+        y: Any
+        if isinstance(input, PackedSequence):
+            if lengths is not None:
+                raise ShapeError("A PackedSequence has its own lengths: leave `lengths` out.")
+            require_shape("packed input", input.data, (len(input.data), self.input_size))
+            x, lengths, places = _packed.unpack(input)
+            y, h, c = self._run(x, h, c, lengths, batch_first=False)
+            y = _packed.repack(y, places, input)
+        elif not isinstance(input, Tensor) or input.dim() not in (2, 3) or input.shape[-1] != self.input_size:
+            axes = "batch, time" if self.batch_first else "time, batch"
+            got = tuple(input.shape) if isinstance(input, Tensor) else type(input).__name__
+            raise ShapeError(
+                f"Expected a tensor of shape ({axes}, {self.input_size}) or (time, {self.input_size}), got {got}."
+            )
+        elif input.dim() == 3:
+            y, h, c = self._run(input, h, c, lengths, self.batch_first)
+        else:
+            if state is not None:
+                self._check_state(h, c)
+            lengths = None if lengths is None else torch.atleast_1d(torch.as_tensor(lengths))
+            y, h, c = self._run(input[:, None], *(s if s is None else s[:, None] for s in (h, c)), lengths, False)  # type: ignore[call-arg, arg-type]
+            y, h, c = y[:, 0], h[:, 0], c if c is None else c[:, 0]
+        return y, h if c is None else (h, c)
+
+    def _check_state(self, h: Any, c: Any, *batch: int) -> None:
+        require_shape("state h", h, (len(self._names), *batch, self.proj_size or self.hidden_size))
+        if self._cell == "lstm":
+            require_shape("state c", c, (len(self._names), *batch, self.hidden_size))
+
+    def _run(self, x: Tensor, h: Any, c: Any, lengths: Lengths, batch_first: bool) -> _autograd.Result:
+        batch, steps = x.shape[:2] if batch_first else x.shape[1::-1]
+        if not steps:
+            raise ShapeError(f"Expected input with at least one step, got shape {tuple(x.shape)}.")
+        weights = self._weights()
+        first = weights[0].ih
+        require_like("input", x, first)
+        if h is not None or c is not None:
+            self._check_state(h, c, batch)
+            for name, part in (("state h", h), ("state c", c)):
+                if part is not None:
+                    require_like(name, part, first)
+        elif self.learn_initial_state:
+            h = self.initial_h[:, None].expand(-1, batch, -1)
+            c = self.initial_c[:, None].expand(-1, batch, -1) if self._cell == "lstm" else None
+        if lengths is not None:
+            lengths = as_lengths(lengths, batch, steps).cpu()
+
+        choice = _backend.forced()
+        variant = _autograd.usable_variant(choice, x, first)
+        drops = self.training and self.options.recurrent_dropout > 0
+        if variant is None and choice != "reference" and lengths is None and not drops and self._suits_builtin():
+            return self._run_builtin(x, h, c, weights, batch, batch_first)
+
+        def layer(index: int, x: Tensor, h: Tensor | None, c: Tensor | None, reverse: bool) -> _autograd.Result:
+            mask = self.options.draw_mask(first, batch, self.proj_size or self.hidden_size) if drops else None
+            arguments = self._specs[index], weights[index], x, h, c, lengths, mask, batch_first, reverse
+            return unroll(*arguments) if variant is None else _autograd.run(variant, unroll, *arguments)
+
+        if len(weights) == 1:
+            return layer(0, x, h, c, False)
+        directions, results = 1 + self.bidirectional, []
+        for i in range(len(weights)):
+            if i and i % directions == 0:
+                x = F.dropout(_join(results[-directions:]), self.dropout, self.training)
+            own_h, own_c = (part if part is None else part[i : i + 1] for part in (h, c))
+            results.append(layer(i, x, own_h, own_c, i % directions == 1))
+        cells = [c for _, _, c in results if c is not None]
+        return _join(results[-directions:]), torch.cat([h for _, h, _ in results]), torch.cat(cells) if cells else None
+
+    def _suits_builtin(self) -> bool:
+        # PyTorch's own operators have no rules for these transforms, and cannot be compiled.
+        transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+        compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+        return bool(self.options.builtin) and not (transformed or compiled or torch.is_autocast_enabled("cpu"))
+
+    def _run_builtin(
+        self, x: Tensor, h: Any, c: Any, weights: list[Weights], batch: int, batch_first: bool
+    ) -> _autograd.Result:
+        """Where the kernel cannot run, `torch.nn`'s operator beats a loop, and exporters know it."""
+        if h is None:
+            h = x.new_zeros(len(weights), batch, self.proj_size or self.hidden_size)
+            c = x.new_zeros(len(weights), batch, self.hidden_size) if self._cell == "lstm" else None
+        flat = [weight for layer in weights for weight in layer if weight is not None]
+        settings = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional, batch_first
+        y, h, *rest = getattr(torch, str(self.options.builtin))(x, h if c is None else (h, c), flat, *settings)
+        return y, h, rest[0] if rest else None
+
+
+def _join(directions: list[_autograd.Result]) -> Tensor:
+    return directions[0][0] if len(directions) == 1 else torch.cat([y for y, _, _ in directions], dim=-1)
+
+
+class RNN(_Stack):
+    """An Elman network: `h' = f(W_ih x + b_ih + W_hh h + b_hh)`.
+
+    It takes `torch.nn.RNN`'s arguments, `learn_initial_state`, and the keywords of `Options`.
+    `nonlinearity` is `torch.nn`'s name for `activation`, and may also be "softsign".
+    """
+
+    _cell = "rnn"
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", *args: Any, **kwargs: Any
+    ) -> None:
+        self.nonlinearity = kwargs.setdefault("activation", nonlinearity)
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+
+
+class LSTM(_Stack):
+    """Long short-term memory, with gates in the order i, f, g, o::
+
+        i, f, o = sigma(W_i* x + b_i* + W_h* h + b_h*)
+        g       = act(W_ig x + b_ig + W_hg h + b_hg)
+        c'      = f c + i g
+        h'      = o act(c')
+
+    It takes `torch.nn.LSTM`'s arguments, `learn_initial_state`, and the keywords of `Options`.
+    """
+
+    _cell = "lstm"
+
+
+class GRU(_Stack):
+    """A gated recurrent unit, with gates in the order r, z, n::
+
+        r, z = sigma(W_i* x + b_i* + W_h* h + b_h*)
+        n    = act(W_in x + b_in + r (W_hn h + b_hn))      # reset_after=False: W_hn (r h) + b_hn
+        h'   = (1 - z) n + z h
+
+    It takes `torch.nn.GRU`'s arguments, `learn_initial_state`, and the keywords of `Options`.
+    """
+
+    _cell = "gru"
