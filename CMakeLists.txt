@@ -10,6 +10,6 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 add_subdirectory(csrc)
-nanobind_add_module(_core csrc/module.cpp)
+nanobind_add_module(_core NOSTRIP csrc/module.cpp)
 target_link_libraries(_core PRIVATE recurra_kernel)
 install(TARGETS _core LIBRARY DESTINATION recurra/kernels)

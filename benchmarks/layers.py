@@ -27,7 +27,8 @@ CASES = ["LSTM", "GRU", "RNN", "LSTM, norm and dropout", "LSTM, unequal lengths"
 
 def training_step(layer: torch.nn.Module, run: Callable[[], torch.Tensor], x: torch.Tensor, dy: torch.Tensor) -> Callable:
     """Forward, then the gradients of the input and of every weight."""
-    return lambda: torch.autograd.grad(run(), [x, *layer.parameters()], dy)
+    leaves = [x, *layer.parameters()]
+    return lambda: torch.autograd.grad(run(), leaves, dy)
 
 
 def training_jobs(case: str, shape: Shape, with_jax: bool) -> dict[str, Callable]:

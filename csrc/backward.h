@@ -48,7 +48,11 @@ public:
                 if (spec_.cell == Cell::rnn) return rnn(f);
                 with(spec_.gate_activation, [&](auto g) { spec_.cell == Cell::lstm ? lstm(f, g) : gru(f, g); });
             });
-            pull_back_to_state();
+            if (step > 0) {
+                strip.prefetch(job_.x, spec_.input, active_, step - 1);
+                if (io.y.data) strip.prefetch(io.y, layout_.output, active_, step - 1);
+            }
+            pull_back_to_state(step > 0 ? Ahead{strip.records(layout_, step - 1).data, active_ * layout_.record} : Ahead{});
             if (io.x.data) {
                 weights_.input.apply(active_, d_, spare_);
                 for (Index r = 0; r < active_; ++r) copy(strip.at(io.x, r, step), spare_[r], spec_.input);
@@ -146,10 +150,10 @@ private:
         through_norm(1, 2);
     }
 
-    void pull_back_to_state() {
+    void pull_back_to_state(Ahead ahead) {
         const bool adds = layout_.is_gru();
-        if (!job_.mask) return weights_.state.apply(active_, d_, h_, adds);
-        weights_.state.apply(active_, d_, spare_);
+        if (!job_.mask) return weights_.state.apply(active_, d_, h_, adds, ahead);
+        weights_.state.apply(active_, d_, spare_, false, ahead);
         const Rows dh = h_, through = spare_, mask = mask_;
         each(active_, layout_.padded_output,
              [=](Index r, Index j) { dh(r, j) = through(r, j) * mask(r, j) + (adds ? dh(r, j) : Vec{}); });

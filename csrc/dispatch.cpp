@@ -2,13 +2,9 @@
 #include "dispatch.h"
 
 #include <algorithm>
-#include <memory>
-#include <new>
 #include <numeric>
 
-#if defined(__linux__)
-#include <sys/mman.h>
-#endif
+#include "buffer.h"
 
 namespace recurra {
 
@@ -43,26 +39,6 @@ std::vector<Index> plan(Job& job) {
     return order;
 }
 
-// A large array is fresh memory on every call, and faulting it in 4 kB at a time can take as long
-// as the arithmetic. This is a hint, so failure does not matter.
-void prefer_huge_pages([[maybe_unused]] const float* data, [[maybe_unused]] Index count) {
-#if defined(MADV_HUGEPAGE)
-    constexpr std::uintptr_t huge = 2 << 20;
-    const auto start = reinterpret_cast<std::uintptr_t>(data);
-    const std::uintptr_t begin = (start + huge - 1) / huge * huge, end = (start + count * sizeof(float)) / huge * huge;
-    if (data && begin + huge < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-}
-
-class Scratch {
-public:
-    explicit Scratch(Index count) : memory_(new float[count + 16]) {}
-    float* aligned() const { return memory_.get() + -reinterpret_cast<std::uintptr_t>(memory_.get()) % 64 / sizeof(float); }
-
-private:
-    std::unique_ptr<float[]> memory_;
-};
-
 }  // namespace
 
 const std::vector<const Kernel*>& runnable_kernels() {
@@ -84,15 +60,14 @@ const std::vector<const Kernel*>& runnable_kernels() {
 void run_forward(const Kernel& kernel, Job job, const Forward& io) {
     const std::vector<Index> order = plan(job);
     const Index output = job.spec.projection ? job.spec.projection : job.spec.hidden;
-    prefer_huge_pages(job.tape, job.batch * (job.steps + 1) * kernel.record_size(job.spec));
     prefer_huge_pages(io.y.data, job.batch * job.steps * output);
-    kernel.forward(job, io, Scratch(kernel.forward_scratch(job)).aligned());
+    kernel.forward(job, io, Buffer(kernel.forward_scratch(job)).data());
 }
 
 void run_backward(const Kernel& kernel, Job job, const Backward& io) {
     const std::vector<Index> order = plan(job);
     prefer_huge_pages(io.x.data, job.batch * job.steps * job.spec.input);
-    kernel.backward(job, io, Scratch(kernel.backward_scratch(job)).aligned());
+    kernel.backward(job, io, Buffer(kernel.backward_scratch(job)).data());
 }
 
 }  // namespace recurra

@@ -37,6 +37,7 @@ public:
             after_ = records(step + 1);
             gates_ = job_.tape && !spec_.norm ? after_.from_column(layout_.blocks_at) : blocks_;
             strip.fill_operand(layout_, operand_, before_, mask_, active_, step);
+            if (active_ > 1) strip.prefetch(io.y, layout_.output, active_, step);
             switch (spec_.cell) {
                 case Cell::rnn: rnn(); break;
                 case Cell::lstm: lstm(); break;
@@ -112,7 +113,8 @@ private:
         const Rows from = operand_.from_column(layout_.begin(run)), to = blocks_.from_column(run.first * layout_.block);
         const Matrix& matrix = weights_.run[index];
         const Index parts = job_.tasks > 1 ? 1 : least(job_.threads, 2 * depth * columns / kSharedProduct);
-        if (parts < 2) return multiply(active_, depth, columns, from, matrix, to);
+        const Ahead ahead{after_.data, job_.tape && index == 0 ? active_ * layout_.record : 0};
+        if (parts < 2) return multiply(active_, depth, columns, from, matrix, to, false, ahead);
         // Each thread takes the same columns at every step, so its share stays in its own cache.
         const Index share = round_up(ceil_div(columns, parts), 8 * kLanes);
         in_parallel(job_, ceil_div(columns, share), [&](Index part) {

@@ -113,6 +113,14 @@ struct Strip {
         for (Index r = 0; to && r < rows; ++r) copy(to + row(r) * width, from[r], width);
     }
 
+    // For rows that have this step. The processor's own prefetcher takes over in a long row.
+    void prefetch(const Sequences& s, Index width, Index active, Index step) const {
+        for (Index r = 0; r < active; ++r) {
+            const float* start = at(s, r, step);
+            for (Index j = 0; j < least(width, 8 * kLine); j += kLine) __builtin_prefetch(start + j, 0, 2);
+        }
+    }
+
     void clear_padding(const Sequences& s, Index width) const {
         for (Index r = 0; r < rows; ++r)
             for (Index t = length(r); t < job.steps; ++t) clear(s.data + row(r) * s.row_stride + t * s.step_stride, width);

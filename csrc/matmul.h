@@ -34,18 +34,35 @@ struct Matrix {
     RECURRA_INLINE Matrix from(Index row, Index column) const { return {at(row, column), row_stride, panel_stride}; }
 };
 
+// Memory that the caller will want after a product. The product prefetches it a little at a time,
+// which hides the tape's trips to main memory behind the arithmetic.
+struct Ahead {
+    const float* data = nullptr;
+    Index count = 0;
+};
+
+// What the tiles of one panel share.
+struct Pass {
+    Index depth;
+    Index a_stride;
+    bool accumulate;
+    std::uintptr_t ahead, pace;  // the next address to prefetch, and its advance every fourth row of b
+};
+
 // M rows by N vectors of c = a b, or c += a b. With Transposed, a is stored as (depth, rows).
 template <int M, int N, bool Transposed>
-RECURRA_INLINE void tile(Index depth, const float* a, Index a_stride, Matrix b, Matrix c, bool accumulate) {
+RECURRA_INLINE void tile(Pass& pass, const float* a, Matrix b, Matrix c) {
+    const Index a_stride = pass.a_stride;
     Vec sums[M][N];
 #pragma GCC unroll 8
     for (int i = 0; i < M; ++i) {
 #pragma GCC unroll 8
-        for (int j = 0; j < N; ++j) sums[i][j] = Vec{};
-        if (Transposed) __builtin_prefetch(c.at(i, 0), 1);
+        for (int j = 0; j < N; ++j) {
+            sums[i][j] = Vec{};
+            if (Transposed && j * kLanes % kLine == 0) __builtin_prefetch(c.at(i, j * kLanes), 1);
+        }
     }
-#pragma GCC unroll 4
-    for (Index k = 0; k < depth; ++k) {
+    auto advance = [&]() __attribute__((always_inline)) {
         Vec right[N];
 #pragma GCC unroll 8
         for (int j = 0; j < N; ++j) right[j] = load(b.at(0, j * kLanes));
@@ -57,60 +74,70 @@ RECURRA_INLINE void tile(Index depth, const float* a, Index a_stride, Matrix b, 
         }
         a += Transposed ? a_stride : 1;
         b.data += Transposed ? b.row_stride : kPanel;
+    };
+    for (Index k = pass.depth >> 2; k > 0; --k) {
+        if (!Transposed && M > 1) __builtin_prefetch(reinterpret_cast<const void*>(pass.ahead += pass.pace), 0, 2);
+        advance(), advance(), advance(), advance();
     }
+#pragma GCC unroll 1
+    for (Index k = pass.depth & 3; k > 0; --k) advance();
+
 #pragma GCC unroll 8
-    for (int i = 0; i < M; ++i)
+    for (int i = 0; i < M; ++i, c.data += c.row_stride)
 #pragma GCC unroll 8
         for (int j = 0; j < N; ++j) {
-            float* to = c.at(i, j * kLanes);
-            store(to, accumulate ? sums[i][j] + load(to) : sums[i][j]);
+            float* to = c.at(0, j * kLanes);
+            store(to, pass.accumulate ? sums[i][j] + load(to) : sums[i][j]);
         }
 }
 
 // `count` tiles of M rows, one below the other.
 template <int M, int N, bool Transposed>
-__attribute__((noinline)) void tiles(Index count, Index depth, const float* a, Index a_stride, const Matrix& b,
-                                     const Matrix& c, bool accumulate) {
+__attribute__((noinline)) void tiles(Pass& shared, Index count, const float* a, const Matrix& b, const Matrix& c) {
+    Pass pass = shared;
     for (Index i = 0; i < count * M; i += M)
-        tile<M, N, Transposed>(depth, a + (Transposed ? i : i * a_stride), a_stride, b, c.from(i, 0), accumulate);
+        tile<M, N, Transposed>(pass, a + (Transposed ? i : i * pass.a_stride), b, c.from(i, 0));
+    shared.ahead = pass.ahead;
 }
 
 // The same, with the tile's size known only at run time.
 template <bool Transposed, int M = kTileRows, int N = kPanelVectors, class... Arguments>
-RECURRA_INLINE void tiles_of(Index rows, Index vectors, const Arguments&... arguments) {
+RECURRA_INLINE void tiles_of(Index rows, Index vectors, Pass& pass, const Arguments&... arguments) {
     if constexpr (M > 1)
-        if (rows < M) return tiles_of<Transposed, M - 1, N>(rows, vectors, arguments...);
+        if (rows < M) return tiles_of<Transposed, M - 1, N>(rows, vectors, pass, arguments...);
     if constexpr (N > 1)
-        if (vectors < N) return tiles_of<Transposed, M, N - 1>(rows, vectors, arguments...);
-    tiles<M, N, Transposed>(arguments...);
+        if (vectors < N) return tiles_of<Transposed, M, N - 1>(rows, vectors, pass, arguments...);
+    tiles<M, N, Transposed>(pass, arguments...);
 }
 
 // c (rows, columns) = a (rows, depth) b (depth, columns), or += with `accumulate`. `columns` is a
 // whole number of vectors. Either b is packed, or a is Transposed.
 template <bool Transposed = false>
-void multiply(Index rows, Index depth, Index columns, Rows a, Matrix b, Matrix c, bool accumulate = false) {
+void multiply(Index rows, Index depth, Index columns, Rows a, Matrix b, Matrix c, bool accumulate = false, Ahead ahead = {}) {
+    Pass pass{depth, a.stride, accumulate, reinterpret_cast<std::uintptr_t>(ahead.data ? ahead.data : a.data), 0};
     Index first = 0;
     if constexpr (!Transposed) {
         // Too few rows to hide the latency of a multiply-add: take several panels at once.
         for (; rows == 1 && first + 8 * kLanes <= columns; first += 8 * kLanes)
-            tiles<1, 8, false>(1, depth, a.data, a.stride, b.from(0, first), c.from(0, first), accumulate);
+            tiles<1, 8, false>(pass, 1, a.data, b.from(0, first), c.from(0, first));
         for (; rows <= 3 && first + 4 * kLanes <= columns; first += 4 * kLanes)
-            tiles_of<false, 3, 4>(rows, 4, 1, depth, a.data, a.stride, b.from(0, first), c.from(0, first), accumulate);
+            tiles_of<false, 3, 4>(rows, 4, pass, 1, a.data, b.from(0, first), c.from(0, first));
+        if (first == columns) return;
     }
     // Tiles of nearly equal height: 14 rows are 5 + 5 + 4, since a tile of 2 would run at half speed.
     const Index count = ceil_div(rows, kTileRows), height = rows / count, taller = rows % count;
     const Index split = taller * (height + 1);
-    const Index block = depth <= kDepthBlock ? depth : ceil_div(depth, ceil_div(depth, kDepthBlock));
-    for (Index k = 0; k < depth; k += block) {
-        const Index deep = least(block, depth - k);
+    const Index block = depth <= kDepthBlock ? depth : round_up(ceil_div(depth, ceil_div(depth, kDepthBlock)), 4);
+    if (ahead.count) pass.pace = least(4 * kLine, 4 * ahead.count / (count * ceil_div(columns, kPanel) * (depth / 4) + 1) + 1);
+    for (Index k = 0; k < depth; k += block, pass.accumulate = true) {
+        pass.depth = least(block, depth - k);
         const float* top = Transposed ? a[k] : a.data + k;
         const float* rest = top + (Transposed ? split : split * a.stride);
         for (Index j = first; j < columns; j += kPanel) {
             const Index vectors = (columns - j) / kLanes;
             const Matrix panel = b.from(k, j);
-            const bool add = accumulate || k > 0;
-            if (taller) tiles_of<Transposed>(height + 1, vectors, taller, deep, top, a.stride, panel, c.from(0, j), add);
-            tiles_of<Transposed>(height, vectors, count - taller, deep, rest, a.stride, panel, c.from(split, j), add);
+            if (taller) tiles_of<Transposed>(height + 1, vectors, pass, taller, top, panel, c.from(0, j));
+            tiles_of<Transposed>(height, vectors, pass, count - taller, rest, panel, c.from(split, j));
         }
     }
 }

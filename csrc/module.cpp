@@ -1,10 +1,12 @@
 // The Python binding. It takes addresses on trust: `recurra.kernels._fused` is its only caller.
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "dispatch.h"
+#include "buffer.h"
 
 namespace nb = nanobind;
 using namespace recurra;
@@ -42,6 +44,11 @@ NB_MODULE(_core, m) {
         return names;
     });
     m.def("record_size", [](std::size_t variant, Numbers<7> s) { return kernel(variant).record_size(spec(s)); });
+    m.def("allocate", [](std::size_t count) {
+        auto* buffer = new Buffer(count);
+        nb::capsule owner(buffer, [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
+        return nb::ndarray<nb::numpy, float>(buffer->data(), {count}, owner);
+    });
     m.def("spin", [](std::size_t variant, Index rounds) {
         Index flops;
         kernel(variant).spin(rounds, &flops);

@@ -5,7 +5,9 @@
 #pragma once
 
 #if defined(__SSE2__)
-#include <xmmintrin.h>
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "job.h"
@@ -44,9 +46,20 @@ RECURRA_INLINE void store(float* to, V v) {
 
 RECURRA_INLINE Vec splat(float value) { return value - Vec{}; }
 
-// Both keep a NaN in `v`.
-RECURRA_INLINE Vec at_most(Vec v, float limit) { return splat(limit) < v ? splat(limit) : v; }
-RECURRA_INLINE Vec at_least(Vec v, float limit) { return v < splat(limit) ? splat(limit) : v; }
+// Both keep a NaN in `v`. GCC does not find the single instruction that does so by itself.
+#if defined(__AVX512F__) && RECURRA_LANES == 16
+#define RECURRA_CLIP(which, comparison) _mm512_##which##_ps(splat(limit), v)
+#elif defined(__AVX__) && RECURRA_LANES == 8
+#define RECURRA_CLIP(which, comparison) _mm256_##which##_ps(splat(limit), v)
+#elif defined(__SSE2__) && RECURRA_LANES == 4
+#define RECURRA_CLIP(which, comparison) _mm_##which##_ps(splat(limit), v)
+#elif defined(__aarch64__) && RECURRA_LANES == 4
+#define RECURRA_CLIP(which, comparison) v##which##q_f32(splat(limit), v)
+#else
+#define RECURRA_CLIP(which, comparison) (v comparison limit ? splat(limit) : v)
+#endif
+RECURRA_INLINE Vec at_most(Vec v, float limit) { return RECURRA_CLIP(min, >); }
+RECURRA_INLINE Vec at_least(Vec v, float limit) { return RECURRA_CLIP(max, <); }
 
 RECURRA_INLINE Vec absolute(Vec v) {
     typedef std::int32_t Bits __attribute__((vector_size(sizeof(Vec))));

@@ -113,8 +113,8 @@ struct Pullback {
             pack(from + layout.weight_row((at + k) / layout.block) * width, layout.spec.hidden, k, layout.block);
     }
 
-    void apply(Index rows, Rows gradients, Rows to, bool accumulate = false) const {
-        multiply(rows, depth, round_up(width, kLanes), gradients.from_column(at), matrix, to, accumulate);
+    void apply(Index rows, Rows gradients, Rows to, bool accumulate = false, Ahead ahead = {}) const {
+        multiply(rows, depth, round_up(width, kLanes), gradients.from_column(at), matrix, to, accumulate, ahead);
     }
 };
 

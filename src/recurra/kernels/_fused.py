@@ -71,8 +71,13 @@ def forward_outputs(spec: Spec, call: Call, x: Tensor, train: bool) -> tuple[Ten
         x.new_empty((first, second, output)),
         x.new_empty((1, batch, output)),
         x.new_empty((1, batch, spec.hidden)) if spec.cell == LSTM else None,
-        x.new_empty((batch * (steps + 1), _backend._core.record_size(call.variant, spec))) if train else None,
+        _tape(x, batch * (steps + 1) * _backend._core.record_size(call.variant, spec)) if train else None,
     )
+
+
+def _tape(like: Tensor, size: int) -> Tensor:
+    real = type(like) is Tensor and like.is_cpu  # the compiler traces this with stand-ins
+    return torch.from_numpy(_backend._core.allocate(size)) if real else like.new_empty(size)
 
 
 def forward(
