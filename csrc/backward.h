@@ -21,7 +21,7 @@ public:
         gradients_ = arena.take_rows(queue, layout.blocks * layout.block + (spec_.projection ? layout.padded_output : 0));
         h_ = arena.take_rows(rows, layout.padded_output);
         c_ = arena.take_rows(rows, layout.block);
-        mask_ = arena.take_rows(rows, layout.padded_output);
+        mask_ = job.mask ? arena.take_rows(rows, layout.padded_output) : Rows{};
         spare_ = arena.take_rows(rows, most(layout.block, spec_.input));
         recomputed_ = arena.take_rows(spec_.norm ? rows : 0, layout.gates * layout.block);
     }
@@ -31,6 +31,7 @@ public:
         strip.gather(c_, io.final.c, spec_.hidden);
         if (job_.mask) strip.gather(mask_, job_.mask, layout_.output);
 
+        const Cursor x = strip.cursor(job_.x), dx = strip.cursor(io.x), dy = strip.cursor(io.y);
         // A row joins at its own last step; until then its gradients wait untouched.
         active_ = 0;
         for (Index step = strip.length(0) - 1; step >= 0; --step) {
@@ -42,20 +43,21 @@ public:
             d_ = gradients_.from_row(queued_);
             queued_ += active_;
 
-            strip.fill_operand(layout_, operand_, before_, mask_, active_, step);
-            for (Index r = 0; io.y.data && r < active_; ++r) add(h_[r], strip.at(io.y, r, step), layout_.output);
+            fill_operand(layout_, operand_, before_, mask_, x, active_, step);
+            if (io.y.data)
+                dy.each_row(active_, step, [h = h_, width = layout_.output](Index r, float* from) { add(h[r], from, width); });
             with(spec_.activation, [&](auto f) {
                 if (spec_.cell == Cell::rnn) return rnn(f);
                 with(spec_.gate_activation, [&](auto g) { spec_.cell == Cell::lstm ? lstm(f, g) : gru(f, g); });
             });
             if (step > 0) {
-                strip.prefetch(job_.x, spec_.input, active_, step - 1);
-                if (io.y.data) strip.prefetch(io.y, layout_.output, active_, step - 1);
+                x.prefetch(active_, step - 1, spec_.input);
+                if (io.y.data) dy.prefetch(active_, step - 1, layout_.output);
             }
             pull_back_to_state(step > 0 ? Ahead{strip.records(layout_, step - 1).data, active_ * layout_.record} : Ahead{});
             if (io.x.data) {
                 weights_.input.apply(active_, d_, spare_);
-                for (Index r = 0; r < active_; ++r) copy(strip.at(io.x, r, step), spare_[r], spec_.input);
+                dx.write(active_, step, spare_, spec_.input);
             }
         }
 

@@ -11,14 +11,17 @@ namespace {
 // A task that has the processor to itself shares a product with at least this many weights.
 constexpr Index kSharedProduct = 1 << 17;
 
+// A lone row cannot fill a tile, so its inputs are multiplied this many steps at a time instead.
+constexpr Index kStepsAhead = 24;
+
 class ForwardTask {
 public:
     ForwardTask(const Job& job, const Packed& weights, Arena& arena)
         : job_(job), layout_(weights.layout), spec_(job.spec), weights_(weights) {
         const Index rows = strip_capacity(job);
-        operand_ = arena.take_rows(rows, layout_.operand);
-        blocks_ = arena.take_rows(rows, layout_.blocks * layout_.block);
-        mask_ = arena.take_rows(rows, layout_.padded_output);
+        operand_ = arena.take_rows(most(rows, kStepsAhead), layout_.operand);
+        all_blocks_ = arena.take_rows(most(rows, kStepsAhead), layout_.blocks * layout_.block);
+        mask_ = job.mask ? arena.take_rows(rows, layout_.padded_output) : Rows{};
         state_ = arena.take_rows(rows, layout_.blocks_at);
     }
 
@@ -30,20 +33,25 @@ public:
         if (has_cell) strip.gather(records(0).from_column(layout_.cell_at), io.initial.c, spec_.hidden);
         if (job_.mask) strip.gather(mask_, job_.mask, layout_.output);
 
+        const Cursor x = strip.cursor(job_.x), y = strip.cursor(io.y);
         active_ = strip.rows;
+        alone_ = strip.rows == 1;
         for (Index step = 0; step < strip.length(0); ++step) {
             while (strip.length(active_ - 1) <= step) --active_;
+            if (alone_ && step % kStepsAhead == 0) multiply_inputs(x, step, least(kStepsAhead, strip.length(0) - step));
+            blocks_ = all_blocks_.from_row(alone_ ? step % kStepsAhead : 0);
+            odd_ = step % 2;
             before_ = records(step);
             after_ = records(step + 1);
             gates_ = job_.tape && !spec_.norm ? after_.from_column(layout_.blocks_at) : blocks_;
-            strip.fill_operand(layout_, operand_, before_, mask_, active_, step);
-            if (active_ > 1) strip.prefetch(io.y, layout_.output, active_, step);
+            fill_operand(layout_, operand_, before_, mask_, x, active_, step);
+            if (active_ > 1) y.prefetch(active_, step, layout_.output);
             switch (spec_.cell) {
                 case Cell::rnn: rnn(); break;
                 case Cell::lstm: lstm(); break;
                 default: gru();
             }
-            for (Index r = 0; r < active_; ++r) copy(strip.at(io.y, r, step), after_[r], layout_.output);
+            y.write(active_, step, after_, layout_.output);
         }
 
         strip.clear_padding(io.y, layout_.output);
@@ -107,20 +115,36 @@ private:
         });
     }
 
+    void multiply_inputs(const Cursor& x, Index step, Index count) {
+        const Rows from = operand_.from_column(layout_.one_at);
+        for (Index i = 0; i < count; ++i) {
+            from[i][0] = 1.f;
+            copy(from[i] + 1, x.start[0] + (step + i) * x.stride, spec_.input);
+        }
+        for (Index i = 0; i < layout_.runs; ++i) {
+            const Run& run = layout_.run[i];
+            multiply(count, 1 + run.input * spec_.input, run.count * layout_.block, from,
+                     weights_.run[i].from(layout_.one_at - layout_.begin(run), 0), all_blocks_.from_column(run.first * layout_.block));
+        }
+    }
+
     void product(Index index) {
         const Run& run = layout_.run[index];
-        const Index depth = layout_.depth(run), columns = run.count * layout_.block;
-        const Rows from = operand_.from_column(layout_.begin(run)), to = blocks_.from_column(run.first * layout_.block);
-        const Matrix& matrix = weights_.run[index];
-        const Index parts = job_.tasks > 1 ? 1 : least(job_.threads, 2 * depth * columns / kSharedProduct);
+        if (alone_ && run.recurrent == Source::none) return;
+        const Index begin = alone_ && run.recurrent == Source::extra ? layout_.extra_at : layout_.begin(run);
+        const Index depth = alone_ ? layout_.output : layout_.depth(run), columns = run.count * layout_.block;
+        const Rows from = operand_.from_column(begin), to = blocks_.from_column(run.first * layout_.block);
+        const Matrix matrix = weights_.run[index].from(begin - layout_.begin(run), 0);
         const Ahead ahead{after_.data, job_.tape && index == 0 ? active_ * layout_.record : 0};
-        if (parts < 2) return multiply(active_, depth, columns, from, matrix, to, false, ahead);
+        auto part = [&](Index j, Index count) {
+            if (alone_) return add_row_product(depth, count, from, matrix.from(0, j), to.from_column(j), odd_);
+            multiply(active_, depth, count, from, matrix.from(0, j), to.from_column(j), false, ahead);
+        };
+        const Index parts = job_.tasks > 1 ? 1 : least(job_.threads, 2 * depth * columns / kSharedProduct);
+        if (parts < 2) return part(0, columns);
         // Each thread takes the same columns at every step, so its share stays in its own cache.
         const Index share = round_up(ceil_div(columns, parts), 8 * kLanes);
-        in_parallel(job_, ceil_div(columns, share), [&](Index part) {
-            const Index j = part * share;
-            multiply(active_, depth, least(share, columns - j), from, matrix.from(0, j), to.from_column(j));
-        });
+        in_parallel(job_, ceil_div(columns, share), [&](Index i) { part(i * share, least(share, columns - i * share)); });
     }
 
     // Writes the activation of `count` blocks from `first` on to the same columns of `to`.
@@ -153,11 +177,12 @@ private:
     const Layout& layout_;
     const Spec& spec_;
     const Packed& weights_;
-    Rows operand_, blocks_, mask_, state_;
+    Rows operand_, all_blocks_, mask_, state_;
 
     // The step in hand.
     Index active_ = 0;
-    Rows before_{}, after_{}, gates_{};
+    bool alone_ = false, odd_ = false;
+    Rows before_{}, after_{}, blocks_{}, gates_{};
 };
 
 }  // namespace

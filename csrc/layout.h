@@ -82,6 +82,43 @@ struct Layout {
     }
 };
 
+// Where the rows of a strip lie in one of the caller's arrays, in the order that steps are taken.
+struct Cursor {
+    float* start[kStripRows];
+    Index stride;
+
+    // Calls body(r, address) for the first `active` rows, which must all have this step.
+    template <class Body>
+    RECURRA_INLINE void each_row(Index active, Index step, Body body) const {
+        const Index offset = step * stride;
+        for (Index r = 0; r < active; ++r) body(r, start[r] + offset);
+    }
+
+    void write(Index active, Index step, Rows from, Index width) const {
+        each_row(active, step, [=](Index r, float* to) { copy(to, from[r], width); });
+    }
+
+    // The processor's own prefetcher takes over in a long row.
+    void prefetch(Index active, Index step, Index width) const {
+        each_row(active, step, [=](Index, const float* row) {
+            for (Index j = 0; j < least(width, 8 * kLine); j += kLine) __builtin_prefetch(row + j, 0, 2);
+        });
+    }
+};
+
+// Fills [h | 1 | x] for the first `active` rows. `mask.data` may be null.
+inline void fill_operand(const Layout& layout, Rows operand, Rows h, Rows mask, const Cursor& x, Index active, Index step) {
+    const Index padded = layout.padded_output, one_at = layout.one_at, input = layout.spec.input;
+    if (mask.data)
+        each(active, padded, [=](Index r, Index j) { operand(r, j) = h(r, j) * mask(r, j); });
+    else
+        each(active, padded, [=](Index r, Index j) { operand(r, j) = h(r, j); });
+    x.each_row(active, step, [=](Index r, const float* from) {
+        operand[r][one_at] = 1.f;
+        copy(operand[r] + one_at + 1, from, input);
+    });
+}
+
 // Rows of the batch that go through time together, longest first.
 struct Strip {
     const Job& job;
@@ -91,9 +128,12 @@ struct Strip {
     Index row(Index r) const { return job.order[first + r]; }
     Index length(Index r) const { return job.lengths ? job.lengths[row(r)] : job.steps; }
 
-    float* at(const Sequences& s, Index r, Index step) const {
-        const Index time = job.reverse ? length(r) - 1 - step : step;
-        return s.data + row(r) * s.row_stride + time * s.step_stride;
+    Cursor cursor(const Sequences& s) const {
+        Cursor result;
+        result.stride = job.reverse ? -s.step_stride : s.step_stride;
+        for (Index r = 0; s.data && r < rows; ++r)
+            result.start[r] = s.data + row(r) * s.row_stride + (job.reverse ? most(length(r) - 1, 0) : 0) * s.step_stride;
+        return result;
     }
 
     // The records after `step` steps; those of step 0 hold the initial state.
@@ -113,31 +153,9 @@ struct Strip {
         for (Index r = 0; to && r < rows; ++r) copy(to + row(r) * width, from[r], width);
     }
 
-    // For rows that have this step. The processor's own prefetcher takes over in a long row.
-    void prefetch(const Sequences& s, Index width, Index active, Index step) const {
-        for (Index r = 0; r < active; ++r) {
-            const float* start = at(s, r, step);
-            for (Index j = 0; j < least(width, 8 * kLine); j += kLine) __builtin_prefetch(start + j, 0, 2);
-        }
-    }
-
     void clear_padding(const Sequences& s, Index width) const {
         for (Index r = 0; r < rows; ++r)
             for (Index t = length(r); t < job.steps; ++t) clear(s.data + row(r) * s.row_stride + t * s.step_stride, width);
-    }
-
-    // Fills [h | 1 | x] for the first `active` rows.
-    void fill_operand(const Layout& layout, Rows operand, Rows h, Rows mask, Index active, Index step) const {
-        const Index padded = layout.padded_output, one_at = layout.one_at, input = layout.spec.input;
-        for (Index r = 0; r < active; ++r) {
-            float* to = operand[r];
-            if (job.mask)
-                for (Index j = 0; j < padded; j += kLanes) operand(r, j) = h(r, j) * mask(r, j);
-            else
-                copy(to, h[r], padded);
-            to[one_at] = 1.f;
-            copy(to + one_at + 1, at(job.x, r, step), input);
-        }
     }
 };
 

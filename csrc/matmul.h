@@ -142,6 +142,19 @@ void multiply(Index rows, Index depth, Index columns, Rows a, Matrix b, Matrix c
     }
 }
 
+// c += a b for one row, whose speed is that of reading b. Going `backwards` on every other call
+// starts with the columns that the last call left in the cache.
+inline void add_row_product(Index depth, Index columns, Rows a, Matrix b, Matrix c, bool backwards) {
+    constexpr Index wide = 8 * kLanes;
+    const Index count = columns / wide, rest = count * wide;
+    Pass pass{depth, 0, true, 0, 0};
+    for (Index i = 0; i < count; ++i) {
+        const Index j = (backwards ? count - 1 - i : i) * wide;
+        tiles<1, 8, false>(pass, 1, a.data, b.from(0, j), c.from(0, j));
+    }
+    if (rest < columns) tiles_of<false, 1, 7>(1, (columns - rest) / kLanes, pass, 1, a.data, b.from(0, rest), c.from(0, rest));
+}
+
 // Transposes between a caller's row-major (units, width) matrix and the part of `packed` that
 // starts at (row, column): into `packed` with Pack, out of it without.
 template <bool Pack>

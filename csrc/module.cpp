@@ -1,12 +1,12 @@
-// The Python binding. It takes addresses on trust: `recurra.kernels._fused` is its only caller.
+// The Python binding. It takes addresses on trust: `recurra.kernels._fused` checks them all.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "dispatch.h"
 #include "buffer.h"
+#include "dispatch.h"
 
 namespace nb = nanobind;
 using namespace recurra;
@@ -16,24 +16,63 @@ namespace {
 template <std::size_t N>
 using Numbers = std::array<Index, N>;
 
-template <class T = float>
-T* address(Index number) { return reinterpret_cast<T*>(number); }
+ParallelFor parallel_for = nullptr;
 
-Spec spec(const Numbers<7>& n) { return {Cell(n[0]), Activation(n[1]), GateActivation(n[2]), n[3] != 0, n[4], n[5], n[6]}; }
-Sequences sequences(const Numbers<3>& n) { return {address(n[0]), n[1], n[2]}; }
-State state(const Numbers<2>& n) { return {address(n[0]), address(n[1])}; }
+const Kernel& kernel(std::size_t variant) { return *runnable_kernels().at(variant); }
 
-Weights weights(const Numbers<7>& n) {
+float* address(Index number) { return reinterpret_cast<float*>(number); }
+State state(const Index* n) { return {address(n[0]), address(n[1])}; }
+
+Weights weights(const Index* n) {
     return {address(n[0]), address(n[1]), address(n[2]), address(n[3]), address(n[4]), address(n[5]), address(n[6])};
 }
 
-// `n` is batch, steps, reverse, lengths, mask, tape, threads and the address of parallel_for.
-Job job(const Numbers<7>& s, const Numbers<8>& n, const Numbers<7>& w, const Numbers<3>& x) {
-    return {spec(s), n[0], n[1], n[2] != 0, address<Index>(n[3]), address(n[4]), weights(w), sequences(x),
-            address(n[5]), 0, nullptr, n[7] ? n[6] : 1, reinterpret_cast<ParallelFor>(n[7])};
+Spec spec(const Numbers<7>& n) { return {Cell(n[0]), Activation(n[1]), GateActivation(n[2]), n[3] != 0, n[4], n[5], n[6]}; }
+
+// What `forward` and `backward` both start with.
+struct Arguments {
+    Numbers<7> layer;
+    Numbers<4> call;        // variant, threads, batch_first, reverse
+    Numbers<4> batch;       // the sizes of x's first two axes, then the lengths and the tape
+    Numbers<10> addresses;  // weights, mask, state
+    Numbers<3> x;           // address and the strides of the first two axes
+
+    Sequences strided(const Numbers<3>& n) const { return {address(n[0]), n[call[2] ? 1 : 2], n[call[2] ? 2 : 1]}; }
+    Sequences contiguous(Index data, Index width) const { return strided({data, batch[1] * width, width}); }
+
+    Job job() const {
+        Job job{};
+        job.spec = spec(layer);
+        job.batch = batch[call[2] ? 0 : 1];
+        job.steps = batch[call[2] ? 1 : 0];
+        job.reverse = call[3];
+        job.lengths = reinterpret_cast<const Index*>(batch[2]);
+        job.mask = address(addresses[7]);
+        job.weights = weights(addresses.data());
+        job.x = strided(x);
+        job.tape = address(batch[3]);
+        job.threads = parallel_for ? call[1] : 1;
+        job.parallel_for = parallel_for;
+        return job;
+    }
+};
+
+// `out` holds the addresses of y, h and c.
+void forward(Numbers<7> layer, Numbers<4> call, Numbers<4> batch, Numbers<10> addresses, Numbers<3> x, Numbers<3> out) {
+    const Arguments a{layer, call, batch, addresses, x};
+    const Job job = a.job();
+    const Index width = job.spec.projection ? job.spec.projection : job.spec.hidden;
+    run_forward(kernel(call[0]), job, {state(&addresses[8]), a.contiguous(out[0], width), state(&out[1])});
 }
 
-const Kernel& kernel(std::size_t index) { return *runnable_kernels().at(index); }
+// The state in `addresses` is the final one's gradient; `out` has those of x, h, c and the weights.
+void backward(Numbers<7> layer, Numbers<4> call, Numbers<4> batch, Numbers<10> addresses, Numbers<3> x, Numbers<3> dy,
+              Numbers<10> out) {
+    const Arguments a{layer, call, batch, addresses, x};
+    const Job job = a.job();
+    run_backward(kernel(call[0]), job,
+                 {a.strided(dy), state(&addresses[8]), a.contiguous(out[0], job.spec.input), state(&out[1]), weights(&out[3])});
+}
 
 }  // namespace
 
@@ -43,7 +82,8 @@ NB_MODULE(_core, m) {
         for (const Kernel* k : runnable_kernels()) names.push_back(k->name);
         return names;
     });
-    m.def("record_size", [](std::size_t variant, Numbers<7> s) { return kernel(variant).record_size(spec(s)); });
+    m.def("use_thread_pool", [](std::uintptr_t function) { parallel_for = reinterpret_cast<ParallelFor>(function); });
+    m.def("record_size", [](std::size_t variant, Numbers<7> layer) { return kernel(variant).record_size(spec(layer)); });
     m.def("allocate", [](std::size_t count) {
         auto* buffer = new Buffer(count);
         nb::capsule owner(buffer, [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
@@ -54,17 +94,6 @@ NB_MODULE(_core, m) {
         kernel(variant).spin(rounds, &flops);
         return flops;
     });
-    m.def(
-        "forward",
-        [](std::size_t variant, Numbers<7> s, Numbers<8> n, Numbers<7> w, Numbers<3> x, Numbers<2> initial, Numbers<3> y,
-           Numbers<2> final) { run_forward(kernel(variant), job(s, n, w, x), {state(initial), sequences(y), state(final)}); },
-        nb::call_guard<nb::gil_scoped_release>());
-    m.def(
-        "backward",
-        [](std::size_t variant, Numbers<7> s, Numbers<8> n, Numbers<7> w, Numbers<3> x, Numbers<3> dy, Numbers<2> dfinal,
-           Numbers<3> dx, Numbers<2> dinitial, Numbers<7> dw) {
-            run_backward(kernel(variant), job(s, n, w, x),
-                         {sequences(dy), state(dfinal), sequences(dx), state(dinitial), weights(dw)});
-        },
-        nb::call_guard<nb::gil_scoped_release>());
+    m.def("forward", forward, nb::call_guard<nb::gil_scoped_release>());
+    m.def("backward", backward, nb::call_guard<nb::gil_scoped_release>());
 }

@@ -82,9 +82,12 @@ RECURRA_INLINE void copy(float* to, const float* from, Index count) {
     if (count >= kLanes) {
         for (Index j = 0; j < count - kLanes; j += kLanes) store(to + j, load(from + j));
         store(to + count - kLanes, load(from + count - kLanes));
-    } else {
-        for (Index j = 0; j < kLanes - 1; ++j)
-            if (j < count) to[j] = from[j];
+    } else if (count >= 4) {
+        for (Index j = 0; kLanes > 8 && j < count - 8; j += 4) store(to + j + 4, load<Quad>(from + j + 4));
+        store(to, load<Quad>(from));
+        store(to + count - 4, load<Quad>(from + count - 4));
+    } else if (count > 0) {
+        to[0] = from[0], to[count / 2] = from[count / 2], to[count - 1] = from[count - 1];
     }
 }
 

@@ -51,7 +51,12 @@ struct Packed {
     static Index size(const Layout& layout) { return Packed(layout, nullptr).space.used; }
 
     void pack(const Weights& w) const {
-        if (layout.block != layout.spec.hidden || layout.padded_output != layout.output) clear(space.base, space.used);
+        // Zero the last vector of each block, which is where any padding lies.
+        for (Index i = 0; layout.block != layout.spec.hidden && i < layout.runs; ++i)
+            for (Index b = 1; b <= layout.run[i].count; ++b)
+                for (Index k = 0; k < layout.depth(layout.run[i]); ++k) store(run[i].at(k, b * layout.block - kLanes), Vec{});
+        for (Index k = 0; layout.spec.projection && k < layout.spec.hidden; ++k)
+            store(projection.at(k, layout.padded_output - kLanes), Vec{});
         affine.pack(layout, w);
         move<true>(w);
     }

@@ -53,11 +53,14 @@ def run(
     reverse: bool,
 ) -> Result:
     """Run one layer in one direction. `plain` takes the arguments after it and has the same result."""
-    call = Call(variant, torch.get_num_threads(), int(batch_first), int(reverse))
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (*weights, x, h, c)):
-        return _Recurrence.apply(plain, spec, call, lengths, mask, x, h, c, *weights)
-    backend = _ops if is_compiling() else _fused
-    return backend.forward(spec, call, x, h, c, lengths, mask, weights, False)[:3]
+    call = (variant, torch.get_num_threads(), int(batch_first), int(reverse))
+    compiling = is_compiling()
+    if torch.is_grad_enabled():
+        for tensor in (*weights, x, h, c):
+            if tensor is not None and tensor.requires_grad:
+                apply = _Recurrence.apply if compiling else _apply_directly
+                return apply(plain, spec, call, lengths, mask, x, h, c, *weights)
+    return (_ops if compiling else _fused).forward(spec, call, x, h, c, lengths, mask, weights, False)[:3]
 
 
 class _Recurrence(torch.autograd.Function):
@@ -79,7 +82,7 @@ class _Recurrence(torch.autograd.Function):
             lengths = lengths.clone()  # the caller's may share memory with an array that changes
         y, h_n, c_n, tape = backend.forward(spec, call, x, h, c, lengths, mask, weights, True)
         ctx.plain, ctx.spec, ctx.call = plain, spec, call
-        ctx.wanted = [t is not None and t.requires_grad for t in (x, h, c)]
+        ctx.wanted = x.requires_grad, h is not None and h.requires_grad, c is not None and c.requires_grad
         ctx.save_for_backward(tape, lengths, mask, x, h, c, *weights)
         if backend is _fused:
             ctx.set_materialize_grads(False)
@@ -97,6 +100,10 @@ class _Recurrence(torch.autograd.Function):
         return (None, None, None, None, None, *results)
 
 
+# `Function.apply` only prepares for functorch, which never reaches the kernel, and then calls this.
+_apply_directly = super(torch.autograd.Function, _Recurrence).apply  # type: ignore[attr-defined]
+
+
 def _plain_backward(
     ctx: Any, lengths: Tensor | None, mask: Tensor | None, inputs: Sequence[Any], gradients: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
@@ -106,7 +113,7 @@ def _plain_backward(
         # A view stops each derivative here, also where one input was computed from another.
         inputs = [t if t is None else t.view_as(t) for t in inputs]
         x, h, c, *weights = inputs
-        outputs = ctx.plain(ctx.spec, Weights(*weights), x, h, c, lengths, mask, ctx.call.batch_first, ctx.call.reverse)
+        outputs = ctx.plain(ctx.spec, Weights(*weights), x, h, c, lengths, mask, *ctx.call[2:])
     pairs = [(output, g) for output, g in zip(outputs, gradients, strict=True) if g is not None]
     needed = [t is not None and t.requires_grad for t in inputs]
     found = iter(

@@ -11,19 +11,13 @@ except ImportError:
     _VARIANTS: list[str] = []
 else:
     _VARIANTS = _core.variants()
+    # Borrowing PyTorch's parallel loop keeps one thread pool in the process.
+    _core.use_thread_pool(ctypes.cast(ctypes.CDLL(torch._C.__file__).torch_parallel_for, ctypes.c_void_p).value or 0)
 
 NOT_BUILT = (
     "Recurra was installed without its C++ kernel, so it runs on plain PyTorch, which is slower. "
     "Install GCC or Clang and reinstall to get the kernel."
 )
-
-
-def _thread_pool() -> int:
-    """The address of PyTorch's own parallel loop. Borrowing it keeps one pool in the process."""
-    return ctypes.cast(ctypes.CDLL(torch._C.__file__).torch_parallel_for, ctypes.c_void_p).value or 0
-
-
-PARALLEL_FOR = _thread_pool() if _VARIANTS else 0
 
 
 def available() -> list[str]:

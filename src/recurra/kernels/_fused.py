@@ -1,7 +1,9 @@
-"""Hands tensors to the C++ kernel. Every address that reaches it has been checked here."""
+"""Hands tensors to the C++ kernel. Every address that reaches it has been checked here.
+
+A small layer runs in about the time that this file's Python takes, so it is kept flat.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,74 +12,58 @@ from recurra.kernels import _backend
 from recurra.kernels._spec import LSTM, ShapeError, Spec, Weights, weight_shapes
 
 Tensors = Sequence[Tensor | None]
+# Variant, threads, batch_first and reverse. The tape's layout depends on them, so a backward pass
+# takes those of its forward pass.
+Call = tuple[int, int, int, int]
+
 _FLOAT = torch.float32
+_NAMES = (*Weights._fields, "mask", "h", "c")
 
 
-class Call(NamedTuple):
-    """How a layer is run. A backward pass must use its forward pass's, since the tape depends on it."""
+def _addresses(spec: Spec, batch: int, tensors: Tensors, alive: list[Tensor]) -> list[int]:
+    """Where the values of each of `_NAMES` lie in row-major order. Any copies go in `alive`."""
+    _, _, _, norm, _, hidden, projection = spec
+    output = projection or hidden
+    shapes = (*weight_shapes(spec), (batch, output), (1, batch, output), (1, batch, hidden))
+    found: list[int] = []
+    for tensor in tensors:
+        if tensor is None:
+            found.append(0)
+            continue
+        if tensor.shape != shapes[len(found)] or tensor.dtype is not _FLOAT or not tensor.is_cpu:
+            raise ShapeError(
+                f"Expected {_NAMES[len(found)]} of shape {shapes[len(found)]}, {_FLOAT}, on the CPU, "
+                f"got {tuple(tensor.shape)}, {tensor.dtype}, on {tensor.device}."
+            )
+        if not tensor.is_contiguous():
+            alive.append(tensor := tensor.contiguous())
+        found.append(tensor.data_ptr())
+    if not (found[0] and found[1] and (found[4] or not projection) and ((found[5] and found[6]) or not norm)):
+        raise ShapeError("The layer lacks a weight that it needs: was one set to None?")
+    return found
 
-    variant: int
-    threads: int
-    batch_first: int
-    reverse: int
 
-
-def _address(name: str, tensor: Tensor | None, shape: tuple[int, ...], alive: list[Tensor]) -> int:
-    """The address of `tensor`'s values in row-major order. A copy, if one is needed, goes in `alive`."""
-    if tensor is None:
-        return 0
-    if tensor.shape != shape or tensor.dtype is not _FLOAT or not tensor.is_cpu:
-        raise ShapeError(
-            f"Expected {name} of shape {shape}, {_FLOAT}, on the CPU, "
-            f"got {tuple(tensor.shape)}, {tensor.dtype}, on {tensor.device}."
-        )
-    if not tensor.is_contiguous():
-        alive.append(tensor := tensor.contiguous())
-    return tensor.data_ptr()
-
-
-def _sequences(tensor: Tensor | None, call: Call, alive: list[Tensor]) -> tuple[int, int, int]:
-    """Address, row stride and step stride."""
-    if tensor is None:
-        return 0, 0, 0
+def _strided(tensor: Tensor, alive: list[Tensor]) -> tuple[int, int, int]:
+    """The address of a 3-D tensor whose last axis is contiguous, and its other two strides."""
     first, second, last = tensor.stride()
     if last != 1:
         alive.append(tensor := tensor.clone(memory_format=torch.contiguous_format))
         first, second, _ = tensor.stride()
-    return (tensor.data_ptr(), first, second) if call.batch_first else (tensor.data_ptr(), second, first)
-
-
-def _batch_and_steps(x: Tensor, call: Call) -> tuple[int, int]:
-    first, second, _ = x.shape
-    return (first, second) if call.batch_first else (second, first)
-
-
-def _weights(spec: Spec, weights: Tensors, alive: list[Tensor]) -> list[int]:
-    ih, hh, _, _, hr, gain, shift = weights
-    if ih is None or hh is None or (spec.projection and hr is None) or (spec.norm and (gain is None or shift is None)):
-        raise ShapeError("The layer lacks a weight that it needs: was one set to None?")
-    return [
-        0 if weight is None else _address(name, weight, shape, alive)
-        for name, weight, shape in zip(Weights._fields, weights, weight_shapes(spec), strict=False)
-    ]
+    return tensor.data_ptr(), first, second
 
 
 def forward_outputs(spec: Spec, call: Call, x: Tensor, train: bool) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """Unwritten output, final h, final c (for an LSTM) and tape (for training)."""
+    cell, _, _, _, _, hidden, projection = spec
     first, second, _ = x.shape
-    batch, steps = (first, second) if call.batch_first else (second, first)
-    output = spec.projection or spec.hidden
-    return (
-        x.new_empty((first, second, output)),
-        x.new_empty((1, batch, output)),
-        x.new_empty((1, batch, spec.hidden)) if spec.cell == LSTM else None,
-        _tape(x, batch * (steps + 1) * _backend._core.record_size(call.variant, spec)) if train else None,
-    )
-
-
-def _tape(like: Tensor, size: int) -> Tensor:
-    real = type(like) is Tensor and like.is_cpu  # the compiler traces this with stand-ins
-    return torch.from_numpy(_backend._core.allocate(size)) if real else like.new_empty(size)
+    batch, steps = (first, second) if call[2] else (second, first)
+    empty, tape = x.new_empty, None
+    if train:
+        size = batch * (steps + 1) * _backend._core.record_size(call[0], spec)
+        real = type(x) is Tensor and x.is_cpu  # the compiler traces this with stand-ins
+        tape = torch.from_numpy(_backend._core.allocate(size)) if real else empty(size)
+    output = projection or hidden
+    return empty(first, second, output), empty(1, batch, output), empty(1, batch, hidden) if cell == LSTM else None, tape
 
 
 def forward(
@@ -100,36 +86,30 @@ def forward(
         mask: `(batch, width of h)`, for recurrent dropout.
         train: Whether to keep the tape that `backward` reads.
     """
-    batch, steps = _batch_and_steps(x, call)
-    output = spec.projection or spec.hidden
     alive: list[Tensor] = []
+    first, second, _ = x.shape
     outputs = y, h_n, c_n, tape = forward_outputs(spec, call, x, train)
     _backend._core.forward(
-        call.variant,
         spec,
-        _job(call, batch, steps, lengths, _address("mask", mask, (batch, output), alive), tape),
-        _weights(spec, weights, alive),
-        _sequences(x, call, alive),
-        (_address("h", h, (1, batch, output), alive), _address("c", c, (1, batch, spec.hidden), alive)),
-        _sequences(y, call, alive),
-        (h_n.data_ptr(), 0 if c_n is None else c_n.data_ptr()),
+        call,
+        (first, second, 0 if lengths is None else lengths.data_ptr(), 0 if tape is None else tape.data_ptr()),
+        _addresses(spec, first if call[2] else second, (*weights, mask, h, c), alive),
+        _strided(x, alive),
+        (y.data_ptr(), h_n.data_ptr(), 0 if c_n is None else c_n.data_ptr()),
     )
     return outputs
 
 
-def _job(call: Call, batch: int, steps: int, lengths: Tensor | None, mask: int, tape: Tensor | None) -> tuple[int, ...]:
-    lengths_at, tape_at = 0 if lengths is None else lengths.data_ptr(), 0 if tape is None else tape.data_ptr()
-    return batch, steps, call.reverse, lengths_at, mask, tape_at, call.threads, _backend.PARALLEL_FOR
-
-
 def backward_outputs(spec: Spec, call: Call, x: Tensor, weights: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:
     """Unwritten gradients of x, h and c, each if it is `wanted`, and of the weights."""
-    batch, _ = _batch_and_steps(x, call)
-    shapes = x.shape, (1, batch, spec.projection or spec.hidden), (1, batch, spec.hidden)
-    return [
-        *(x.new_empty(shape) if needed else None for shape, needed in zip(shapes, wanted, strict=True)),
-        *(None if weight is None else x.new_empty(weight.shape) for weight in weights),
+    first, second, width = x.shape
+    batch, empty = first if call[2] else second, x.new_empty
+    results = [
+        empty(first, second, width) if wanted[0] else None,
+        empty(1, batch, spec.projection or spec.hidden) if wanted[1] else None,
+        empty(1, batch, spec.hidden) if wanted[2] else None,
     ]
+    return results + [None if weight is None else empty(*weight.shape) for weight in weights]
 
 
 def backward(
@@ -144,22 +124,17 @@ def backward(
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
     """Take the `gradients` of output, h and c (None for zeros) back to what `backward_outputs` lists."""
-    batch, steps = _batch_and_steps(x, call)
-    output = spec.projection or spec.hidden
     alive: list[Tensor] = []
+    first, second, _ = x.shape
     dy, dh, dc = gradients
     results = backward_outputs(spec, call, x, weights, wanted)
-    addresses = [0 if result is None else result.data_ptr() for result in results]
     _backend._core.backward(
-        call.variant,
         spec,
-        _job(call, batch, steps, lengths, _address("mask", mask, (batch, output), alive), tape),
-        _weights(spec, weights, alive),
-        _sequences(x, call, alive),
-        _sequences(dy, call, alive),
-        (_address("dh", dh, (1, batch, output), alive), _address("dc", dc, (1, batch, spec.hidden), alive)),
-        _sequences(results[0], call, alive),
-        addresses[1:3],
-        addresses[3:],
+        call,
+        (first, second, 0 if lengths is None else lengths.data_ptr(), tape.data_ptr()),
+        _addresses(spec, first if call[2] else second, (*weights, mask, dh, dc), alive),
+        _strided(x, alive),
+        (0, 0, 0) if dy is None else _strided(dy, alive),
+        [0 if result is None else result.data_ptr() for result in results],
     )
     return results

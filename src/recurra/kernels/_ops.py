@@ -5,6 +5,7 @@ drop absent results and the functions at the end put them back.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,23 +33,23 @@ def _restore(results: list[Tensor], present: Sequence[bool]) -> list[Tensor | No
     return [results[sum(present[:i])] if here else None for i, here in enumerate(present)]
 
 
-def _run_forward(spec: list[int], call: list[int], x: Tensor, *rest: object) -> list[Tensor]:
+def _run_forward(spec: list[int], call: Call, x: Tensor, *rest: Any) -> list[Tensor]:
     h, c, lengths, mask, weights, train = rest
     if lengths is not None:  # the graph's own check may be scheduled after this operator
-        lengths = as_lengths(lengths, *_fused._batch_and_steps(x, Call(*call)))  # type: ignore[arg-type]
-    return _present(_fused.forward(Spec(*spec), Call(*call), x, h, c, lengths, mask, weights, train))  # type: ignore[arg-type]
+        lengths = as_lengths(lengths, *(x.shape[:2] if call[2] else x.shape[1::-1]))
+    return _present(_fused.forward(Spec(*spec), call, x, h, c, lengths, mask, weights, train))
 
 
 _LIBRARY.impl("_forward", _run_forward, "CPU")
-_LIBRARY.impl("_backward", lambda spec, call, *rest: _present(_fused.backward(Spec(*spec), Call(*call), *rest)), "CPU")
+_LIBRARY.impl("_backward", lambda spec, call, *rest: _present(_fused.backward(Spec(*spec), call, *rest)), "CPU")
 _LIBRARY.impl(
     "_forward",
-    lambda spec, call, x, *rest: _present(_fused.forward_outputs(Spec(*spec), Call(*call), x, rest[-1])),
+    lambda spec, call, x, *rest: _present(_fused.forward_outputs(Spec(*spec), call, x, rest[-1])),
     "Meta",
 )
 _LIBRARY.impl(
     "_backward",
-    lambda spec, call, x, *rest: _present(_fused.backward_outputs(Spec(*spec), Call(*call), x, rest[2], rest[-1])),
+    lambda spec, call, x, *rest: _present(_fused.backward_outputs(Spec(*spec), call, x, rest[2], rest[-1])),
     "Meta",
 )
 

@@ -123,7 +123,7 @@ def gather_weights(module: nn.Module, names: tuple[str | None, ...]) -> Weights:
     """Look the weights up afresh: pruning, parametrisations and `functional_call` all swap them."""
     own = module._parameters
     found: list[Any] = [name and (own[name] if name in own else getattr(module, name)) for name in names]
-    return Weights(*found)
+    return tuple.__new__(Weights, found)
 
 
 def require_like(name: str, tensor: Tensor, weight: Tensor) -> None:

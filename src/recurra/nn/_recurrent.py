@@ -137,7 +137,9 @@ class _Stack(nn.RNNBase):
             require_shape("state c", c, (len(self._names), *batch, self.hidden_size))
 
     def _run(self, x: Tensor, h: Any, c: Any, lengths: Lengths, batch_first: bool) -> _autograd.Result:
-        batch, steps = x.shape[:2] if batch_first else x.shape[1::-1]
+        steps, batch, _ = x.shape
+        if batch_first:
+            steps, batch = batch, steps
         if not steps:
             raise ShapeError(f"Expected input with at least one step, got shape {tuple(x.shape)}.")
         weights = self._weights()
