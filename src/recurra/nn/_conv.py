@@ -6,7 +6,8 @@ from torch.nn import functional as F
 
 from recurra.kernels._spec import ShapeError, require_shape
 from recurra.nn._options import require_like
-from recurra.nn._padding import Lengths, checked, fill_padding, require_positive
+from recurra.errors import require_counts
+from recurra.nn._padding import Lengths, checked, fill_padding
 
 
 class _Filter(nn.Module):
@@ -14,7 +15,7 @@ class _Filter(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int, kernel_size: int, dilation: int, bias: bool) -> None:
         super().__init__()
-        require_positive(in_channels=in_channels, out_channels=out_channels, kernel_size=kernel_size, dilation=dilation)
+        require_counts(in_channels=in_channels, out_channels=out_channels, kernel_size=kernel_size, dilation=dilation)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.kernel_size, self.dilation = kernel_size, dilation
         self.memory = (kernel_size - 1) * dilation
@@ -90,7 +91,7 @@ class Conv1d(_Filter):
         bias: bool = True,
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, dilation, bias)
-        require_positive(stride=stride)
+        require_counts(stride=stride)
         if padding not in ("valid", "same"):
             raise ValueError(f"padding must be 'valid' or 'same', got {padding!r}.")
         self.stride, self.padding = stride, padding

@@ -28,10 +28,3 @@ def checked(x: Tensor, lengths: Lengths, channels: int | None = None) -> Tensor 
             f"Expected input of shape (batch, time, {channels or 'channels'}) with at least one step, got {tuple(x.shape)}."
         )
     return None if lengths is None else as_lengths(lengths, x.shape[0], x.shape[1]).to(x.device)
-
-
-def require_positive(**sizes: int) -> None:
-    """Raise unless every size is a whole number from 1 up."""
-    for name, size in sizes.items():
-        if isinstance(size, bool) or not hasattr(size, "__index__") or size < 1:
-            raise ValueError(f"{name} must be a whole number from 1 up, got {size!r}.")

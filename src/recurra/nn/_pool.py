@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from recurra.nn._padding import Lengths, checked, fill_padding, require_positive
+from recurra.errors import require_counts
+from recurra.nn._padding import Lengths, checked, fill_padding
 
 
 class _Pool(nn.Module):
@@ -16,7 +17,7 @@ class _Pool(nn.Module):
     def __init__(self, kernel_size: int, stride: int | None = None) -> None:
         super().__init__()
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
-        require_positive(kernel_size=self.kernel_size, stride=self.stride)
+        require_counts(kernel_size=self.kernel_size, stride=self.stride)
 
     def extra_repr(self) -> str:
         return f"kernel_size={self.kernel_size}, stride={self.stride}"

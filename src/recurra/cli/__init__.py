@@ -1,0 +1,47 @@
+"""The `recurra` command: it parses options, calls the library and prints.
+
+The library is imported inside each command, so that `--help` answers at once.
+"""
+
+import sys
+import warnings
+
+import typer
+
+from recurra import __version__
+from recurra.cli import forecasting
+from recurra.cli.output import note
+from recurra.errors import FallbackWarning, InputError, TrainingError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (forecasting.demo, forecasting.forecast, forecasting.backtest):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"recurra {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_show_version, is_eager=True, help="Show the version."),
+) -> None:
+    """Forecast time series with recurrent networks. Try: recurra demo"""
+
+
+def main() -> None:
+    """Exit with 0 on success, 2 on bad input, 1 if training fails and 130 on Ctrl-C."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("once", FallbackWarning)
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            app(prog_name="recurra")
+    except (InputError, TrainingError) as error:
+        note(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as stop:
+        if stop.code == 130:
+            note("Interrupted.")
+        raise

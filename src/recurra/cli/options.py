@@ -1,0 +1,155 @@
+"""Groups of options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from recurra.errors import InputError, require_choice
+
+if TYPE_CHECKING:
+    from recurra import Panel
+    from recurra.forecasting.model import Model
+
+NETWORKS = ("lstm", "gru", "rnn", "wavenet", "linear", "dense")
+MODELS = (*NETWORKS, "naive", "seasonal-naive", "sarima", "ets")
+
+File = Annotated[str, Argument(help="CSV, TSV, Excel, Parquet, JSON Lines or .tsf; - for standard input.")]
+Out = Annotated[Path | None, Option(help="Write the rows to this CSV or Parquet file.")]
+
+
+def _option(help: str, metavar: str | None = None) -> Any:
+    return Option(help=help, metavar=metavar, show_default=False)
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take a dataclass of options: Typer sees each field as an option of its own."""
+    own = inspect.signature(command).parameters
+    groups = {name: parameter.annotation for name, parameter in own.items() if is_dataclass(parameter.annotation)}
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        built = {name: group(**{field.name: options.pop(field.name) for field in fields(group)}) for name, group in groups.items()}
+        command(**options, **built)
+
+    flat = [parameter for name, parameter in own.items() if name not in groups]
+    flat += [parameter for group in groups.values() for parameter in inspect.signature(group).parameters.values()]
+    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run
+
+
+@dataclass
+class DataOptions:
+    """`Panel`'s arguments, and the stretch of time to use."""
+
+    time: Annotated[list[str] | None, _option("The time column. Twice for a date and a time of day.", "COLUMN")] = None
+    target: Annotated[list[str] | None, _option("A column to forecast. May be repeated.", "COLUMN")] = None
+    id: Annotated[str | None, _option("The column that names each series.", "COLUMN")] = None
+    past: Annotated[list[str] | None, _option("A column known only up to now. May be repeated.", "COLUMN")] = None
+    future: Annotated[list[str] | None, _option("A column known ahead. May be repeated.", "COLUMN")] = None
+    static: Annotated[list[str] | None, _option("A column with one value per series. May be repeated.", "COLUMN")] = None
+    categorical: Annotated[list[str] | None, _option("A column whose numbers are labels. May be repeated.", "COLUMN")] = None
+    holidays: Annotated[str | None, _option("Use the public holidays of a country, such as US or AU-VIC.", "CODE")] = None
+    since: Annotated[str | None, _option("Ignore rows before this time.", "TIME")] = None
+    until: Annotated[str | None, _option("Ignore observations after this time.", "TIME")] = None
+    wide: Annotated[bool, Option("--wide", help="Each target column is a series of its own.")] = False
+    freq: Annotated[str | None, _option("The frequency, such as h, D, B, W or MS. Inferred by default.", "FREQ")] = None
+    aggregate: Annotated[str | None, _option("Combine the rows in each step of --freq.", "sum|mean")] = None
+    date_format: Annotated[str | None, _option("How dates are written, such as %d/%m/%Y.", "FORMAT")] = None
+    timezone: Annotated[str | None, _option("The zone of the times, such as Europe/Berlin.", "ZONE")] = None
+    decimal: Annotated[str | None, _option("The decimal mark: . or ,", "MARK")] = None
+    missing: Annotated[list[str] | None, _option("Another mark for a missing value. May be repeated.", "MARK")] = None
+    sheet: Annotated[str | None, _option("The sheet of a workbook.", "NAME")] = None
+
+    def panel(self, file: str) -> "Panel":
+        from recurra import Panel
+
+        panel = Panel(file, **{name: value for name, value in vars(self).items() if name not in ("since", "until")})
+        panel = panel if self.since is None else panel.since(self.since)
+        return panel if self.until is None else panel.until(self.until)
+
+
+@dataclass
+class ModelOptions:
+    """The settings of the models that `--model` names."""
+
+    horizon: Annotated[int, _option("Steps to forecast.", "STEPS")]
+    season: Annotated[int | None, _option("Steps per cycle. Inferred by default.", "STEPS")] = None
+    level: Annotated[list[float] | None, _option("An interval in per cent; 80 and 95 by default. May be repeated.", "N")] = None
+    allow_negative: Annotated[bool, Option("--allow-negative", help="Even for data that was never negative.")] = False
+    seed: Annotated[int, _option("Fixes a network's result; 0 by default.", "N")] = 0
+    hidden: Annotated[list[int] | None, _option("A network's units. Repeat it to stack layers.", "N")] = None
+    layer_norm: Annotated[bool, Option("--layer-norm", help="Layer norm inside a recurrent cell.")] = False
+    dropout: Annotated[float | None, _option("A network's dropout.", "SHARE")] = None
+    conv: Annotated[str | None, _option("A convolution in front of a recurrent layer, such as 32,4,2.", "CHANNELS,KERNEL,STRIDE")] = None
+    strategy: Annotated[str | None, _option("sequence, direct, recursive or encoder-decoder.", "NAME")] = None
+    block: Annotated[int | None, _option("Steps at a time, for the recursive strategy.", "STEPS")] = None
+    window: Annotated[int | None, _option("Steps that a network runs over in training.", "STEPS")] = None
+    loss: Annotated[str | None, _option("mae, mse, huber or quantile.", "NAME")] = None
+    transform: Annotated[str | None, _option("Model the target's logarithm.", "log")] = None
+    difference: Annotated[int | None, _option("Model the target's differences at this lag.", "STEPS")] = None
+    intervals: Annotated[str | None, _option("Where their width comes from.", "learned|dropout")] = None
+    steps: Annotated[int | None, _option("Training steps for each member.", "N")] = None
+    members: Annotated[int | None, _option("Networks to average.", "N")] = None
+    optimizer: Annotated[str | None, _option("adamw, adam, sgd or rmsprop.", "NAME")] = None
+    learning_rate: Annotated[float | None, _option("The peak learning rate.", "RATE")] = None
+    order: Annotated[str | None, _option("SARIMA's order. Searched for by default.", "p,d,q")] = None
+    seasonal_order: Annotated[str | None, _option("SARIMA's seasonal order.", "P,D,Q,SEASON")] = None
+
+    def models(self, names: list[str]) -> dict[str, "Model"]:
+        """The models, having checked that some model takes each option that was given."""
+        for name in names:
+            require_choice("--model", name, MODELS)
+        self._taken = {"horizon", "season", "level", "allow_negative", "seed"}
+        models = {name: self._model(name) for name in names}
+        for field in fields(self):
+            if field.name not in self._taken and getattr(self, field.name) != field.default:
+                raise InputError(f"--{field.name.replace('_', '-')} does not apply to {' or '.join(names)}.")
+        return models
+
+    def _take(self, *names: str) -> dict[str, Any]:
+        self._taken.update(names)
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    def _model(self, name: str) -> "Model":
+        import recurra as rc
+
+        common: dict[str, Any] = {"levels": self.level or (80, 95), "nonnegative": not self.allow_negative}
+        if name == "naive":
+            return rc.Naive(self.horizon, **common)
+        common["season"] = self.season
+        if name == "sarima":
+            orders = {key: _numbers(key, text) for key, text in self._take("order", "seasonal_order").items()}
+            return rc.Sarima(self.horizon, **orders, **common)
+        if name not in NETWORKS:
+            return (rc.Ets if name == "ets" else rc.SeasonalNaive)(self.horizon, **common)
+        training = rc.Training(**self._take("steps", "members", "optimizer", "learning_rate"))
+        settings = self._take("seed", "strategy", "block", "window", "loss", "transform", "difference", "intervals")
+        return rc.Forecaster(self.horizon, self._network(name), training, **settings, **common)
+
+    def _network(self, name: str) -> Any:
+        import recurra as rc
+
+        if name == "linear":
+            return rc.Linear()
+        settings = self._take("hidden", "dropout")
+        if name == "dense":
+            return rc.Dense(**settings)
+        if name == "wavenet":
+            if len(widths := settings.pop("hidden", [None])) > 1:
+                raise InputError("wavenet has one width for all its layers: give --hidden once.")
+            return rc.WaveNet(channels=widths[0], **settings)
+        conv = rc.Conv(*_numbers("conv", self.conv, 3)) if self._take("conv") else None
+        return rc.Recurrent(name, conv=conv, **settings, **self._take("layer_norm"))
+
+
+def _numbers(name: str, text: Any, count: int | None = None) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.strip("()").split(",")]
+    if not all(part.isdecimal() for part in parts) or count not in (None, len(parts)):
+        raise InputError(f"--{name.replace('_', '-')} takes {count or 'some'} whole numbers with commas between, not '{text}'.")
+    return tuple(map(int, parts))

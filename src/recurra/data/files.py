@@ -1,0 +1,149 @@
+"""Turns a file or a frame into a `Table`. Libraries decode and split; `layout` finds the data."""
+
+import csv
+import gzip
+import io
+import os
+import sys
+import zipfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import narwhals as nw
+import pandas as pd
+import python_calamine
+
+from recurra.data.layout import HEAD_ROWS, is_value, locate
+from recurra.data.monash import read_tsf
+from recurra.data.table import Reading, Table
+from recurra.errors import InputError, listing, suggestion
+
+
+def read_table(source: Any, reading: Reading) -> Table:
+    """Read a path, "-" for standard input, or a frame of pandas, Polars or PyArrow."""
+    if not isinstance(source, str | os.PathLike):
+        return _from_frame(source, reading)
+    path = Path(source).expanduser()
+    table = Table(pd.DataFrame(), "standard input" if source == "-" else str(source), reading)
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    try:
+        if kind in (".parquet", ".pq"):
+            table.cells = _tidy(pd.read_parquet(path), first_row=1)
+        elif kind in (".xlsx", ".xlsm", ".xls", ".ods"):
+            locate(table, _read_sheet(path, table))
+        elif kind in (".jsonl", ".ndjson"):
+            lines = io.StringIO(read_text(source))
+            table.cells = _tidy(pd.read_json(lines, lines=True, dtype=False, convert_dates=False, precise_float=True), 1)
+        elif kind == ".tsf":
+            table.cells = read_tsf(read_text(source), table.source)
+        else:
+            locate(table, _split(read_text(source), table))
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, python_calamine.CalamineError) as error:
+        raise unreadable(source, error) from None
+    if table.cells.empty:
+        raise InputError(f"There are no rows of data in {table.source}.")
+    return table
+
+
+def unreadable(source: str | os.PathLike[str], error: Exception) -> InputError:
+    """Say why a file could not be read."""
+    path = Path(source).expanduser()
+    if source != "-" and not path.exists():
+        others = (other.name for other in path.parent.glob("*"))
+        return InputError(f"The file {source} does not exist.{suggestion(path.name, others)}")
+    return InputError(f"Cannot read {source}: {getattr(error, 'strerror', None) or str(error).strip()}")
+
+
+def read_text(source: str | os.PathLike[str]) -> str:
+    """The text of a file, which may be gzipped, or of standard input for "-"."""
+    raw = sys.stdin.buffer.read() if source == "-" else Path(source).expanduser().read_bytes()
+    raw = gzip.decompress(raw) if str(source).lower().endswith(".gz") else raw
+    text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    if text is None or "\0" in str(text):
+        raise InputError(f"{source} is not text. Save it as CSV in UTF-8, or give it its right extension.")
+    return str(text)
+
+
+def _split(text: str, table: Table) -> pd.DataFrame:
+    """Split at the delimiter that gives most lines the same number of cells."""
+    lines = [line for line in text[: 1 << 22].splitlines()[: 4 * HEAD_ROWS] if line.strip()]
+    if not lines:
+        raise InputError(f"There are no rows of data in {table.source}.")
+
+    def widths(delimiter: str) -> list[int]:
+        return [len(row) for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+
+    def agreement(delimiter: str) -> float:
+        counts = Counter(width for width in widths(delimiter) if width > 1)
+        return max(counts.values(), default=0) / len(lines)
+
+    # A comma needs a clear lead, since it also turns up inside numbers and titles.
+    delimiter = max("\t;|,", key=lambda mark: agreement(mark) * (0.7 if mark == "," else 1))
+    width = max(widths(delimiter))
+    if agreement(delimiter) < 0.3 and agreement(" ") > 0.5 and is_value(lines[len(lines) // 2].split()[-1]):
+        delimiter, width = r"\s+", max(len(line.split()) for line in lines)
+    table.comma_free = delimiter == ";"
+    return pd.read_csv(
+        io.StringIO(text, newline=None),
+        sep=delimiter,
+        names=range(width + 1),  # one to spare, so that an overlong row reaches `locate`
+        index_col=False,
+        dtype="string[pyarrow]",
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=delimiter != "\t",
+    )
+
+
+def _read_sheet(path: Path, table: Table) -> pd.DataFrame:
+    with pd.ExcelFile(path, engine="calamine") as book:
+        wanted, names = table.reading.sheet, book.sheet_names
+        if wanted is not None and wanted not in names:
+            raise InputError(f"There is no sheet '{wanted}' in {path}.{suggestion(wanted, names)} Its sheets: {listing(names)}.")
+        sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in names if wanted in (None, name)}
+    filled = [name for name, cells in sheets.items() if min(cells.shape) > 1] or list(sheets)[:1]
+    if len(filled) > 1:
+        raise InputError(f"{path} has data on several sheets: {listing(filled)}. Choose one with sheet= (--sheet).")
+    return sheets[filled[0]]
+
+
+def _from_frame(source: Any, reading: Reading) -> Table:
+    if isinstance(source, pd.Series):
+        source = source.to_frame("y" if source.name is None else source.name)
+    if isinstance(source, pd.DataFrame):
+        table = Table(_tidy(source, 0), reading=reading)
+    else:
+        frame = nw.from_native(source, pass_through=True)
+        frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+        if not isinstance(frame, nw.DataFrame):
+            raise InputError(f"Expected a file's path or a data frame, got {type(source).__name__}.")
+        table = Table(_tidy(frame.to_pandas(), 0), reading=reading, backend=frame.implementation.value)
+    if table.cells.empty:
+        raise InputError("There are no rows in the data.")
+    return table
+
+
+def _tidy(frame: pd.DataFrame, first_row: int) -> pd.DataFrame:
+    """Make a meaningful index into columns, name all columns by text, and number the rows."""
+    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex) and frame.index.name is None:
+        frame = frame.rename_axis("time")
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(named) if named else frame
+    return frame.set_axis(map(str, frame.columns), axis=1).set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
+
+
+def to_backend(frame: pd.DataFrame, backend: str) -> Any:
+    """A result in the kind of frame that the user gave."""
+    if backend == "pandas":
+        return frame
+    return nw.from_arrow(nw.from_native(frame).to_arrow(), backend=backend).to_native()  # type: ignore[arg-type]
+
+
+def to_pandas(frame: Any) -> tuple[pd.DataFrame, str]:
+    """Undo `to_backend`."""
+    wrapped = nw.from_native(frame, eager_only=True)
+    return wrapped.to_pandas(), wrapped.implementation.value

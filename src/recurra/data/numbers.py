@@ -1,0 +1,116 @@
+"""Reads a column as numbers or as labels."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from recurra.data.table import MISSING_MARKS, Table, as_text, is_text
+from recurra.errors import require_choice
+
+LARGEST = 1e100  # squares and sums of anything larger may overflow
+
+_SPACE = " '\u00a0\u202f\u2009\u2019"
+_CURRENCY = "$€£¥"
+_TRUTH = {"true": "1", "false": "0"}
+
+
+def _pattern(decimal: str) -> str:
+    group = f"[{_SPACE}{'.' if decimal == ',' else ','}]"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}})"
+    return rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+
+
+def _cleaned(table: Table, column: pd.Series) -> pd.Series:
+    """The cells that are not missing, without currency and per cent signs."""
+    text = as_text(column).str.lower()
+    marks = [*MISSING_MARKS, *(str(mark).strip().lower() for mark in table.reading.missing)]
+    text = text[~text.isin(marks)]
+    if text.str.contains(r"[^0-9.,\-]").any():
+        text = text.replace(_TRUTH).str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+        text = text.str.replace(rf"^([-+]?)[{_CURRENCY}][{_SPACE}]?|[{_SPACE}]?[{_CURRENCY}%]$", r"\1", regex=True)
+    return text
+
+
+def _fits(text: pd.Series, decimal: str) -> pd.Series:
+    return text.str.fullmatch(_pattern(decimal)).astype(bool)
+
+
+def _convert(text: pd.Series, decimal: str) -> np.ndarray:
+    text = text.str.replace(f"[{_SPACE}{'.' if decimal == ',' else ','}]", "", regex=True).str.replace(",", ".")
+    return text.astype("float64[pyarrow]").to_numpy(float)
+
+
+def looks_numeric(table: Table, name: str) -> bool:
+    """Whether a column is of numbers, perhaps with a stray word, and not of labels."""
+    column = table.cells[name]
+    if not is_text(column):
+        return pd.api.types.is_numeric_dtype(column)
+    text = _cleaned(table, column.iloc[:: max(1, len(column) // 2000)])
+    return bool(len(text)) and (_fits(text, ".") | _fits(text, ",")).mean() >= 0.5
+
+
+def read_numbers(table: Table, name: str, advice: str = "") -> np.ndarray:
+    """A column as float64, with NaN where it is missing. `advice` is a further fix for a stray word."""
+    column = table.cells[name].reset_index(drop=True)
+    if pd.api.types.is_numeric_dtype(column):
+        values = column.to_numpy(float, na_value=np.nan, copy=True)
+    else:
+        values = np.full(len(column), np.nan)
+        if pd.api.types.is_object_dtype(column):
+            typed = column.map(lambda cell: isinstance(cell, int | float | np.number)).to_numpy(bool)
+            values[typed] = column[typed].astype(float)
+            column = column[~typed]
+        text = _cleaned(table, column)
+        values[text.index] = _convert(text, _decimal_mark(table, name, text, advice))
+    marks = pd.to_numeric(pd.Series(list(table.reading.missing), dtype=object), errors="coerce")
+    values[np.isin(values, marks)] = np.nan
+    if (huge := np.abs(values) > LARGEST).any():
+        problem = f"{values[huge.argmax()]} is too large to use. Correct it, or leave the cell empty."
+        raise table.error(name, table.cells.index[huge.argmax()], problem)
+    return values
+
+
+def _decimal_mark(table: Table, name: str, text: pd.Series, advice: str) -> str:
+    """The mark that the column's values settle on, or else the table's other columns."""
+    marks = ".,"
+    if table.reading.decimal is not None:
+        require_choice("decimal", table.reading.decimal, marks)
+        marks = table.reading.decimal
+    fits = {mark: _fits(text, mark) for mark in marks}
+    possible = [mark for mark in marks if fits[mark].all()]
+
+    def error(where: pd.Series, problem: str) -> Exception:
+        place = where.idxmax()
+        return table.error(name, table.cells.index[place], f"'{str(table.cells[name].iloc[place]).strip()}' {problem}")
+
+    if not possible:
+        misfits = ~max(fits.values(), key=pd.Series.sum)
+        raise error(misfits, f"is not a number. Correct it, or name it as a missing value with missing= (--missing).{advice}")
+    marked = text.str.contains("[.,]").astype(bool)
+    if len(possible) == 1 or not marked.any():
+        return possible[0]
+    # Every mark has three digits after it. A point is taken at its word, except among semicolons.
+    if not table.comma_free and not text.str.contains(",").any():
+        return "."
+    others = pd.concat(_cleaned(table, other.head(1000)) for _, other in table.cells.items() if is_text(other))
+    point, comma = map(partial(_fits, others), ".,")
+    if (point & ~comma).any() != (comma & ~point).any():
+        return "." if (point & ~comma).any() else ","
+    raise error(marked, "could have a decimal mark or a thousands separator. Say which mark is decimal with decimal= (--decimal).")
+
+
+def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's place among a column's sorted labels, -1 where it is empty, and those labels.
+
+    Text stays as it is written: "007" is not 7, and "NA" is not missing.
+    """
+    column = table.cells[name]
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object).infer_objects()
+    if is_text(column):
+        column = as_text(column).replace("", None)
+    elif pd.api.types.is_float_dtype(column) and (column.dropna() % 1 == 0).all():
+        column = column.astype("Int64")  # whole numbers that a missing value made floats
+    codes, labels = pd.factorize(column, sort=True)
+    return codes, np.asarray(labels)

@@ -1,0 +1,132 @@
+"""Which column is what: the user's choices, and inference where only one column fits."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recurra.data.layout import drop_footer
+from recurra.data.numbers import looks_numeric
+from recurra.data.table import Table, as_text
+from recurra.data.times import looks_like_clock, looks_like_dates
+from recurra.errors import InputError, listing
+
+Names = str | Sequence[str] | None
+_TIME_NAME = re.compile(r"(?i)t|time|date|day|week|month|year|period|step|cycle|timestep|index")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Column names. `categorical` lists the covariates that hold labels, not numbers."""
+
+    time: str
+    targets: tuple[str, ...]
+    id: str | None = None
+    past: tuple[str, ...] = ()
+    future: tuple[str, ...] = ()
+    static: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return self.past + self.future + self.static
+
+
+def as_names(names: Any) -> list[Any]:
+    """One name, several or none, as a list."""
+    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+
+
+def assign_roles(table: Table, time: Names, target: Names, id: str | None, wide: bool, **others: Names) -> Roles:
+    """Resolve names against the table, drop its footer, and infer what is not given."""
+    given = {role: tuple(map(table.find, as_names(names))) for role, names in others.items()}
+    categorical = given.pop("categorical")
+    times, targets = ([table.find(name) for name in as_names(names)] for names in (time, target))
+    id = table.find(id) if id is not None else table.find("unique_id") if table.has("unique_id") and not wide else None
+    taken = [*times, *targets, *as_names(id), *(name for names in given.values() for name in names)]
+    if repeated := [name for name in taken if taken.count(name) > 1]:
+        raise InputError(f"Column '{repeated[0]}' is given two roles. Give each column one.")
+    if stray := set(categorical) - {name for names in given.values() for name in names}:
+        raise InputError(f"Only past, future and static columns can be categorical, and {listing(sorted(stray))} is none.")
+
+    def free() -> list[str]:
+        columns = table.cells.columns
+        return [name for name in columns[~columns.duplicated(keep=False)] if name not in (*taken, *times)]
+
+    times = times or [_infer_time(table, free(), bool(targets))]
+    drop_footer(table, times[0])
+    time = _join_clock(table, times, free(), id)
+    targets = targets or _infer_targets(table, free(), wide)
+    covariates = [name for names in given.values() for name in names]
+    labelled = [name for name in covariates if name in categorical or not _is_numeric_covariate(table, name)]
+    return Roles(time, tuple(targets), id, given["past"], given["future"], given["static"], tuple(labelled))
+
+
+def _is_numeric_covariate(table: Table, name: str) -> bool:
+    return looks_numeric(table, name) or not (as_text(table.cells[name]) != "").any()
+
+
+def time_candidates(table: Table, columns: Sequence[str]) -> list[str]:
+    """The columns of dates or, if there are none, those that count steps."""
+    return [name for name in columns if looks_like_dates(table.cells[name])] or [
+        name for name in columns if _counts_steps(name, table.cells[name])
+    ]
+
+
+def _counts_steps(name: str, column: pd.Series) -> bool:
+    head = as_text(column.head(40))
+    head = head[head.str.fullmatch(r"-?\d{1,18}(?:\.0)?")]
+    steps = np.diff(head.astype(float))
+    if len(head) < 0.7 * min(40, len(column)):
+        return False
+    return bool(_TIME_NAME.fullmatch(name) or (len(steps) > 1 and (np.abs(steps) == 1).mean() > 0.9))
+
+
+def _infer_time(table: Table, columns: list[str], has_target: bool) -> str:
+    if table.has("ds") and table.find("ds") in columns:
+        return table.find("ds")
+    if table.cells.shape[1] == 1:
+        rows = table.cells.index  # an empty line is a missing value here
+        table.cells = table.cells.assign(step=rows - rows[0] + 1)
+        table.notes.append("There is no time column, so the rows are taken as steps 1, 2, 3 and so on.")
+        return "step"
+    candidates = time_candidates(table, columns)
+    if len(candidates) > 1 and not has_target:
+        candidates = [name for name in candidates if _TIME_NAME.fullmatch(name) and looks_numeric(table, name)] or candidates
+    if len(candidates) != 1:
+        found = f"It could be {listing(candidates)}" if candidates else f"None of {listing(table.cells.columns)} looks like it"
+        raise InputError(f"Which column of {table.source} is the time? {found}. Name it with time= (--time).")
+    table.notes.append(f"Took '{candidates[0]}' as the time.")
+    return candidates[0]
+
+
+def _join_clock(table: Table, times: list[str], columns: list[str], id: str | None) -> str:
+    """Make a date and a time of day in two columns into one column."""
+    if len(times) > 2:
+        raise InputError(f"time takes one column, or a date and a time of day, not {listing(times)}.")
+    if len(times) == 1:
+        clocks = [name for name in columns if looks_like_clock(table.cells[name])]
+        if len(clocks) != 1 or not table.cells.duplicated([times[0], *as_names(id)]).any():
+            return times[0]
+        times.append(clocks[0])
+        table.notes.append(f"Took the time of day from '{clocks[0]}'.")
+    date, clock = (as_text(table.cells[name]) for name in times)
+    joined = date.str.removesuffix(" 00:00:00") + " " + clock.str.replace(r"^(\d\d?)\.(\d\d)\.", r"\1:\2:", regex=True)
+    table.cells = table.cells.assign(**{times[0]: joined.str.replace(r" (\d:)", r" 0\1", regex=True)})
+    return times[0]
+
+
+def _infer_targets(table: Table, columns: list[str], wide: bool) -> list[str]:
+    if not wide and table.has("y") and table.find("y") in columns:
+        return [table.find("y")]
+    candidates = [name for name in columns if looks_numeric(table, name)]
+    if not candidates or (len(candidates) > 1 and not wide):
+        found = f"It could be {listing(candidates)}" if candidates else f"None of {listing(columns or table.cells.columns)} holds numbers"
+        hint = ", or take each as a series with wide=True (--wide)" if candidates else ""
+        raise InputError(f"Which column of {table.source} is to be forecast? {found}. Name it with target= (--target){hint}.")
+    if not wide:
+        table.notes.append(f"Took '{candidates[0]}' as the target.")
+    return candidates

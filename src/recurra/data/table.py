@@ -1,0 +1,84 @@
+"""A table as it was read, with what it takes to point at one of its cells."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from recurra.errors import InputError, listing, suggestion
+
+MISSING_MARKS = ("", "na", "n/a", "#n/a", "#na", "nan", "null", "none", "-", "--", ".", "?", "\N{EN DASH}", "\N{EM DASH}")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read what a table leaves open.
+
+    Attributes:
+        date_format: A `strptime` format, such as "%d/%m/%Y".
+        timezone: The zone of clock times that name none, and the one to show all times in.
+        decimal: The decimal mark, "." or ",".
+        missing: More marks for a missing number, such as -200.
+        sheet: The sheet of a workbook.
+    """
+
+    date_format: str | None = None
+    timezone: str | None = None
+    decimal: str | None = None
+    missing: Sequence[str | float] = ()
+    sheet: str | None = None
+
+
+@dataclass
+class Table:
+    """Cells, indexed by row number: as a spreadsheet counts for a file, from 0 for a frame.
+
+    Attributes:
+        source: The file's name, for messages.
+        backend: The library of the frame that it came from, which results are returned in.
+        comma_free: Whether the file's cells are split by ";", as where "," is the decimal mark.
+        notes: What was dropped or inferred.
+    """
+
+    cells: pd.DataFrame
+    source: str = "the data"
+    reading: Reading = field(default_factory=Reading)
+    backend: str = "pandas"
+    comma_free: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    def find(self, name: Any) -> str:
+        """The column that `name` means, whatever its spaces and letter case."""
+        columns = list(self.cells.columns)
+        matches = [c for c in columns if c == str(name)] or [c for c in columns if _plain(c) == _plain(name)]
+        if len(matches) > 1:
+            raise InputError(f"In {self.source}, {len(matches)} columns are named '{name}'. Rename all but one.")
+        if not matches:
+            raise InputError(
+                f"There is no column '{name}' in {self.source}.{suggestion(name, columns)} Its columns: {listing(columns)}."
+            )
+        return matches[0]
+
+    def has(self, name: str) -> bool:
+        """Whether `find` would find this column."""
+        return any(_plain(column) == _plain(name) for column in self.cells.columns)
+
+    def error(self, column: object, row: object, problem: str) -> InputError:
+        """An error that points at a cell."""
+        return InputError(f"In {self.source}, column '{column}', row {row}: {problem}")
+
+
+def _plain(name: object) -> str:
+    return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
+
+
+def is_text(column: pd.Series) -> bool:
+    """Whether a column has yet to be given a type."""
+    return pd.api.types.is_object_dtype(column) or isinstance(column.dtype, pd.StringDtype)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Stripped text, with "" for an empty cell."""
+    return column.astype("string[pyarrow]").fillna("").str.strip()

@@ -1,0 +1,193 @@
+"""Reads a column as times: whole numbers, or stamps with or without a zone."""
+
+import re
+import warnings
+import zoneinfo
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from recurra.data.layout import is_value
+from recurra.data.table import Table, as_text, is_text
+from recurra.errors import InputError
+
+_OFFSET = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)$"
+_CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?(?:\s*[AaPp][Mm])?"
+_SHORT_DATES = ("%m{0}%d{0}%y", "%d{0}%m{0}%y", "%y{0}%m{0}%d", "%d{0}%b{0}%y", "%b{0}%y", "%b{0}%Y", "%B{0}%Y", "%m{0}%Y")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H.%M.%S")
+_FIX = "Correct it, or give the format with date_format= (--date-format), such as '%d/%m/%Y'."
+
+
+def _sample(column: pd.Series) -> pd.Series:
+    text = as_text(column.iloc[:: max(1, len(column) // 20)])
+    return text[text != ""]
+
+
+def looks_like_clock(column: pd.Series) -> bool:
+    """Whether a column holds times of day without dates."""
+    text = _sample(column) if is_text(column) else pd.Series()
+    return bool(len(text)) and text.str.fullmatch(_CLOCK).mean() > 0.7 and text.str.count("[:]|[.].*[.]").mean() > 0.7
+
+
+def looks_like_dates(column: pd.Series) -> bool:
+    """Whether most of a column is dates, in any form."""
+    if not is_text(column):
+        return pd.api.types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype)
+    text = _normalised(_sample(column))
+    dated = [is_value(cell) and not re.fullmatch(rf"[-+]?[\d ]*[.,]?\d*|{_CLOCK}", cell) and bool(_formats(cell)) for cell in text]
+    return sum(dated) > 0.6 * len(dated)
+
+
+def _normalised(text: pd.Series) -> pd.Series:
+    """Rewrite quarters, '2019M03' and ISO weeks, and drop the names of weekdays."""
+    if not text.head(50).str.contains("[A-SU-Ya-z]").any():
+        return text
+    text = text.str.replace(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", "", regex=True)
+    text = text.str.replace(r"(?i)^(Q[1-4])[\s\-/]*(\d{4})$", r"\2\1", regex=True)
+    for quarter in range(1, 5):
+        text = text.str.replace(rf"(?i)^(\d{{4}})[\s\-/]*Q{quarter}$", rf"\1-{3 * quarter - 2:02}-01", regex=True)
+    text = text.str.replace(r"^(\d{4})[\s\-]?M(\d\d?)$", r"\1-\2-01", regex=True)
+    return text.str.replace(r"^(\d{4})-?W(\d\d)$", r"\1-W\2-1", regex=True)
+
+
+def _formats(cell: str) -> list[str]:
+    """Every format that could have written this cell."""
+    if re.match(r"\d{4}-\d\d-\d\d(?:$|[ T]\d\d(?::\d\d){0,2}(?:\.\d+)?(?:Z|[+-][\d:]+)?$)", cell):
+        return ["ISO8601"]
+    with warnings.catch_warnings(action="ignore"):
+        guesses = [guess_datetime_format(cell, dayfirst=first) for first in (False, True)]
+    found = [guess for guess in guesses if guess and "%Y" in guess and not re.match("%Y.?%d", guess)]
+    if not found:
+        mark = re.search(r"[-/. ]|$", cell)[0]  # type: ignore[index]
+        dates = [*(date.format(mark) for date in _SHORT_DATES), f"%m{mark}%d{mark}%Y", f"%d{mark}%m{mark}%Y", "%G-W%V-%u"]
+        clocks = _CLOCKS if re.search(r"\s\d+[:.]\d", cell) else _CLOCKS[:1]
+        found = [date + clock for date in dates for clock in clocks]
+        found = [form for form in found if pd.notna(pd.to_datetime(cell, format=form, errors="coerce"))]
+    return list(dict.fromkeys(found))
+
+
+def read_times(table: Table, name: str, series: np.ndarray) -> pd.Index:
+    """A column as an int64 `Index` or a `DatetimeIndex`. `series` numbers each row's series."""
+    column = table.cells[name]
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if (empty := (as_text(column) == "") if is_text(column) else column.isna()).any():
+        raise table.error(name, empty.idxmax(), "the time is empty. Fill it in, or remove the row.")
+    if pd.api.types.is_datetime64_any_dtype(column):
+        stamps = pd.DatetimeIndex(column)
+    else:
+        codes, distinct = pd.factorize(as_text(column))
+        parsed = _parse(table, name, pd.Series(distinct, column.index[np.unique(codes, return_index=True)[1]]))
+        if not isinstance(parsed, pd.DatetimeIndex):
+            return parsed[codes]
+        stamps = parsed[codes]
+    return _in_zone(table, name, stamps.as_unit("us"), series)
+
+
+def _parse(table: Table, name: str, text: pd.Series) -> pd.Index:
+    """Parse distinct cells, indexed by the row where each first stands."""
+    if table.reading.date_format:
+        formats = [table.reading.date_format]
+    elif (whole := text.str.fullmatch(r"[-+]?\d{1,18}(?:\.0*)?").astype(bool)).mean() > 0.5:
+        if not whole.all():
+            raise table.error(name, whole.idxmin(), f"'{text[~whole].iloc[0]}' is not a whole number, as the other times are.")
+        return _from_integers(text.str.replace(r"\.0*$", "", regex=True).astype("int64"))
+    else:
+        text = _normalised(text)
+        formats = list(dict.fromkeys(form for cell in _sample(text)[::3] for form in _formats(cell)))
+    zoned = text.str.contains(_OFFSET.replace("(", "(?:", 1)).astype(bool)
+    if zoned.any() and not zoned.all():
+        row = (zoned != zoned.iloc[0]).idxmax()
+        raise table.error(name, row, f"'{text.loc[[row]].iloc[0]}' mixes times with and without a UTC offset. Write all alike.")
+
+    readings = {form: _apply(text, form, zoned.any()) for form in formats}
+    whole_readings = {form: stamps for form, stamps in readings.items() if not stamps.hasnans}
+    if not whole_readings:
+        unread = min((stamps.isna() for stamps in readings.values()), key=np.sum, default=np.ones(len(text), bool))
+        raise table.error(name, text.index[unread.argmax()], f"'{text.iloc[unread.argmax()]}' is not a date or time with a year. {_FIX}")
+    stamps = _most_regular(table, name, text, whole_readings)
+    if not table.reading.date_format and any("%y" in form for form in whole_readings):
+        stamps = _settle_century(table, name, text, stamps)
+    return _with_offsets(text, stamps, next(iter(whole_readings))) if zoned.any() else stamps
+
+
+def _apply(text: pd.Series, form: str, zoned: bool) -> pd.DatetimeIndex:
+    try:
+        stamps = pd.to_datetime(text, format=form, errors="coerce", utc=zoned)
+    except (ValueError, re.error) as error:
+        raise InputError(f"'{form}' is not a date format: {error}") from None
+    if stamps.hasnans and not zoned:  # spreadsheets leave out the time at midnight, or the seconds
+        for shorter in {re.sub(r"[ T]%[HI].*", "", form), form.replace(":%S", "")} - {form}:
+            stamps = stamps.fillna(pd.to_datetime(text, format=shorter, errors="coerce"))
+    return pd.DatetimeIndex(stamps)
+
+
+def _from_integers(numbers: pd.Series) -> pd.Index:
+    """Whole numbers are steps, unless all are like 20190131 or 201901 and so skip where dates do."""
+    for form, digits in (("%Y%m%d", 8), ("%Y%m", 6)):
+        if numbers.between(18 * 10 ** (digits - 2), 22 * 10 ** (digits - 2)).all():
+            stamps = pd.DatetimeIndex(pd.to_datetime(numbers.astype(str), format=form, errors="coerce"))
+            if not stamps.hasnans:
+                return stamps
+    return pd.Index(numbers.to_numpy())
+
+
+def _regularity(stamps: pd.DatetimeIndex) -> float:
+    """The share of the span that the stamps would fill at their usual step."""
+    gaps = np.diff(np.unique(stamps.as_unit("us").asi8))
+    return min(1.0, float(np.median(gaps) * len(gaps) / gaps.sum())) if len(gaps) else 1.0
+
+
+def _most_regular(table: Table, name: str, text: pd.Series, readings: dict[str, pd.DatetimeIndex]) -> pd.DatetimeIndex:
+    (form, best), *others = sorted(readings.items(), key=lambda item: -_regularity(item[1]))
+    for other_form, other in others:
+        if not other.equals(best) and _regularity(other) > 0.6 * _regularity(best):
+            at = (other != best).argmax()
+            raise table.error(
+                name,
+                text.index[at],
+                f"'{text.iloc[at]}' could be {best[at]:%d %B %Y} or {other[at]:%d %B %Y}, and the column does not settle it. "
+                f"Give the format with date_format= (--date-format): '{form}' or '{other_form}'.",
+            )
+    if "%d" in form and "%m" in form and not form.startswith("%Y"):
+        table.notes.append(f"Read the dates in '{name}' as {'day' if form.index('%d') < form.index('%m') else 'month'} first.")
+    return best
+
+
+def _settle_century(table: Table, name: str, text: pd.Series, stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Two-digit years turn from 2068 to 1969, so a series that crosses that line is from the 1900s."""
+    late = stamps.year > 2050
+    if late.any() and (stamps.year == 1969).any():
+        return stamps.where(stamps.year < 2000 + 45, stamps - pd.DateOffset(years=100))
+    if late.any():
+        raise table.error(name, text.index[late.argmax()], f"'{text[late].iloc[0]}' has no plausible year. Write all four digits.")
+    return stamps
+
+
+def _with_offsets(text: pd.Series, utc: pd.DatetimeIndex, form: str) -> pd.DatetimeIndex:
+    """Keep one offset as the zone. If it changes, daily data goes by the clock, and the rest by UTC."""
+    clock = _apply(text.str.replace(_OFFSET, r"\1", regex=True), re.sub(r"\s*%[zZ]", "", form), False)
+    offsets = (clock - utc.tz_localize(None)).unique()
+    if len(offsets) == 1 and not offsets.hasnans:
+        return utc.tz_convert(pd.Timestamp(text.iloc[0]).tz if form == "ISO8601" else "UTC")
+    return clock if not clock.hasnans and (clock - clock.normalize()).nunique() == 1 else utc
+
+
+def _in_zone(table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarray) -> pd.DatetimeIndex:
+    if table.reading.timezone is None:
+        return stamps
+    try:
+        zone = zoneinfo.ZoneInfo(table.reading.timezone)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f"There is no time zone '{table.reading.timezone}'. Use a name such as 'Europe/Berlin'.") from None
+    if stamps.tz is not None:
+        return stamps.tz_convert(zone)
+    # When clocks go back an hour comes twice, summer time's first in the order of time.
+    summer = ~pd.MultiIndex.from_arrays([series, stamps]).duplicated("first" if stamps[0] <= stamps[-1] else "last")
+    daily = (stamps == stamps.normalize()).all()
+    local = stamps.tz_localize(zone, ambiguous=summer, nonexistent="shift_forward" if daily else "NaT")
+    if local.hasnans:
+        at = local.isna().argmax()
+        raise table.error(name, table.cells.index[at], f"clocks in {zone} skipped {stamps[at]}. Is that the right zone?")
+    return local

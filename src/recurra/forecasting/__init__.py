@@ -1,0 +1,1 @@
+"""Forecasters, baselines, backtests, scores and diagnostics."""

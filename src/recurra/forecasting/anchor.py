@@ -1,0 +1,89 @@
+"""The anchor: a blend of simple rules, which the network corrects and falls back to.
+
+Each rule is linear in the `Lags` and has nothing to fit, so all the data can judge it.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.forecasting.calibration import independent_cases, mean_over, trust
+from recurra.forecasting.features import Encoding, Features
+from recurra.forecasting.lags import X, Lags, lags_of
+from recurra.forecasting.model import Origins
+
+
+def rules(season: int, lags: int, horizon: int) -> dict[str, np.ndarray]:
+    """Each rule as a `(season + lags, horizon)` matrix on the last season and the seasonal changes."""
+    size, steps = season + lags, np.arange(horizon)
+    # Row i is the value i steps after the oldest one seen, less the level.
+    values = np.zeros((size, size))
+    values[lags:, :season] = np.eye(season)
+    for i in reversed(range(lags)):
+        values[i] = values[i + season]
+        values[i, season + i] -= 1
+    last, seasonal = np.tile(values[-1], (horizon, 1)), values[lags + steps % season]
+    slope = np.r_[np.zeros(season), np.ones(lags)] / lags / season
+
+    def profile(cycles: int) -> np.ndarray:
+        """The mean of the last few seasons."""
+        return np.stack([values[lags + phase :: -season][:cycles].mean(axis=0) for phase in range(season)])
+
+    found = {"naive": last, "drift": last + (steps + 1)[:, None] * slope, "mean": np.tile(values.mean(axis=0), (horizon, 1))}
+    if season == 1:
+        weights = 0.7 ** np.arange(size)[::-1]
+        return _transposed(found | {"smoothed": np.tile(weights @ values / weights.sum(), (horizon, 1))})
+    usual, recent = profile(size), profile(3)
+    found |= {
+        "seasonal naive": seasonal,
+        "seasonal drift": seasonal + (steps // season + 1)[:, None] * season * slope,
+        "seasonal mean": usual[steps % season],
+        "recent seasons": recent[steps % season] - recent.mean(axis=0) + values[lags:].mean(axis=0),
+        "seasonal step": last + usual[steps % season] - usual[-1],
+    }
+    return _transposed(found)
+
+
+def _transposed(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: rule.T for name, rule in found.items()}
+
+
+def lags_at(features: Features, origins: Origins) -> Lags:
+    """The `Lags` of each origin, as a window of one step."""
+    return lags_of(features.window(origins.series, origins.places, 1), features.encoding)
+
+
+def choose_anchor(features: Features, origins: Origins, horizon: int, squared: bool) -> tuple[Tensor, Tensor]:
+    """The blend of rules, and the mean size of its errors at each step, in spreads.
+
+    It starts from naive or seasonal naive, and moves toward another rule only as far as the errors
+    at `origins` show a gain beyond chance.
+    """
+    encoding: Encoding = features.encoding
+    lags = lags_at(features, origins)
+    places = origins.places[:, None] + 1 + np.arange(horizon)
+    outcomes = features.outcomes(origins.series, places, features.lengths, differenced=True)
+    spread = lags.spread[:, :, 0].numpy()
+    actual = (outcomes - lags.level[:, :, 0].numpy()) / np.where(spread > 0, spread, np.nan)
+    candidates = {name: torch.tensor(rule).float() for name, rule in rules(encoding.season, encoding.lags, horizon).items()}
+    errors = {name: (actual - lags.anchor(rule, encoding.season)[:, :, 0].numpy()).astype(np.float32) for name, rule in candidates.items()}
+    scored = ~np.isnan(actual).all(axis=(1, 2))
+    if not scored.any():
+        return candidates["naive"], torch.ones(horizon)
+    cases = independent_cases(origins.select(scored), horizon)
+    # An error after a long calm can be any number of spreads, and must not decide alone.
+    cap = 3 * np.nanquantile(np.abs(errors["naive"]), 0.99) + 1
+
+    def loss(error: np.ndarray) -> np.ndarray:
+        return mean_over(np.abs(error[scored]).clip(max=cap) ** (1 + squared), (1, 2))
+
+    best = min(("naive", "seasonal naive"), key=lambda name: loss(errors[name]).mean() if name in errors else np.inf)
+    rule, error = candidates[best], errors[best]
+    for _ in range(X.get("rounds", 2)):
+        trials = [(name, share) for name in errors for share in (0.25, 0.5, 1.0)]
+        losses = [loss(error + share * (errors[name] - error)) for name, share in trials]
+        name, share = trials[at := int(np.argmin([each.mean() for each in losses]))]
+        share *= trust(loss(error) - losses[at], cases)
+        rule, error = rule + share * (candidates[name] - rule), error + share * (errors[name] - error)
+    sizes = mean_over(np.abs(error).clip(max=cap), (0, 1))
+    return rule, torch.tensor(np.nan_to_num(sizes, nan=np.nanmax(sizes)).clip(min=1e-3)).float()

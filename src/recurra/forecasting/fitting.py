@@ -1,0 +1,146 @@
+"""Draws windows from series and trains one network on them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.data.grid import ranges
+from recurra.forecasting.features import VALUES_AT_ONCE, Features
+from recurra.forecasting.lags import Inputs, Lags, inputs_of, lags_of
+from recurra.forecasting.losses import forecast_loss
+from recurra.forecasting.model import Origins
+from recurra.forecasting.network import ForecastNetwork, Pick, last_position
+
+
+class Span:
+    """The origins from `firsts` up to `limits - 2` of each series: those with an outcome before `limits`."""
+
+    def __init__(self, firsts: np.ndarray, limits: np.ndarray) -> None:
+        self.firsts, self.limits = firsts, limits
+        self.counts = (limits - 1 - firsts).clip(min=0)
+        self.ends = np.cumsum(self.counts)
+
+    def __len__(self) -> int:
+        return int(self.ends[-1])
+
+    def _at(self, numbers: np.ndarray) -> Origins:
+        series = self.ends.searchsorted(numbers, "right")
+        return Origins(series, self.limits[series] - 1 - (self.ends[series] - numbers))
+
+    def draw(self, generator: np.random.Generator, count: int, recency: float) -> Origins:
+        """Origins at random. Within a series, the chance grows as its place to the power `recency`."""
+        series = self._at(generator.integers(len(self), size=count)).series
+        along = generator.random(count) ** (1 / (1 + recency))
+        return Origins(series, self.firsts[series] + (along * self.counts[series]).astype(int))
+
+    def spaced(self, most: int) -> Origins:
+        """All of them or, past `most`, a fixed sample in order."""
+        if len(self) <= most:
+            return Origins(np.repeat(np.arange(len(self.counts)), self.counts), ranges(self.firsts, self.counts))
+        return self._at(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
+
+
+class Batch(NamedTuple):
+    """Inputs, then the anchor's errors in spreads and their weights, `(batch, targets, positions, steps)`."""
+
+    inputs: Inputs
+    residual: Tensor
+    weight: Tensor
+    share: Tensor  # each position's spread over its running scale
+
+
+@dataclass
+class Objective:
+    """The loss of networks on windows of `steps` positions.
+
+    Attributes:
+        anchor: The rule that the networks correct.
+        stride: Steps between the positions that have a loss, counting back from a window's end.
+        resumable: Whether the networks will be run over whole series, carrying their state.
+        usual, probabilities: As for `forecast_loss`.
+    """
+
+    features: Features
+    anchor: Tensor
+    steps: int
+    stride: int
+    resumable: bool
+    loss: str
+    usual: Tensor
+    probabilities: Tensor
+
+    def training_losses(
+        self, network: ForecastNetwork, span: Span, generator: np.random.Generator, batch_size: int, recency: float
+    ) -> Iterator[Tensor]:
+        """The loss on one fresh batch after another."""
+        batch_size *= network.members
+        # Small batches are prepared several at a time, which spreads the cost of each operator's call.
+        count = max(1, VALUES_AT_ONCE // (batch_size * self.steps * self.features.width // 2))
+        state = None
+        while True:
+            series, places = span.draw(generator, count * batch_size, recency)
+            firsts = places - self.steps + 1
+            if self.stride < self.steps:  # around the origin, but within the span
+                firsts = np.minimum(firsts + generator.integers(self.steps, size=len(series)), span.limits[series] - 1 - self.steps)
+                firsts = np.maximum(firsts, 0 if self.resumable else 1 + span.firsts[series] - self.steps)
+            inputs, *rest = self._batch(span, series, firsts, count)
+            for parts in zip(*(tensor.split(batch_size) for tensor in (*inputs, *rest)), strict=True):
+                # Starting half the batches from the last one's state teaches the network to forget
+                # a stale one, so that it stays sound over series far longer than a window.
+                carried = state if self.resumable and generator.random() < 0.5 else None
+                batch = Batch(Inputs(*parts[:-3]), *parts[-3:])
+                correction, log_width, state = network(batch.inputs, carried, self._pick)
+                state = _detached(state) if self.resumable else None
+                yield self._loss(batch, correction, log_width)[0]
+
+    def validator(self, span: Span, most: int) -> Callable[[ForecastNetwork], float]:
+        """A function that gives the loss of a network's mean forecast on up to `most` fixed windows."""
+        series, places = span.spaced(most)
+        if self.stride < self.steps:  # windows that end half a window apart
+            ends = places + (span.limits[series] - 2 - places) % max(1, self.steps // 2)
+            series, places = np.unique(np.stack([series, ends]), axis=1)
+        parts = np.array_split(np.arange(len(series)), min(len(series), 1 + len(series) * self.steps * self.features.width // VALUES_AT_ONCE))
+        batches = [self._batch(span, series[i], places[i] - self.steps + 1, 1) for i in parts]
+
+        def loss(network: ForecastNetwork, batch: Batch) -> float:
+            *outputs, _ = network(batch.inputs.repeated(network.members), None, self._pick)
+            return self._loss(batch, *(output.unflatten(0, (network.members, -1)).mean(dim=0) for output in outputs))[1].item()
+
+        return lambda network: float(np.mean([loss(network, batch) for batch in batches]))
+
+    def _batch(self, span: Span, series: np.ndarray, firsts: np.ndarray, count: int) -> Batch:
+        """`count` batches end to end. The weights of each add up to 1."""
+        encoding, ahead = self.features.encoding, self.anchor.shape[1]
+        window = self.features.window(series, firsts, self.steps)
+        lags = lags_of(window, encoding)
+        inputs = inputs_of(window, lags, encoding)
+        chosen = slice((self.steps - 1) % self.stride, None, self.stride)
+        lags = Lags(*(part[:, :, chosen] for part in lags))
+
+        places = firsts[:, None] + np.arange(1, self.steps + ahead)
+        outcomes = torch.from_numpy(self.features.outcomes(series, places, span.limits, differenced=True))
+        early = torch.from_numpy(places[:, : self.steps] <= span.firsts[series, None])[:, None, chosen, None]
+        actual = (outcomes.unfold(2, ahead, 1)[:, :, chosen] - lags.level.masked_fill(early, torch.nan)).float().div_(lags.spread)
+        weight = (actual.abs() < torch.inf).float().contiguous()
+        weight.view(count, -1).div_(weight.view(count, -1).sum(dim=1, keepdim=True).clamp_(min=1))
+        residual = actual.sub_(lags.anchor(self.anchor, encoding.season)).nan_to_num_(0, 0, 0).clamp_(-1e4, 1e4)
+        return Batch(inputs, residual, weight, (1 / inputs.scale[:, :, chosen]).clamp_(max=10))
+
+    @property
+    def _pick(self) -> Pick | None:
+        return None if self.stride < self.steps else last_position
+
+    def _loss(self, batch: Batch, correction: Tensor, log_width: Tensor) -> tuple[Tensor, Tensor]:
+        error = batch.residual - correction
+        return forecast_loss(self.loss, error, log_width, batch.weight, batch.share, self.usual, self.probabilities)
+
+
+def _detached(state: Any) -> Any:
+    """A state without its history, and within bounds even if training has blown it up."""
+    if isinstance(state, Tensor):
+        return state.detach().nan_to_num(0).clamp_(-20, 20)
+    return state if state is None else type(state)(map(_detached, state))

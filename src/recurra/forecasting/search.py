@@ -1,0 +1,78 @@
+"""Compares a grid of settings by backtest."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from recurra.data.files import to_backend
+from recurra.data.panel import as_panel
+from recurra.errors import InputError, require_choice, suggestion
+from recurra.forecasting.backtest import Backtest
+from recurra.forecasting.model import Model
+from recurra.forecasting.scores import score
+
+_METRICS = ("mae", "mape", "smape", "mse", "rmse", "mase", "pinball")
+Grid = Mapping[str, Sequence[Any]]
+
+
+class Search(NamedTuple):
+    """A row of settings and scores per candidate, best first, and the winner fitted on all the data."""
+
+    table: Any
+    best: Model
+
+
+def search(
+    model: Model,
+    grid: Grid | Sequence[Grid],
+    data: Any,
+    start: Any = None,
+    end: Any = None,
+    every: int | None = None,
+    refit: bool = False,
+    metric: str = "mase",
+) -> Search:
+    """Backtest every combination of settings on the same origins.
+
+    The winner's score is flattered by having been chosen: judge it on later data.
+
+    Args:
+        model: Any forecaster. It gives the settings that the grid leaves out.
+        grid: Values to try by setting, or a list of such grids. A dotted name such as
+            "network.hidden" or "training.steps" reaches inside a setting.
+        start, end, every, refit: As for `backtest`.
+        metric: The column of `score` to minimise.
+    """
+    require_choice("metric", metric, _METRICS)
+    panel, combinations = as_panel(data), []
+    for part in [grid] if isinstance(grid, Mapping) else grid:
+        for name, values in part.items():
+            if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+                raise InputError(f"The grid must give a list of values for '{name}', not {values!r}.")
+        combinations += [dict(zip(part, values, strict=True)) for values in itertools.product(*part.values())]
+    candidates = {str(i): _configured(model, settings) for i, settings in enumerate(combinations)}
+    if len({candidate.horizon for candidate in candidates.values()}) > 1:
+        raise InputError("Scores over different horizons cannot be compared. Take horizon out of the grid.")
+    scores = score(Backtest(candidates, panel, start, end, every).run(refit), "model").drop(columns="model")
+    if scores[metric].isna().all():
+        raise InputError(f"{metric} is undefined on this data. Choose another metric, such as 'mae'.")
+    settings = pd.DataFrame(combinations, dtype=object).map(lambda v: v if isinstance(v, str | int | float | None) else repr(v))
+    table = pd.concat([settings.infer_objects(), scores], axis=1).sort_values(metric, kind="stable")
+    return Search(to_backend(table.reset_index(drop=True), panel.backend), candidates[str(table.index[0])].fit(panel))
+
+
+def _configured(model: Model, settings: dict[str, Any]) -> Model:
+    model = model.clone()
+    for path, value in sorted(settings.items(), key=lambda item: "." in item[0]):
+        name, _, inner = path.partition(".")
+        if inner:
+            outer = model.get_params().get(name)
+            known = [field.name for field in dataclasses.fields(outer)] if dataclasses.is_dataclass(outer) else []
+            if inner not in known:
+                raise InputError(f"There is no setting '{path}'.{suggestion(path, (f'{name}.{field}' for field in known))}")
+            value = dataclasses.replace(outer, **{inner: value})  # type: ignore[type-var]
+        model.set_params(**{name: value})
+    return model

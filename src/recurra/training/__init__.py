@@ -1,0 +1,1 @@
+"""The one training loop, its settings, and the networks that estimators share."""

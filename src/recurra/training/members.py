@@ -1,0 +1,47 @@
+"""Layers for the members of an ensemble, side by side.
+
+A small network's step is mostly the fixed cost of its operators, so several members cost little
+more than one if each operator serves them all. A batch holds the first member's rows, then the
+second's, and so on.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, ModuleList, Parameter
+
+from recurra.training.backbones import Backbone
+
+
+def per_member(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Each member's rows of `x` times its own `(inputs, outputs)` matrix."""
+    rows = x.reshape(len(weight), -1, x.shape[-1]) if x.numel() else x.new_zeros(len(weight), 0, x.shape[-1])
+    return (torch.bmm(rows, weight) if bias is None else torch.baddbmm(bias, rows, weight)).view(*x.shape[:-1], weight.shape[2])
+
+
+class MemberLinear(Module):
+    """`torch.nn.Linear` with weights of its own for each member; all zero at first if `zero`."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, *, bias: bool = True, zero: bool = False) -> None:
+        super().__init__()
+        bound = 0 if zero else inputs**-0.5
+        self.weight = Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
+        self.bias = Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return per_member(x, self.weight, self.bias)
+
+
+class MemberModules(ModuleList):
+    """A backbone or a recurrent layer for each member. The state is a list of theirs."""
+
+    def forward(self, x: Tensor, state: Any = None) -> tuple[Tensor, list[Any]]:
+        parts = zip(self, x.chunk(len(self)), state or [None] * len(self), strict=True)
+        outputs, states = zip(*(module(rows, own) for module, rows, own in parts), strict=True)
+        return torch.cat(outputs), list(states)
+
+    @property
+    def first(self) -> Backbone:
+        """The one to ask what they all are like."""
+        return next(iter(self))  # type: ignore[return-value]

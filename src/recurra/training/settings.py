@@ -1,0 +1,53 @@
+"""How to train, apart from what is trained."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from recurra.errors import InputError, require_choice, require_counts
+
+OPTIMIZERS = ("adamw", "adam", "sgd", "rmsprop")
+
+
+@dataclass(frozen=True)
+class Training:
+    """Training settings. The estimator chooses those left as None from the data.
+
+    Attributes:
+        steps: The budget: gradient steps for each member.
+        batch_size: Windows in a step.
+        members: Networks that are trained apart and averaged.
+        learning_rate: The peak of the schedule, which rises quickly and then falls to zero.
+        optimizer: One of `OPTIMIZERS`, or a function from parameters and a rate to a PyTorch optimiser.
+        weight_decay: Each step shrinks the weights by this share of the rate.
+        clip: The largest norm of a gradient.
+        validation: The latest share of each series, held out to stop, choose and calibrate.
+        progress: Whether to show a progress bar; by default, if standard error is a terminal.
+    """
+
+    steps: int | None = None
+    batch_size: int | None = None
+    members: int | None = None
+    learning_rate: float | None = None
+    optimizer: str | Callable[..., Any] = "adamw"
+    weight_decay: float | None = None
+    clip: float = 1.0
+    validation: float | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_counts(**{name: value for name in ("steps", "batch_size", "members") if (value := getattr(self, name)) is not None})
+        if not callable(self.optimizer):
+            require_choice("optimizer", self.optimizer, OPTIMIZERS)
+        for name in ("learning_rate", "clip"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise InputError(f"{name} must be above 0, not {value!r}.")
+        if self.weight_decay is not None and not self.weight_decay >= 0:
+            raise InputError(f"weight_decay must be 0 or more, not {self.weight_decay!r}.")
+        if self.validation is not None and not 0 < self.validation <= 0.5:
+            raise InputError(f"validation must be above 0 and at most 0.5, not {self.validation!r}.")
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """These settings, with `defaults` for those left as None."""
+        unset = {field.name for field in fields(self) if getattr(self, field.name) is None}
+        return replace(self, **{name: value for name, value in defaults.items() if name in unset})
