@@ -15,7 +15,7 @@ from recurra.errors import InputError
 
 SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
-_MONDAY = np.datetime64("1970-01-05")
+_MONDAY = np.datetime64("0001-01-01")  # working days count from here
 _SPANS = (("day", DAY), ("hour", HOUR), ("minute", MINUTE), ("second", SECOND), ("microsecond", 1))
 
 

@@ -33,14 +33,14 @@ def calendar_features(axis: Axis, units: np.ndarray, cycles: tuple[str, ...]) ->
     columns = []
     for cycle in cycles:
         if cycle == "week":
-            columns.append(local.dayofweek.to_numpy()[:, None] == np.arange(7))
+            columns.append(local.day_of_week.to_numpy()[:, None] == np.arange(7))
             continue
         if cycle != "year":
             phase = local.asi8 % (length := HOUR if cycle == "hour" else DAY) / length
         elif axis.kind == "month":
             phase = local.month.to_numpy() / 12
         else:
-            phase = (local.dayofyear.to_numpy() - 1) / (365 + local.is_leap_year)
+            phase = (local.day_of_year.to_numpy() - 1) / (365 + local.is_leap_year)
         angles = 2 * np.pi * phase[:, None] * np.arange(1, 2 if cycle == "hour" else 4)
         columns += [np.sin(angles), np.cos(angles)]
     return np.concatenate(columns, axis=1, dtype=np.float32)

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import json
 import os
 import sys
 import zipfile
@@ -34,8 +35,7 @@ def read_table(source: Any, reading: Reading) -> Table:
         elif kind in (".xlsx", ".xlsm", ".xls", ".ods"):
             locate(table, _read_sheet(path, table))
         elif kind in (".jsonl", ".ndjson"):
-            lines = io.StringIO(read_text(source))
-            table.cells = _tidy(pd.read_json(lines, lines=True, dtype=False, convert_dates=False, precise_float=True), 1)
+            table.cells = _read_json_lines(read_text(source), table.source)
         elif kind == ".tsf":
             table.cells = read_tsf(read_text(source), table.source)
         else:
@@ -97,6 +97,22 @@ def _split(text: str, table: Table) -> pd.DataFrame:
         skip_blank_lines=False,
         skipinitialspace=delimiter != "\t",
     )
+
+
+def json_record(line: str, source: str, number: int) -> dict[str, Any]:
+    """One line of JSON Lines."""
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise InputError(f"In {source}, line {number} is not JSON: {error.msg}.") from None
+    if not isinstance(record, dict):
+        raise InputError(f'In {source}, line {number} is not an object such as {{"time": 1, "value": 2}}.')
+    return record
+
+
+def _read_json_lines(text: str, source: str) -> pd.DataFrame:
+    records = {number: json_record(line, source, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    return pd.DataFrame(list(records.values()), index=list(records))
 
 
 def _read_sheet(path: Path, table: Table) -> pd.DataFrame:

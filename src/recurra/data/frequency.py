@@ -42,7 +42,7 @@ def infer_axis(times: pd.Index, series: np.ndarray) -> Axis:
         return replace(months, step=_step(gaps(months.units(times))))
     if _step(day_gaps) == 1:
         # A weekday that never appears in two weeks or more is a day off.
-        week = "".join("1" if day in times.dayofweek.unique() else "0" for day in range(7))
+        week = "".join("1" if day in times.day_of_week.unique() else "0" for day in range(7))
         if week.count("1") in (5, 6) and (day_gaps.sum() >= 14 or (week == "1111100" and day_gaps.max() > 1)):
             return replace(days, kind="workday", anchor=week)
     return replace(days, step=_step(day_gaps))

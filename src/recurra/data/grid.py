@@ -11,7 +11,7 @@ from recurra.data.frequency import JITTER, bin_units, infer_axis, named_axis
 from recurra.data.numbers import looks_numeric, read_labels, read_numbers
 from recurra.data.roles import Roles
 from recurra.data.table import Table
-from recurra.data.times import read_times, looks_like_dates
+from recurra.data.times import looks_like_dates, read_times
 from recurra.errors import InputError, counted, listing, require_choice
 
 # Past these, empty steps are a mistyped time or events without a frequency, and could fill memory.
@@ -138,7 +138,7 @@ class _Builder:
             off += np.where(np.abs(phase) <= JITTER * axis.step / 2, phase, 0)
         stray = np.abs(off) > (JITTER * axis.step if axis.kind == "span" else 0)
         if axis.kind == "workday":
-            stray |= np.array(list(axis.anchor))[self.times.dayofweek] == "0"
+            stray |= np.array(list(axis.anchor))[self.times.day_of_week] == "0"
         if stray.any():
             raise self._error(
                 int(stray.argmax()),

@@ -82,7 +82,8 @@ def _counts_steps(name: str, column: pd.Series) -> bool:
     steps = np.diff(head.astype(float))
     if len(head) < 0.7 * min(40, len(column)):
         return False
-    return bool(_TIME_NAME.fullmatch(name) or (len(steps) > 1 and (np.abs(steps) == 1).mean() > 0.9))
+    compact_dates = head.str.fullmatch(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-3]\d)?").all()
+    return bool(compact_dates or _TIME_NAME.fullmatch(name) or (len(steps) > 1 and (np.abs(steps) == 1).mean() > 0.9))
 
 
 def _infer_time(table: Table, columns: list[str], has_target: bool) -> str:

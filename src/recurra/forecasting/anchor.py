@@ -3,14 +3,59 @@
 Each rule is linear in the `Lags` and has nothing to fit, so all the data can judge it.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.forecasting.calibration import independent_cases, mean_over, trust
-from recurra.forecasting.features import Encoding, Features
-from recurra.forecasting.lags import X, Lags, lags_of
+from recurra.forecasting.calibration import calibrated, independent_cases, mean_over, trust
+from recurra.forecasting.features import Features
+from recurra.forecasting.lags import Lags, lags_of
 from recurra.forecasting.model import Origins
+
+
+class Anchored(NamedTuple):
+    """The anchor's forecast `(origins, targets, horizon)`, and the origins' `Lags.spread` and `Lags.noise`."""
+
+    point: np.ndarray
+    spread: np.ndarray
+    noise: np.ndarray
+
+
+@dataclass
+class Anchor:
+    """A fitted blend.
+
+    Attributes:
+        rule: `(season + lags, horizon)`, as `rules` gives them.
+        sizes: The mean size of its errors at each step, in spreads.
+        factors: `(horizon, bounds)`: its bounds, in units of the noise.
+    """
+
+    rule: Tensor
+    sizes: Tensor
+    factors: np.ndarray
+
+    @classmethod
+    def fit(cls, features: Features, origins: Origins, levels: Sequence[float], squared: bool) -> "Anchor":
+        """Choose and calibrate by the errors at `origins`, which are `squared` or absolute."""
+        anchor = cls(*_blend(features, origins, squared), np.zeros(0))
+        point, _, noise = anchor.forecast(features, origins)
+        anchor.factors = calibrated(features.actual_after(origins) - point, noise, origins, levels, learned=False)
+        return anchor
+
+    def forecast(self, features: Features, origins: Origins) -> Anchored:
+        """Apply the rule at each origin."""
+        parts = []
+        for at in range(0, max(1, len(origins.series)), 2048):
+            lags = _lags_at(features, origins.select(slice(at, at + 2048)))
+            point = lags.level + lags.spread * lags.anchor(self.rule, features.encoding.season)
+            parts.append((point[:, :, 0], lags.spread, lags.noise))
+        point, spread, noise = (torch.cat(part).double().numpy() for part in zip(*parts, strict=True))
+        return Anchored(features.undifferenced(origins, point), spread, noise)
 
 
 def rules(season: int, lags: int, horizon: int) -> dict[str, np.ndarray]:
@@ -48,21 +93,19 @@ def _transposed(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: rule.T for name, rule in found.items()}
 
 
-def lags_at(features: Features, origins: Origins) -> Lags:
+def _lags_at(features: Features, origins: Origins) -> Lags:
     """The `Lags` of each origin, as a window of one step."""
     return lags_of(features.window(origins.series, origins.places, 1), features.encoding)
 
 
-def choose_anchor(features: Features, origins: Origins, horizon: int, squared: bool) -> tuple[Tensor, Tensor]:
+def _blend(features: Features, origins: Origins, squared: bool) -> tuple[Tensor, Tensor]:
     """The blend of rules, and the mean size of its errors at each step, in spreads.
 
     It starts from naive or seasonal naive, and moves toward another rule only as far as the errors
     at `origins` show a gain beyond chance.
     """
-    encoding: Encoding = features.encoding
-    lags = lags_at(features, origins)
-    places = origins.places[:, None] + 1 + np.arange(horizon)
-    outcomes = features.outcomes(origins.series, places, features.lengths, differenced=True)
+    encoding, horizon, lags = features.encoding, features.ahead, _lags_at(features, origins)
+    outcomes = features.actual_after(origins, differenced=True)
     spread = lags.spread[:, :, 0].numpy()
     actual = (outcomes - lags.level[:, :, 0].numpy()) / np.where(spread > 0, spread, np.nan)
     candidates = {name: torch.tensor(rule).float() for name, rule in rules(encoding.season, encoding.lags, horizon).items()}
@@ -79,7 +122,7 @@ def choose_anchor(features: Features, origins: Origins, horizon: int, squared: b
 
     best = min(("naive", "seasonal naive"), key=lambda name: loss(errors[name]).mean() if name in errors else np.inf)
     rule, error = candidates[best], errors[best]
-    for _ in range(X.get("rounds", 2)):
+    for _ in range(2):
         trials = [(name, share) for name in errors for share in (0.25, 0.5, 1.0)]
         losses = [loss(error + share * (errors[name] - error)) for name, share in trials]
         name, share = trials[at := int(np.argmin([each.mean() for each in losses]))]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from recurra.forecasting.lags import X
 from recurra.forecasting.model import Origins, bound_probabilities
 
 
@@ -16,11 +15,14 @@ def independent_cases(origins: Origins, horizon: int) -> float:
 
 
 def trust(gains: np.ndarray, cases: float) -> float:
-    """From 0 to 1: how surely the mean of `gains`, worth `cases` independent ones, is above zero."""
+    """From 0 to 1: how surely the mean of `gains`, worth `cases` independent ones, is above zero.
+
+    It is 0 up to a significance of about 10%, and 1 from about 0.5%.
+    """
     if cases <= 1.5 or not gains.mean() > 0:
         return 0.0
     doubt = stats.t.sf(gains.mean() / max(gains.std(), 1e-12) * np.sqrt(cases - 1), cases - 1)
-    return float(np.clip((stats.norm.isf(doubt) - X.get("t0", 1.3)) / X.get("t1", 1.2), 0, 1))
+    return float(np.clip((stats.norm.isf(doubt) - 1.3) / 1.2, 0, 1))
 
 
 def mean_over(values: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
@@ -39,13 +41,25 @@ def step_scales(errors: np.ndarray) -> np.ndarray:
 
 
 def sharpness(errors: np.ndarray, log_widths: np.ndarray) -> float:
-    """From 0 to 1: the power of the widths that best tells large `(..., steps)` errors from small."""
+    """The power of the widths that best tells large `(..., steps)` errors from small."""
 
     def cost(power: float) -> float:  # of a Laplace distribution with the best scale for each step
         scales = mean_over(errors.clip(max=100) * np.exp(-power * log_widths), (0, 1))
         return float(np.nansum(np.log(scales + 1e-12) + power * mean_over(np.where(np.isnan(errors), np.nan, log_widths), (0, 1))))
 
-    return min((0.0, 0.25, 0.5, 0.75, 1.0), key=cost)
+    return min((0.0, 0.25, 0.5, 0.75, 1.0, 1.25), key=cost)
+
+
+def calibrated(errors: np.ndarray, widths: np.ndarray, origins: Origins, levels: Sequence[float], learned: bool) -> np.ndarray:
+    """`interval_factors` for the `(origins, targets, steps)` errors of forecasts with these widths."""
+    relative = errors[..., None] / np.where(widths > 0, widths, np.nan)
+    cases = max(1, independent_cases(origins, errors.shape[2]) * errors.shape[1] ** 0.5)
+    return interval_factors(relative.reshape(-1, *relative.shape[2:]).clip(-100, 100), levels, cases, learned)
+
+
+def with_bounds(point: np.ndarray, widths: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """The point, then its bounds, on a last axis."""
+    return np.concatenate([point[..., None], point[..., None] + widths * factors], axis=-1)
 
 
 def interval_factors(errors: np.ndarray, levels: Sequence[float], cases: float, learned: bool) -> np.ndarray:

@@ -38,9 +38,12 @@ class Ensemble:
     def run(self, features: Features, origins: Origins) -> tuple[np.ndarray, np.ndarray]:
         """The forecast `(origins, targets, horizon)`, and the log of its relative widths, on a further axis."""
         point, log_width = self._mean(features, origins)
-        if self.dropout_seed is None:
-            return point, log_width
-        with seeded(self.dropout_seed):
+        if self.dropout_seed is not None:
+            log_width = self._dropout_widths(features, origins, point, self.dropout_seed)
+        return features.undifferenced(origins, point), log_width
+
+    def _dropout_widths(self, features: Features, origins: Origins, point: np.ndarray, seed: int) -> np.ndarray:
+        with seeded(seed):
             try:
                 for module in self.network.modules():
                     module.training = isinstance(module, SequenceDropout | torch.nn.Dropout | torch.nn.RNNBase)
@@ -49,7 +52,7 @@ class Ensemble:
                 self.network.eval()
         spread = lags_of(features.window(origins.series, origins.places, 1), features.encoding).spread.numpy()
         deviation = np.sqrt(squares / _DROPOUT_SAMPLES) / np.where(spread > 0, spread, 1)[:, :, 0]
-        return point, np.log(deviation.clip(min=np.exp(-WIDEST)))[..., None]
+        return np.log(deviation.clip(min=np.exp(-WIDEST)))[..., None]
 
     def _mean(self, features: Features, origins: Origins) -> tuple[np.ndarray, np.ndarray]:
         point = np.empty((len(origins.series), features.encoding.targets, self.horizon))

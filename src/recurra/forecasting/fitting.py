@@ -31,11 +31,9 @@ class Span:
         series = self.ends.searchsorted(numbers, "right")
         return Origins(series, self.limits[series] - 1 - (self.ends[series] - numbers))
 
-    def draw(self, generator: np.random.Generator, count: int, recency: float) -> Origins:
-        """Origins at random. Within a series, the chance grows as its place to the power `recency`."""
-        series = self._at(generator.integers(len(self), size=count)).series
-        along = generator.random(count) ** (1 / (1 + recency))
-        return Origins(series, self.firsts[series] + (along * self.counts[series]).astype(int))
+    def draw(self, generator: np.random.Generator, count: int) -> Origins:
+        """Origins at random, with replacement."""
+        return self._at(generator.integers(len(self), size=count))
 
     def spaced(self, most: int) -> Origins:
         """All of them or, past `most`, a fixed sample in order."""
@@ -74,7 +72,7 @@ class Objective:
     probabilities: Tensor
 
     def training_losses(
-        self, network: ForecastNetwork, span: Span, generator: np.random.Generator, batch_size: int, recency: float
+        self, network: ForecastNetwork, span: Span, generator: np.random.Generator, batch_size: int
     ) -> Iterator[Tensor]:
         """The loss on one fresh batch after another."""
         batch_size *= network.members
@@ -82,7 +80,7 @@ class Objective:
         count = max(1, VALUES_AT_ONCE // (batch_size * self.steps * self.features.width // 2))
         state = None
         while True:
-            series, places = span.draw(generator, count * batch_size, recency)
+            series, places = span.draw(generator, count * batch_size)
             firsts = places - self.steps + 1
             if self.stride < self.steps:  # around the origin, but within the span
                 firsts = np.minimum(firsts + generator.integers(self.steps, size=len(series)), span.limits[series] - 1 - self.steps)

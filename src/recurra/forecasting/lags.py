@@ -5,10 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from recurra.forecasting.features import Encoding, Window
+from recurra.forecasting.encoding import Encoding
+from recurra.forecasting.features import Window
 
-X: dict = {}
 _STEADYING = 3.0  # the running scale's weight in the spread: a holiday or a quiet week must not swing it
+_SQUASH = 0.1  # no lag reaches the network larger than 1 / this
 _TINY = 1e-30
 
 
@@ -88,10 +89,9 @@ def inputs_of(window: Window, lags: Lags, encoding: Encoding) -> Inputs:
     spread = lags.spread + _TINY
     relative = (scale[:, :targets] + _TINY) / spread
     own = [
-        lags.inputs / (1 + lags.inputs.abs() * X.get("squash", 0.3)),
+        lags.inputs / (1 + lags.inputs.abs() * _SQUASH),
         missing[:, :targets],
         _squashed(height[:, :targets] / spread) * 0.5,
-        _squashed(lags.level.float() / spread) * 0.3,
         (lags.noise / spread).sqrt() * 4 - 2.5,
         lags.swing.clamp(min=1).log_() * 0.5,
     ]

@@ -10,14 +10,15 @@ from torch.nn import Module, Parameter, ReLU, Sequential
 from torch.nn import functional as F
 
 from recurra import nn
-from recurra.forecasting.features import Columns, Encoding
-from recurra.forecasting.lags import X, Inputs
+from recurra.forecasting.encoding import Columns, Encoding
+from recurra.forecasting.lags import Inputs
 from recurra.training.backbones import Backbone, Identity, SequenceDropout
 from recurra.training.members import MemberLinear, MemberModules, per_member
 
 _UNKNOWN_SHARE = 0.005  # of labels that training hides, so that the code for an unknown one is learned
 _LABEL_WIDTH = 6
 _EFFECTS = 4  # what the known covariates of a step are boiled down to
+_EFFECT_UNITS = 64
 
 Pick = Callable[[Tensor], Tensor]  # chooses positions of (batch, targets, steps, ...)
 
@@ -82,7 +83,7 @@ class ForecastNetwork(Module):
         self.effects: Module | None = None
         if encoding.future.width or self.future.width or encoding.holidays:
             effects = _EFFECTS
-            self.effects = linear(known, effects) if self.linear else Sequential(linear(known, 64), ReLU(), linear(64, effects))
+            self.effects = linear(known, effects) if self.linear else Sequential(linear(known, _EFFECT_UNITS), ReLU(), linear(_EFFECT_UNITS, effects))
             self._prepare_regression()
         self.from_fixed = linear(example.fixed.shape[3], hidden)
         learned = self.past.width + self.static.width + effects
@@ -127,7 +128,7 @@ class ForecastNetwork(Module):
         learned += [self.past(inputs.past)] if self.past.width else []
         learned += [self.static(inputs.static)[:, None].expand(-1, steps, -1)] if self.static.width else []
 
-        x = self.from_fixed(self.drop(inputs.fixed))
+        x = self.from_fixed(inputs.fixed)
         if self.from_learned is not None:
             x = x + self.from_learned(learned[0] if len(learned) == 1 else torch.cat(learned, dim=2))[:, None]
         x = self._activate(x)
@@ -158,7 +159,7 @@ class ForecastNetwork(Module):
         if effects is not None:
             around = effects[:, None, : reach + steps + self.steps, 0].unfold(2, len(self.regression), 1)
             effect = per_member(at(around), self.regression - self.to_plain_lags @ self.skip.weight)
-            size = at(inputs.scale) * X.get("es", 4)
+            size = 1.5 * at(inputs.scale)  # an effect keeps its size when the recent spread changes
             point = torch.addcmul(point, effect, size if self.linear else size * (1 + gate))
         return point, log_width.mT, state
 

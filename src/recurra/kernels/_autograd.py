@@ -39,6 +39,14 @@ def usable_variant(choice: str, x: Tensor, weight: Tensor) -> int | None:
     return variant
 
 
+def _threads_when_compiled() -> int:
+    return torch.get_num_threads()
+
+
+# What `torch.compiler.assume_constant_result` does, without the seconds that its import takes.
+_threads_when_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def run(
     variant: int,
     plain: Callable[..., Result],
@@ -53,8 +61,8 @@ def run(
     reverse: bool,
 ) -> Result:
     """Run one layer in one direction. `plain` takes the arguments after it and has the same result."""
-    call = (variant, torch.get_num_threads(), int(batch_first), int(reverse))
     compiling = is_compiling()
+    call = (variant, _threads_when_compiled() if compiling else torch.get_num_threads(), int(batch_first), int(reverse))
     if torch.is_grad_enabled():
         for tensor in (*weights, x, h, c):
             if tensor is not None and tensor.requires_grad:

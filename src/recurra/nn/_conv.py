@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from recurra.errors import require_counts
 from recurra.kernels._spec import ShapeError, require_shape
 from recurra.nn._options import require_like
-from recurra.errors import require_counts
 from recurra.nn._padding import Lengths, checked, fill_padding
 
 

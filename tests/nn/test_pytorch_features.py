@@ -1,0 +1,162 @@
+"""The layers under the rest of PyTorch: each feature works, or fails aloud."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from layer_checks import assert_close, kernel, values_and_gradients
+from torch.autograd import forward_ad
+from torch.nn.utils import parametrizations, prune
+from torch.utils.checkpoint import checkpoint
+
+from recurra import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+@pytest.fixture(params=[("LSTM", {}), ("GRU", {"num_layers": 2, "bidirectional": True}), ("LSTM", {"layer_norm": True})], ids=str)
+def layer(request):
+    return getattr(nn, request.param[0])(3, 6, **request.param[1])
+
+
+@pytest.fixture
+def x():
+    return torch.randn(4, 2, 3)
+
+
+def exact(function, layer, x):
+    """`function` on the plain form in float64."""
+    with kernel("reference"):
+        return function(copy.deepcopy(layer).double(), x.double())
+
+
+def test_float64_passes_gradcheck(layer, x):
+    layer.double()
+    assert torch.autograd.gradcheck(lambda x: layer(x, lengths=[4, 2])[0], x.double().requires_grad_())
+    assert_close(layer(x.double()), exact(lambda m, x: m(x), layer, x), 1e-12)
+
+
+def test_second_derivatives(layer, x):
+    def penalty(layer, x):
+        x = x.clone().requires_grad_()
+        _, state = layer(x)  # so that one of the next call's inputs depends on the others
+        (slope,) = torch.autograd.grad(layer(x, state, [4, 3])[0].square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *layer.parameters()])
+
+    assert_close(penalty(layer, x), exact(penalty, layer, x))
+
+
+def test_function_transforms_and_forward_mode(layer, x):
+    def jacobian(layer, x):
+        return torch.autograd.functional.jacobian(lambda x: layer(x)[0], x)
+
+    expected = exact(jacobian, layer, x)
+    assert_close(torch.func.jacrev(lambda x: layer(x)[0])(x), expected)
+    assert_close(torch.autograd.functional.jacobian(lambda x: layer(x)[0], x, vectorize=True), expected)
+    assert_close(torch.vmap(lambda x: layer(x)[0], in_dims=1, out_dims=1)(x), layer(x)[0])
+    with torch.no_grad(), forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(layer(forward_ad.make_dual(x, torch.ones_like(x)))[0]).tangent
+    assert_close(tangent, expected.sum(dim=(3, 4, 5)))
+
+
+@pytest.mark.parametrize("lengths", [None, [4, 2]])
+def test_autocast(layer, x, lengths):
+    with torch.autocast("cpu", torch.bfloat16):
+        y, _ = layer(x.bfloat16(), lengths=lengths)
+    y.float().sum().backward()
+    assert_close(y, layer(x, lengths=lengths)[0], 0.05)
+    assert all(parameter.grad.isfinite().all() for parameter in layer.parameters())
+
+
+@pytest.mark.parametrize("lengths", [None, [4, 2]])
+def test_another_device(layer, x, lengths):
+    y, _ = copy.deepcopy(layer).to("meta")(x.to("meta"), lengths=lengths)
+    assert (y.device.type, y.shape) == ("meta", layer(x)[0].shape)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compile_keeps_the_kernel_in_one_graph(backend, x):
+    torch._dynamo.reset()
+    layer = nn.LSTM(3, 6, bidirectional=backend == "aot_eager", layer_norm=True)
+    compiled = torch.compile(layer, fullgraph=True, backend=backend)
+    for x, lengths in ((torch.randn(4, 2, 3), torch.tensor([4, 2])), (torch.randn(7, 3, 3), torch.tensor([1, 7, 5]))):
+        with torch.profiler.profile() as profile:
+            found = values_and_gradients(layer, x, call=lambda x, _, n=lengths: compiled(x, lengths=n))
+        assert {"recurra::_forward", "recurra::_backward"} <= {event.name for event in profile.events()}
+        assert_close(found, values_and_gradients(layer, x, call=lambda x, _, n=lengths: layer(x, lengths=n)))
+    with pytest.raises(RuntimeError, match="lengths from 0"):
+        compiled(x.requires_grad_(), lengths=torch.tensor([1, 8, 5]))
+    with torch.no_grad():
+        assert_close(compiled(x), layer(x))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("lengths", [None, torch.tensor([4, 2])])
+def test_export_keeps_values_and_gradients(layer, x, strict, lengths):
+    program = torch.export.export(layer, (x, None, lengths), strict=strict)
+    assert "recurra" not in str(program.graph)
+    other, lengths = torch.randn_like(x), lengths if lengths is None else torch.tensor([1, 3])
+    found, expected = (values_and_gradients(m, other, call=lambda x, _, m=m: m(x, None, lengths)) for m in (program.module(), layer))
+    outputs = len(expected) - len(list(layer.parameters()))
+    assert_close(found[:outputs], expected[:outputs])
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_tracing_sees_the_layer(layer, x):
+    other = torch.randn_like(x)
+    with torch.no_grad():
+        assert_close(torch.jit.trace(layer, x)(other), layer(other))
+        assert_close(torch.fx.experimental.proxy_tensor.make_fx(layer)(x)(other), layer(other))
+
+
+def test_deepcopy_and_pickle(layer, x):
+    for other in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        assert_close(other(x), layer(x), 0)
+        assert other.weight_hh_l0.data_ptr() != layer.weight_hh_l0.data_ptr()
+
+
+def test_checkpointing_and_a_retained_graph(layer, x):
+    expected = values_and_gradients(layer, x)
+    assert_close(values_and_gradients(layer, x, call=lambda x, _: checkpoint(layer, x, use_reentrant=False)), expected, 0)
+    loss = layer(x)[0].sum()
+    assert_close(*(torch.autograd.grad(loss, layer.weight_hh_l0, retain_graph=True) for _ in range(2)), 0)
+
+
+@pytest.mark.parametrize("change", [lambda m: prune.l1_unstructured(m, "weight_hh_l0", 0.5), lambda m: parametrizations.weight_norm(m, "weight_hh_l0")])
+def test_pruned_and_parametrised_weights(change, x):
+    ours, theirs = nn.GRU(3, 6), torch.nn.GRU(3, 6)
+    theirs.load_state_dict(ours.state_dict())
+    assert_close(*(values_and_gradients(change(layer), x) for layer in (ours, theirs)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"input": torch.zeros(4, 2, 5)}, r"\(time, batch, 3\).*\(4, 2, 5\)"),
+        ({"input": torch.zeros(1, 4, 2, 3)}, r"\(1, 4, 2, 3\)"),
+        ({"input": torch.zeros(0, 2, 3)}, "at least one step"),
+        ({"input": torch.zeros(4, 2, 3).double()}, "float32.*float64"),
+        ({"input": torch.zeros(4, 2, 3).long()}, "float32.*int64"),
+        ({"input": [[1.0, 2.0, 3.0]]}, "got list"),
+        ({"state": torch.zeros(1, 2, 6)}, r"pair \(h, c\)"),
+        ({"state": (torch.zeros(1, 3, 6), torch.zeros(1, 2, 6))}, r"\(1, 2, 6\), got \(1, 3, 6\)"),
+        ({"state": (torch.zeros(1, 2, 6), None)}, "state c.*NoneType"),
+        ({"state": (torch.zeros(1, 2, 6), torch.zeros(1, 2, 6).double())}, "state c.*float64"),
+        ({"state": (torch.zeros(1, 2, 6), torch.zeros(1, 2, 6, device="meta"))}, "CPU.*meta"),
+        ({"lengths": [4]}, r"\(2,\), got \(1,\)"),
+        ({"lengths": [4, 5]}, "0 to 4.*5 in row 1"),
+        ({"lengths": [-1, 2]}, "-1 in row 0"),
+        ({"lengths": [1.5, 2]}, "integers"),
+    ],
+)
+def test_bad_arguments_raise_in_python(arguments, message, x):
+    with pytest.raises(nn.ShapeError, match=message):
+        nn.LSTM(3, 6)(**{"input": x, **arguments})
+
+
+def test_a_swapped_weight_is_checked_too(x):
+    layer = nn.LSTM(3, 6)
+    layer.weight_hh_l0.data = torch.zeros(24, 2)
+    with pytest.raises(nn.ShapeError, match=r"hh of shape \(24, 6\).*\(24, 2\)"):
+        layer(x)
