@@ -9,7 +9,12 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # it would mix code of different ins
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
+option(RECURRA_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+if(RECURRA_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -DRECURRA_SANITIZE")
+endif()
+
 add_subdirectory(csrc)
-nanobind_add_module(_core NOSTRIP csrc/module.cpp)
+nanobind_add_module(_core csrc/module.cpp)
 target_link_libraries(_core PRIVATE recurra_kernel)
 install(TARGETS _core LIBRARY DESTINATION recurra/kernels)

@@ -48,7 +48,10 @@ def etth1() -> Job:
     """The conventional 12, 4 and 4 months, standardised by the first 12. Models may validate on the second part."""
     table = pd.read_csv(DATA / "etth1" / "ETTh1.csv", parse_dates=["date"], index_col="date")[:14400]
     table = (table - table[:8640].mean()) / table[:8640].std(ddof=0)
-    parts = (part.rename_axis("ds").reset_index().melt("ds", var_name="unique_id", value_name="y") for part in (table[:11520], table[11520:]))
+    parts = (
+        part.rename_axis("ds").reset_index().melt("ds", var_name="unique_id", value_name="y")
+        for part in (table[:11520], table[11520:])
+    )
     return Job(*parts, 96, 24, "h", "mse", 1, loss="mse")
 
 

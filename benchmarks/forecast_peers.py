@@ -46,7 +46,9 @@ def neuralforecast(name: str, job: Job) -> tuple[float, pd.DataFrame]:
         rows = NeuralForecast([model], job.freq).cross_validation(table, n_windows=None, test_size=size, step_size=1)
     finally:
         type(model).fit = fit
-    rows = rows.rename(columns={"unique_id": "series", "cutoff": "origin", "ds": "time", name: "forecast", "y": "actual"})
+    rows = rows.rename(
+        columns={"unique_id": "series", "cutoff": "origin", "ds": "time", name: "forecast", "y": "actual"}
+    )
     for column in ("origin", "time") if zone else ():
         rows[column] = rows[column].dt.tz_localize("UTC").dt.tz_convert(zone)
     return seconds[0], rows

@@ -25,7 +25,9 @@ SHAPES = [(32, 56, 5, 32), (32, 168, 2, 64), (28, 26, 12, 100), (128, 96, 8, 128
 CASES = ["LSTM", "GRU", "RNN", "LSTM, norm and dropout", "LSTM, unequal lengths"]
 
 
-def training_step(layer: torch.nn.Module, run: Callable[[], torch.Tensor], x: torch.Tensor, dy: torch.Tensor) -> Callable:
+def training_step(
+    layer: torch.nn.Module, run: Callable[[], torch.Tensor], x: torch.Tensor, dy: torch.Tensor
+) -> Callable:
     """Forward, then the gradients of the input and of every weight."""
     leaves = [x, *layer.parameters()]
     return lambda: torch.autograd.grad(run(), leaves, dy)
@@ -70,7 +72,9 @@ def training(args: argparse.Namespace) -> Iterator[list[str]]:
         if "plain" in times[0]:
             yield ratios(f"{case}: time over our plain LSTM's", [t["ours"] / t["plain"] for t in times])
         if gates := {"LSTM": 4, "GRU": 3, "RNN": 1}.get(case):
-            rates = [6 * b * s * gates * h * (f + h) / t["ours"] for (b, s, f, h), t in zip(args.shape, times, strict=True)]
+            rates = [
+                6 * b * s * gates * h * (f + h) / t["ours"] for (b, s, f, h), t in zip(args.shape, times, strict=True)
+            ]
             shares = (f"{rate / 1e9:.0f} ({rate / peak / args.threads:.0%})" for rate in rates)
             yield [f"{case}: GFLOP/s (share of {args.threads} x {peak / 1e9:.0f})", *shares, ""]
 
@@ -96,7 +100,9 @@ def scaling(args: argparse.Namespace) -> Iterator[list[str]]:
     for name in CASES[:3]:
         values = []
         for batch, _, inputs, hidden in args.shape:
-            jobs = {str(n): training_jobs(name, (min(batch, 32), n, inputs, hidden), False)["ours"] for n in (1000, 10_000)}
+            jobs = {
+                str(n): training_jobs(name, (min(batch, 32), n, inputs, hidden), False)["ours"] for n in (1000, 10_000)
+            }
             times = in_turns(jobs, rounds=3 if hidden <= 100 else 1)
             values.append(times["10000"] / times["1000"] / 10)
         yield ratios(name, values)

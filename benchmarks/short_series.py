@@ -30,8 +30,14 @@ def walks(horizon: int, season: int, count: int, rng: np.random.Generator) -> It
 def row(name: str, cases: Iterator[Case]) -> list[str]:
     scores = []
     for y, horizon, season in cases:
-        models = {"ours": rc.Forecaster(horizon, season=season), "naive": rc.Naive(horizon), "seasonal": rc.SeasonalNaive(horizon, season)}
-        scores.append(rc.score(rc.backtest(models, pd.DataFrame({"ds": range(len(y)), "y": y}), start=len(y) - horizon)))
+        models = {
+            "ours": rc.Forecaster(horizon, season=season),
+            "naive": rc.Naive(horizon),
+            "seasonal": rc.SeasonalNaive(horizon, season),
+        }
+        scores.append(
+            rc.score(rc.backtest(models, pd.DataFrame({"ds": range(len(y)), "y": y}), start=len(y) - horizon))
+        )
     means = pd.concat(scores).groupby("model").mean()
     ratio = means.mase["ours"] / means.mase.drop("ours").min()
     covered = f"{means.coverage_80['ours']:.0%}, {means.coverage_95['ours']:.0%}"

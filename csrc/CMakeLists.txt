@@ -3,7 +3,7 @@ add_library(recurra_kernel STATIC dispatch.cpp buffer.cpp)
 target_include_directories(recurra_kernel PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 function(add_variant name lanes registers)
-  add_library(variant_${name} OBJECT kernel.cpp)
+  add_library(variant_${name} OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel.cpp)
   target_compile_definitions(variant_${name} PRIVATE
     RECURRA_VARIANT=${name} RECURRA_LANES=${lanes} RECURRA_REGISTERS=${registers})
   # Short row copies must stay inline, not turn into calls of memmove.

@@ -25,7 +25,9 @@ def shop(steps=300, ahead=0, seed=0):
         visits = y + rng.normal(size=len(y))
         y[steps:] = visits[steps:] = np.nan
         days = pd.date_range("2020-01-01", periods=len(y))
-        parts.append(frame(y, name, visits=visits, promo=promo, price=rng.normal(size=len(y)), kind="xxy"[i]).assign(ds=days))
+        parts.append(
+            frame(y, name, visits=visits, promo=promo, price=rng.normal(size=len(y)), kind="xxy"[i]).assign(ds=days)
+        )
     return pd.concat(parts, ignore_index=True)
 
 
@@ -35,7 +37,9 @@ SHOP_ROLES = {"past": ["visits"], "future": ["promo", "price"], "static": ["kind
 def quick(horizon, network=None, steps=12, **settings):
     """With `fallback` off, every forecast is the network's own."""
     training = rc.Training(steps=steps, members=2, batch_size=8)
-    return rc.Forecaster(horizon, network or rc.Recurrent(hidden=8), training, **{"fallback": False, "window": 16, **settings})
+    return rc.Forecaster(
+        horizon, network or rc.Recurrent(hidden=8), training, **{"fallback": False, "window": 16, **settings}
+    )
 
 
 BOUNDS = ["lo_95", "lo_80", "forecast", "hi_80", "hi_95"]

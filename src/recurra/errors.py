@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import SupportsInt
 
 
 class InputError(ValueError):
@@ -22,9 +23,9 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: SupportsInt, noun: str) -> str:
     """'1 row', '1,200 rows'."""
-    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
+    return f"{int(count):,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
 
 
 def suggestion(name: object, choices: Iterable[object]) -> str:

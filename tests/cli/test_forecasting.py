@@ -12,20 +12,26 @@ import pytest
 from samples import frame, seasonal, shop
 
 import recurra as rc
-from recurra.cli.options import MODELS
+from recurra.cli.options import MODELS, NETWORKS
 
 COMMAND = [sys.executable, "-m", "recurra"]
 
 
 @pytest.fixture(autouse=True)
 def _files(tmp_path):
-    shop(60, ahead=3).rename(columns={"unique_id": "shop", "ds": "day", "y": "sales"}).to_csv(tmp_path / "shops.csv", index=False)
-    pd.DataFrame({"day": pd.date_range("2020", periods=70), "sales": seasonal(70)}).to_csv(tmp_path / "one.csv", index=False)
+    shop(60, ahead=3).rename(columns={"unique_id": "shop", "ds": "day", "y": "sales"}).to_csv(
+        tmp_path / "shops.csv", index=False
+    )
+    pd.DataFrame({"day": pd.date_range("2020", periods=70), "sales": seasonal(70)}).to_csv(
+        tmp_path / "one.csv", index=False
+    )
 
 
 def test_help_does_not_import_pytorch():
     for words in (["--help"], ["backtest", "--help"], ["--version"]):
-        result = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], *words], capture_output=True, text=True, check=True)
+        result = subprocess.run(
+            [sys.executable, "-X", "importtime", *COMMAND[1:], *words], capture_output=True, text=True, check=True
+        )
         assert "recurra" in result.stdout
         assert not {"torch", "pandas"} & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
 
@@ -38,17 +44,26 @@ def test_demo(run):
 
 
 def test_forecast_gives_what_the_library_does(run):
-    result = run("forecast shops.csv --horizon 3 --id shop --target sales --past visits --future promo --static kind --steps 30 --seed 4 --level 50")
+    result = run(
+        "forecast shops.csv --horizon 3 --id shop --target sales --past visits --future promo --static kind "
+        "--steps 30 --seed 4 --level 50"
+    )
     data = rc.Panel("shops.csv", None, "sales", "shop", "visits", "promo", "kind")
     expected = rc.Forecaster(3, training=rc.Training(steps=30), seed=4, levels=[50]).fit(data).predict()
-    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(result.out), parse_dates=["time"]), expected, check_dtype=False)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(result.out), parse_dates=["time"]), expected, check_dtype=False
+    )
     assert "Took 'day' as the time" in result.err
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_backtest_always_has_seasonal_naive_beside_the_model(run, model):
-    extra = {"sarima": "--order 1,0,0 --seasonal-order 0,1,0,7", "gru": "--steps 3 --conv 4,4,2 --hidden 4 --hidden 3 --layer-norm"}
-    result = run(f"backtest one.csv --horizon 2 --model {model} --out rows.csv {extra.get(model, '--steps 3' * (MODELS.index(model) < 6))}")
+    extra = {
+        "sarima": "--order 1,0,0 --seasonal-order 0,1,0,7",
+        "gru": "--steps 3 --conv 4,4,2 --hidden 4 --hidden 3 --layer-norm",
+    }
+    options = extra.get(model, "--steps 3" * (model in NETWORKS))
+    result = run(f"backtest one.csv --horizon 2 --model {model} --out rows.csv {options}")
     assert result.code == 0
     assert set(pd.read_csv("rows.csv").model) == {model, "seasonal-naive"}
     assert ("naive loses to seasonal naive" in result.out) == (model == "naive") or model in ("ets", "sarima")
@@ -56,7 +71,9 @@ def test_a_backtest_always_has_seasonal_naive_beside_the_model(run, model):
 
 def test_since_until_and_standard_input(tmp_path):
     words = "forecast - --horizon 1 --model naive --since 2020-01-05 --until 2020-01-31"
-    result = subprocess.run([*COMMAND, *words.split()], input=(tmp_path / "one.csv").read_text(), capture_output=True, text=True)
+    result = subprocess.run(
+        [*COMMAND, *words.split()], input=(tmp_path / "one.csv").read_text(), capture_output=True, text=True
+    )
     assert "from 2020-01-05 to 2020-01-31" in result.stderr
     assert f"sales,2020-02-01,sales,{seasonal(70)[30]}" in result.stdout
 
@@ -69,7 +86,10 @@ def test_since_until_and_standard_input(tmp_path):
         ("shops.csv --horizon 3 --id shop", "could be 'sales', 'visits', 'price'"),
         ("shops.csv --horizon 3 --id shop --target kind", "column 'kind', row 2: 'x' is not a number"),
         ("one.csv --horizon 90", "too little data"),
-        ("shops.csv --horizon 4 --id shop --target sales --future promo", "future column 'promo' has no value for 2020-03-04"),
+        (
+            "shops.csv --horizon 4 --id shop --target sales --future promo",
+            "future column 'promo' has no value for 2020-03-04",
+        ),
         ("one.csv --horizon 0", "horizon must be"),
         ("one.csv --horizon 3 --model lstn", "Did you mean 'lstm'?"),
         ("one.csv --horizon 3 --model naive --hidden 8", "--hidden does not apply to naive"),

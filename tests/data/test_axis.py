@@ -17,11 +17,35 @@ def next_times(data, count=3):
     return list(rc.Naive(count).fit(data).predict().time)
 
 
-FREQUENCIES = ["s", "10min", "h", "6h", "D", "2D", "B", "W-MON", "W-SUN", "2W", "4W", "MS", "ME", "BME", "BMS", "QS", "QE-NOV", "YS", "YE-JUN"]
+FREQUENCIES = [
+    "s",
+    "10min",
+    "h",
+    "6h",
+    "D",
+    "2D",
+    "B",
+    "W-MON",
+    "W-SUN",
+    "2W",
+    "4W",
+    "MS",
+    "ME",
+    "BME",
+    "BMS",
+    "QS",
+    "QE-NOV",
+    "YS",
+    "YE-JUN",
+]
 
 
 @pytest.mark.parametrize("freq", FREQUENCIES)
-@given(start=st.dates(pd.Timestamp("1950").date(), pd.Timestamp("2040").date()), holes=st.sets(st.integers(1, 38), max_size=4), zone=st.sampled_from([None, "Europe/Berlin"]))
+@given(
+    start=st.dates(pd.Timestamp("1950").date(), pd.Timestamp("2040").date()),
+    holes=st.sets(st.integers(1, 38), max_size=4),
+    zone=st.sampled_from([None, "Europe/Berlin"]),
+)
 def test_forecast_times_continue_the_frequency(freq, start, holes, zone):
     times = pd.date_range(start, periods=43, freq=freq, tz=zone)
     data = panel(times[:40].delete(list(holes))[::-1])
@@ -29,7 +53,9 @@ def test_forecast_times_continue_the_frequency(freq, start, holes, zone):
     assert set(np.flatnonzero(np.isnan(data.y))) == holes
 
 
-@pytest.mark.parametrize(("freq", "season"), [("h", 24), ("30min", 48), ("D", 7), ("B", 5), ("W", 52), ("MS", 12), ("QE", 4), ("YS", 1)])
+@pytest.mark.parametrize(
+    ("freq", "season"), [("h", 24), ("30min", 48), ("D", 7), ("B", 5), ("W", 52), ("MS", 12), ("QE", 4), ("YS", 1)]
+)
 def test_the_season_follows_the_frequency(freq, season):
     assert panel(pd.date_range("2020", periods=30, freq=freq)).season == season
 
@@ -84,17 +110,29 @@ def test_offsets_that_change_in_summer():
 
 def test_trading_days_with_a_holiday():
     data = panel(pd.bdate_range("2024-01-01", "2024-02-02").drop("2024-01-15"))
-    assert [time.day_name() for time in next_times(data, 6)] == ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Monday"]
+    assert [time.day_name() for time in next_times(data, 6)] == [
+        "Monday",
+        "Tuesday",
+        "Wednesday",
+        "Thursday",
+        "Friday",
+        "Monday",
+    ]
     assert np.isnan(data.y).sum() == 1
 
 
 def test_month_ends_and_other_anchors_are_kept():
     assert [t.day for t in next_times(panel(pd.date_range("2022-06-30", "2022-12-31", freq="ME")))] == [31, 28, 31]
-    assert [t.day for t in next_times(panel(pd.date_range("2022-06", "2022-12", freq="MS") + pd.Timedelta(days=14)))] == [15] * 3
+    assert [
+        t.day for t in next_times(panel(pd.date_range("2022-06", "2022-12", freq="MS") + pd.Timedelta(days=14)))
+    ] == [15] * 3
 
 
 def test_each_series_keeps_its_own_weekday():
-    parts = [pd.DataFrame({"unique_id": day, "ds": pd.date_range("2024", periods=9, freq=f"W-{day}"), "y": 1}) for day in ("MON", "THU")]
+    parts = [
+        pd.DataFrame({"unique_id": day, "ds": pd.date_range("2024", periods=9, freq=f"W-{day}"), "y": 1})
+        for day in ("MON", "THU")
+    ]
     assert [t.day_name()[:3] for t in next_times(pd.concat(parts), 1)] == ["Mon", "Thu"]
 
 
@@ -110,7 +148,9 @@ def test_jitter_snaps_to_the_grid_and_a_stray_time_is_reported():
 @pytest.mark.parametrize("how", ["sum", "mean"])
 def test_events_are_aggregated_as_pandas_would(freq, rule, how):
     rng = np.random.default_rng(0)
-    events = pd.DataFrame({"ds": pd.Timestamp("2024") + pd.to_timedelta(rng.integers(0, 10**7, 300), "s"), "y": rng.random(300)})
+    events = pd.DataFrame(
+        {"ds": pd.Timestamp("2024") + pd.to_timedelta(rng.integers(0, 10**7, 300), "s"), "y": rng.random(300)}
+    )
     expected = events.resample(rule, on="ds", closed="left", label="left").y.agg(how)
     found = rc.Panel(events, freq=freq, aggregate=how).to_frame()
     assert list(found.ds) == list(expected.index)

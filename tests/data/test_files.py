@@ -15,7 +15,10 @@ SALES = 1000.5 + 123456.25 * np.arange(20)
 
 
 def lines(date="%Y-%m-%d", number="{}".format, mark=",", header=("date", "sales", "café")):
-    return [mark.join(header), *(mark.join([day.strftime(date), number(value), "007"]) for day, value in zip(DAYS, SALES, strict=True))]
+    return [
+        mark.join(header),
+        *(mark.join([day.strftime(date), number(value), "007"]) for day, value in zip(DAYS, SALES, strict=True)),
+    ]
 
 
 def european(value):
@@ -164,7 +167,11 @@ def test_any_text_is_read_or_refused_with_a_message(content, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "expected"),
     [
-        ("cta/CTA_-_Ridership_-_Daily_Boarding_Totals.csv", {"target": "bus"}, "every day from 2001-01-01 to 2021-11-30"),
+        (
+            "cta/CTA_-_Ridership_-_Daily_Boarding_Totals.csv",
+            {"target": "bus"},
+            "every day from 2001-01-01 to 2021-11-30",
+        ),
         ("vic_elec/vic_elec.csv", {"time": "Time", "target": "Demand", "future": "Holiday"}, "every 30 minutes"),
         ("etth1/ETTh1.csv", {"wide": True}, "7 series"),
         ("tourism_monthly/train.parquet", {}, "366 series of 'y', every month"),

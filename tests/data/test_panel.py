@@ -28,7 +28,11 @@ def test_until_is_inclusive_and_keeps_later_future_values():
 
 def test_a_day_or_a_month_as_a_bound_takes_in_all_of_it():
     data = rc.Panel(pd.DataFrame({"ds": pd.date_range("2020", periods=2000, freq="h", tz="Asia/Tokyo"), "y": 1.0}))
-    assert [data.until(bound).lengths[0] for bound in ("2020-01-02", "2020-01", "2020-01-02 00:00")] == [48, 31 * 24, 25]
+    assert [data.until(bound).lengths[0] for bound in ("2020-01-02", "2020-01", "2020-01-02 00:00")] == [
+        48,
+        31 * 24,
+        25,
+    ]
     with pytest.raises(rc.InputError, match="no values up to 2019"):
         data.until("2019")
     with pytest.raises(rc.InputError, match="'soon' is not a time"):
@@ -81,7 +85,7 @@ def test_the_error_lists_the_candidates():
         rc.Panel(rows)
     with pytest.raises(rc.InputError, match="could be 'day', 'shipped'"):
         rc.Panel(rows.assign(shipped=rows.day), target="sales")
-    with pytest.raises(rc.InputError, match="--id.*'shop'"):
+    with pytest.raises(rc.InputError, match=r"--id.*'shop'"):
         rc.Panel(rows, target="sales")
 
 
@@ -93,7 +97,12 @@ def test_a_wide_table_equals_the_long_one():
 
 
 def test_windows_are_the_slices_that_they_should_be():
-    rows = pd.concat([frame(np.arange(10), "a", kind=list("xyxxyxxyxx")), frame([20, 21, 22, np.nan, 24, 25, 26, 27, 28], "b", kind="x")])
+    rows = pd.concat(
+        [
+            frame(np.arange(10), "a", kind=list("xyxxyxxyxx")),
+            frame([20, 21, 22, np.nan, 24, 25, 26, 27, 28], "b", kind="x"),
+        ]
+    )
     windows = rc.Windows(rc.Panel(rows, future="kind"), window=3, horizon=2)
     assert windows.columns == ["y", "kind+1=x", "kind+1=y", "kind+2=x", "kind+2=y"]
     assert [x[0, 0].item() for x, _ in windows] == [0, 1, 2, 3, 4, 5, 24]

@@ -26,7 +26,9 @@ MODELS = {
     "ets": rc.Ets(H, trend="none"),
     "lstm": quick(H),
     "lstm with fallback": quick(H, fallback=True),
-    "stacked gru": quick(H, rc.Recurrent("gru", (8, 5), layer_norm=True, dropout=0.2, recurrent_dropout=0.1), loss="huber"),
+    "stacked gru": quick(
+        H, rc.Recurrent("gru", (8, 5), layer_norm=True, dropout=0.2, recurrent_dropout=0.1), loss="huber"
+    ),
     "rnn": quick(H, rc.Recurrent("rnn", 8), strategy="direct", loss="mse", calendar=False),
     "bidirectional": quick(H, rc.Recurrent(hidden=4, bidirectional=True)),
     "convolution": quick(H, rc.Recurrent("gru", 8, conv=rc.Conv(4, 4, 2)), difference=1),
@@ -45,7 +47,11 @@ def model(request):
 
 
 def panel(model, rows):
-    roles = {**SHOP_ROLES, "past": [], "target": ["y", "visits"]} if getattr(model, "strategy", "") == "recursive" else SHOP_ROLES
+    roles = (
+        {**SHOP_ROLES, "past": [], "target": ["y", "visits"]}
+        if getattr(model, "strategy", "") == "recursive"
+        else SHOP_ROLES
+    )
     return rc.Panel(rows, **roles, holidays="US")
 
 
@@ -72,10 +78,17 @@ def test_the_table_and_the_estimator_conventions(model):
 def test_values_after_an_origin_change_nothing(model):
     rows, origin = shop(110), pd.Timestamp("2020-03-30")
     later, beyond = rows.ds > origin, rows.ds > origin + pd.Timedelta(days=H)
-    changed = rows.assign(y=rows.y.mask(later, 1000), visits=rows.visits.mask(later, 0), price=rows.price.mask(beyond, 1e6), promo=rows.promo.mask(beyond, "new"))
+    changed = rows.assign(
+        y=rows.y.mask(later, 1000),
+        visits=rows.visits.mask(later, 0),
+        price=rows.price.mask(beyond, 1e6),
+        promo=rows.promo.mask(beyond, "new"),
+    )
     first, second = (rc.backtest(model, panel(model, table), start="2020-03-25", every=2) for table in (rows, changed))
     made = first.origin <= origin
-    pd.testing.assert_frame_equal(first[made].drop(columns="actual"), second[made].drop(columns="actual"), check_exact=True)
+    pd.testing.assert_frame_equal(
+        first[made].drop(columns="actual"), second[made].drop(columns="actual"), check_exact=True
+    )
     assert (first[~made].forecast != second[~made].forecast).any()
 
 
@@ -90,7 +103,9 @@ def test_a_backtest_gives_what_predict_would_have(model, refit):
 
 
 @pytest.mark.filterwarnings("ignore::recurra.FallbackWarning")
-@pytest.mark.parametrize("values", [[0] * 40, [7] * 40, [0.1] * 40, [10, 10, 10, 10, 12] * 8, [10] * 39 + [12], [0, 0, 3, 0, 0, 1] * 9])
+@pytest.mark.parametrize(
+    "values", [[0] * 40, [7] * 40, [0.1] * 40, [10, 10, 10, 10, 12] * 8, [10] * 39 + [12], [0, 0, 3, 0, 0, 1] * 9]
+)
 def test_no_spread_and_counts(model, values):
     table = model.fit(frame(values)).predict()
     assert np.isfinite(table[BOUNDS]).all(axis=None)
@@ -106,7 +121,9 @@ def test_short_series_get_a_forecast_and_any_fallback_is_named(model):
     assert list(table.groupby("series").size()) == [H] * 3
     assert (table.lo_80 < table.hi_80).all()
     assert list(table[table.series == "single"].forecast) == [40] * H
-    assert [("'short', 'single'" in str(w.message), w.category) for w in caught] == [(True, rc.FallbackWarning)] * (type(model) is not rc.Naive)
+    assert [("'short', 'single'" in str(w.message), w.category) for w in caught] == [(True, rc.FallbackWarning)] * (
+        type(model) is not rc.Naive
+    )
 
 
 def test_missing_values_and_unseen_series_and_labels(model):

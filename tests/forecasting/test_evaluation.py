@@ -13,7 +13,13 @@ import recurra as rc
 from recurra.forecasting.scores import verdicts
 
 
-@given(horizon=st.integers(1, 5), every=st.integers(1, 6), start=st.integers(2, 25), span=st.integers(5, 30), late=st.integers(0, 20))
+@given(
+    horizon=st.integers(1, 5),
+    every=st.integers(1, 6),
+    start=st.integers(2, 25),
+    span=st.integers(5, 30),
+    late=st.integers(0, 20),
+)
 def test_origins_are_those_whose_horizon_fits(horizon, every, start, span, late):
     rows = pd.concat([frame(np.arange(1, 41), "a"), frame(np.arange(1, 31), "b")[late:]])
     found = rc.backtest(rc.Naive(horizon), rows, start, start + span, every)
@@ -31,7 +37,12 @@ def test_origins_are_those_whose_horizon_fits(horizon, every, start, span, late)
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"start": 1}, "nothing before 1"), ({"start": 49}, "No horizon of 3 steps fits"), ({"every": 0}, "every must"), ({"start": "May"}, "whole number")],
+    [
+        ({"start": 1}, "nothing before 1"),
+        ({"start": 49}, "No horizon of 3 steps fits"),
+        ({"every": 0}, "every must"),
+        ({"start": "May"}, "whole number"),
+    ],
 )
 def test_bad_backtests(options, message):
     with pytest.raises(rc.InputError, match=message):
@@ -55,7 +66,9 @@ def test_scores_equal_scikit_learns():
                 "mse": metrics.mean_squared_error(actual, forecast),
                 "rmse": metrics.root_mean_squared_error(actual, forecast),
                 "mase": metrics.mean_absolute_error(actual, forecast) / metrics.mean_absolute_error(y[7:100], y[:93]),
-                "pinball": np.mean([metrics.mean_pinball_loss(actual, part[name], alpha=p) for name, p in quantiles.items()]),
+                "pinball": np.mean(
+                    [metrics.mean_pinball_loss(actual, part[name], alpha=p) for name, p in quantiles.items()]
+                ),
                 "coverage_80": np.mean((part.lo_80 <= actual) & (actual <= part.hi_80)),
                 "coverage_95": np.mean((part.lo_95 <= actual) & (actual <= part.hi_95)),
             }
@@ -70,7 +83,9 @@ def test_scores_of_zeros_are_not_infinite():
 
 
 def test_verdicts():
-    rows = pd.DataFrame({"model": ["good", "bad", "same", "base"], "series": "a", "target": "y", "forecast": [1, 3, 2, 2], "actual": 0})
+    rows = pd.DataFrame(
+        {"model": ["good", "bad", "same", "base"], "series": "a", "target": "y", "forecast": [1, 3, 2, 2], "actual": 0}
+    )
     assert verdicts(rows, "base") == [
         "good beats base: its MAE is 50.0% lower.",
         "bad loses to base: its MAE is 50.0% higher. On this evidence, use base.",
@@ -90,7 +105,11 @@ def test_search_reaches_inside_settings():
     table, best = rc.search(quick(2), {"network.cell": ["gru", "rnn"], "training.steps": [2, 9]}, frame(seasonal()))
     assert table.mase.nunique() == 4
     assert [best.network.cell, best.training.steps] == list(table.iloc[0, :2])
-    for grid, message in (({"network.hiden": [1]}, "network.hidden"), ({"loss": "mse"}, "list of values"), ({"horizon": [1, 2]}, "horizons")):
+    for grid, message in (
+        ({"network.hiden": [1]}, "network.hidden"),
+        ({"loss": "mse"}, "list of values"),
+        ({"horizon": [1, 2]}, "horizons"),
+    ):
         with pytest.raises(rc.InputError, match=message):
             rc.search(quick(2), grid, frame(seasonal()))
 
@@ -98,7 +117,9 @@ def test_search_reaches_inside_settings():
 def test_correlations():
     y = seasonal()
     centred = y - y.mean()
-    np.testing.assert_allclose(rc.diagnostics.acf(frame(y), 20).acf, np.correlate(centred, centred, "full")[199:220] / (centred @ centred))
+    np.testing.assert_allclose(
+        rc.diagnostics.acf(frame(y), 20).acf, np.correlate(centred, centred, "full")[199:220] / (centred @ centred)
+    )
     np.testing.assert_allclose(rc.diagnostics.pacf(frame(y), 20).pacf, stattools.pacf(y, 20, method="ywm"), atol=1e-9)
     assert rc.diagnostics.pacf(frame([3] * 9)).pacf[1:].isna().all()
 
@@ -106,10 +127,15 @@ def test_correlations():
 def test_differences_means_and_resampling_equal_pandas():
     rows = shop(70)
     series = rows.groupby("unique_id").y
-    np.testing.assert_allclose(rc.diagnostics.differences(rows, [7, 1]).difference, series.transform(lambda y: y.diff(7).diff()))
+    np.testing.assert_allclose(
+        rc.diagnostics.differences(rows, [7, 1]).difference, series.transform(lambda y: y.diff(7).diff())
+    )
     np.testing.assert_allclose(rc.diagnostics.rolling_mean(rows)["mean"], series.rolling(7).mean())
     for freq in ("MS", "ME", "QE"):
-        expected, found = rows.set_index("ds").groupby("unique_id").y.resample(freq).sum(), rc.diagnostics.resample(rows, freq, "sum")
+        expected, found = (
+            rows.set_index("ds").groupby("unique_id").y.resample(freq).sum(),
+            rc.diagnostics.resample(rows, freq, "sum"),
+        )
         assert list(zip(found.series, found.time, strict=True)) == list(expected.index)
         np.testing.assert_allclose(found.value, expected)
 

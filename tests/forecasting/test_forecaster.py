@@ -41,7 +41,9 @@ def errors(models, data, **options):
 )
 def test_every_network_and_strategy_learns_a_known_promotion_at_each_step(settings):
     data = rc.Panel(shop(), future="promo")
-    rows = rc.backtest({"net": rc.Forecaster(3, training=BRIEF, **settings), "naive": rc.SeasonalNaive(3)}, data, every=1)
+    rows = rc.backtest(
+        {"net": rc.Forecaster(3, training=BRIEF, **settings), "naive": rc.SeasonalNaive(3)}, data, every=1
+    )
     scores = rc.score(rows, ["step", "model"]).pivot(index="step", columns="model", values="mae")
     assert (scores.net < 0.3 * scores.naive).all()
 
@@ -64,19 +66,26 @@ def test_it_learns_holidays():
 
 def test_it_learns_from_a_static_column():
     rng = np.random.default_rng(0)
-    rows = pd.concat(frame(100 + (rng.normal(size=14) + sign).cumsum(), f"s{i}", sign=sign) for i, sign in enumerate([-0.6, 0.6] * 100))
+    rows = pd.concat(
+        frame(100 + (rng.normal(size=14) + sign).cumsum(), f"s{i}", sign=sign)
+        for i, sign in enumerate([-0.6, 0.6] * 100)
+    )
     model = rc.Forecaster(4, training=BRIEF, season=1)
     assert errors(model, rc.Panel(rows, static="sign"), start=11).iloc[0] < 0.95 * errors(model, rows, start=11).iloc[0]
 
 
 def test_intervals_cover_gaussian_noise_at_every_step():
-    rows = rc.backtest(rc.Forecaster(5, training=BRIEF), frame(100 + np.random.default_rng(0).normal(size=2000)), start=1001, every=1)
+    rows = rc.backtest(
+        rc.Forecaster(5, training=BRIEF), frame(100 + np.random.default_rng(0).normal(size=2000)), start=1001, every=1
+    )
     scores = rc.score(rows, "step")
     assert scores.coverage_80.between(0.76, 0.84).all()
     assert scores.coverage_95.between(0.93, 0.97).all()
 
 
-@pytest.mark.parametrize("settings", [{}, {"loss": "quantile"}, {"intervals": "dropout"}, {"strategy": "recursive", "window": 8}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"loss": "quantile"}, {"intervals": "dropout"}, {"strategy": "recursive", "window": 8}], ids=str
+)
 def test_the_networks_own_intervals_cover_and_widen_with_the_step(settings):
     model = rc.Forecaster(4, training=BRIEF, season=7, fallback=False, **settings)
     rows = rc.backtest(model, frame(seasonal(3000)), start=2001, every=1)
@@ -154,7 +163,8 @@ def test_memory_is_the_data_plus_a_batch():
     script = """
 import resource, numpy as np, pandas as pd, recurra as rc
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-rows = pd.DataFrame(np.random.default_rng(0).normal(size=(1_000_000, 14)), columns=list("yabcdefghijklm")).assign(ds=range(1_000_000))
+rows = pd.DataFrame(np.random.default_rng(0).normal(size=(1_000_000, 14)), columns=list("yabcdefghijklm"))
+rows["ds"] = range(len(rows))
 model = rc.Forecaster(24, training=rc.Training(steps=8, members=1), season=24)
 data = rc.Panel(rows, past=list("abcdef"), future=list("ghijklm"))
 before = peak()

@@ -87,7 +87,9 @@ def test_fused_equals_plain(variant, layer, batch, steps, stride, flags, threads
     expected = run("reference", copy.deepcopy(layer).double())
     # A value that rounds to the other side of a kink has another slope in any float32 code.
     plain = run("reference", layer)
-    assume(all((p - e).abs().max() <= 2e-5 * e.abs().max().clamp(min=1e-2) for p, e in zip(plain, expected, strict=True)))
+    assume(
+        all((p - e).abs().max() <= 2e-5 * e.abs().max().clamp(min=1e-2) for p, e in zip(plain, expected, strict=True))
+    )
     assert_close(run(variant, layer), expected)
     inferred = run(variant, layer, outputs_only=True)
     assert_close(inferred, expected[: len(inferred)])

@@ -34,7 +34,13 @@ def assert_rows(y, new_lengths, x, lengths, reference):
 def test_causal_convolution(size, dilation, lengths):
     layer, x = nn.CausalConv1d(3, 2, size, dilation=dilation), padded(lengths, 3)
     y, _ = layer(x, lengths=lengths)
-    assert_rows(y, lengths, x, lengths, lambda x: F.conv1d(F.pad(x, (layer.memory, 0)), layer.weight, layer.bias, dilation=dilation))
+    assert_rows(
+        y,
+        lengths,
+        x,
+        lengths,
+        lambda x: F.conv1d(F.pad(x, (layer.memory, 0)), layer.weight, layer.bias, dilation=dilation),
+    )
 
 
 @given(size=sizes, stride=sizes, dilation=sizes, padding=st.sampled_from(["valid", "same"]), lengths=row_lengths)
@@ -52,21 +58,32 @@ def test_convolution(size, stride, dilation, padding, lengths):
     assert_close(layer(x[-1:])[0], reference(x[-1:].mT).mT)
 
 
-@given(size=sizes, stride=sizes, lengths=row_lengths, kind=st.sampled_from([(nn.MaxPool1d, F.max_pool1d), (nn.AvgPool1d, F.avg_pool1d)]))
+@given(
+    size=sizes,
+    stride=sizes,
+    lengths=row_lengths,
+    kind=st.sampled_from([(nn.MaxPool1d, F.max_pool1d), (nn.AvgPool1d, F.avg_pool1d)]),
+)
 def test_pooling(size, stride, lengths, kind):
     x = padded(lengths, 3) - 5
     reference = lambda x: kind[1](x, min(size, x.shape[2]), stride, ceil_mode=True)  # noqa: E731
     assert_rows(*kind[0](size, stride)(x, lengths), x, lengths, reference)
 
 
-@pytest.mark.parametrize(("mode", "reference"), [("mean", lambda x: x.mean(0)), ("max", lambda x: x.amax(0)), ("last", lambda x: x[-1])])
+@pytest.mark.parametrize(
+    ("mode", "reference"), [("mean", lambda x: x.mean(0)), ("max", lambda x: x.amax(0)), ("last", lambda x: x[-1])]
+)
 def test_global_pooling(mode, reference):
     x = padded([2, 5, 0], 3) - 5
     assert_close(nn.GlobalPool(mode)(x, [2, 5, 0]), torch.stack([reference(x[0, :2]), reference(x[1]), torch.zeros(3)]))
     assert_close(nn.GlobalPool(mode)(x[1:2])[0], reference(x[1]))
 
 
-CAUSAL = [lambda: nn.CausalConv1d(3, 4, 3, dilation=2), lambda: nn.WaveNet(3, 4, (1, 3, 2)), lambda: nn.WaveNet(3, 4, (1, 2), 3, gated=True, skip_channels=5)]
+CAUSAL = [
+    lambda: nn.CausalConv1d(3, 4, 3, dilation=2),
+    lambda: nn.WaveNet(3, 4, (1, 3, 2)),
+    lambda: nn.WaveNet(3, 4, (1, 2), 3, gated=True, skip_channels=5),
+]
 
 
 @pytest.mark.parametrize("make", CAUSAL)
@@ -100,7 +117,13 @@ def test_wavenet_matches_its_equations_and_its_receptive_field(gated):
 
 @pytest.mark.parametrize("value", [0.0, 1e6, torch.nan])
 def test_padding_changes_no_output_or_gradient_through_a_whole_stack(value):
-    parts = torch.nn.ModuleList([nn.Conv1d(3, 4, 3, 2, "same"), nn.WaveNet(4, 4, gated=True), nn.GRU(4, 5, batch_first=True, bidirectional=True)])
+    parts = torch.nn.ModuleList(
+        [
+            nn.Conv1d(3, 4, 3, 2, "same"),
+            nn.WaveNet(4, 4, gated=True),
+            nn.GRU(4, 5, batch_first=True, bidirectional=True),
+        ]
+    )
 
     def run(x, lengths):
         x, lengths = parts[0](x, lengths)

@@ -15,11 +15,16 @@ GATE = {"sigmoid": expit, "hard_sigmoid": lambda a: np.clip(a / 6 + 0.5, 0, 1)}
 def by_the_book(layer, x, mask=1.0):
     """One unbatched sequence through one layer."""
     options, size = layer.options, layer.hidden_size
-    w = {name[:-3]: value.double().numpy().reshape(-1, size, *value.shape[1:]) for name, value in layer.state_dict().items()}
+    w = {
+        name[:-3]: value.double().numpy().reshape(-1, size, *value.shape[1:])
+        for name, value in layer.state_dict().items()
+    }
     f, sigma = STATE[options.activation], GATE[options.gate_activation]
 
     def norm(a, k):
-        return (a - a.mean()) / np.sqrt(a.var() + 1e-5) * w["weight_ln"][k] + w["bias_ln"][k] if options.layer_norm else a
+        return (
+            (a - a.mean()) / np.sqrt(a.var() + 1e-5) * w["weight_ln"][k] + w["bias_ln"][k] if options.layer_norm else a
+        )
 
     def argument(k, x, h, reset=1.0):
         return norm(w["weight_ih"][k] @ x + w["bias_ih"][k] + reset * (w["weight_hh"][k] @ h + w["bias_hh"][k]), k)
@@ -68,7 +73,10 @@ def test_equations_with_one_dropout_mask_per_sequence(backend, name, extra, acti
 @pytest.mark.parametrize("lengths", [None, [6, 2, 4]])
 def test_an_unrolled_cell_equals_the_layer(name, extra, hidden, lengths):
     options = {"layer_norm": True, "recurrent_dropout": 0.3, **extra}
-    layer, cell = getattr(nn, name)(3, hidden, batch_first=True, **options), getattr(nn, f"{name}Cell")(3, hidden, **options)
+    layer, cell = (
+        getattr(nn, name)(3, hidden, batch_first=True, **options),
+        getattr(nn, f"{name}Cell")(3, hidden, **options),
+    )
     cell.load_state_dict({key[:-3]: value for key, value in layer.state_dict().items()})
     x = torch.randn(3, 6, 3)
 

@@ -15,7 +15,9 @@ from recurra import nn
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
 
-@pytest.fixture(params=[("LSTM", {}), ("GRU", {"num_layers": 2, "bidirectional": True}), ("LSTM", {"layer_norm": True})], ids=str)
+@pytest.fixture(
+    params=[("LSTM", {}), ("GRU", {"num_layers": 2, "bidirectional": True}), ("LSTM", {"layer_norm": True})], ids=str
+)
 def layer(request):
     return getattr(nn, request.param[0])(3, 6, **request.param[1])
 
@@ -97,7 +99,9 @@ def test_export_keeps_values_and_gradients(layer, x, strict, lengths):
     program = torch.export.export(layer, (x, None, lengths), strict=strict)
     assert "recurra" not in str(program.graph)
     other, lengths = torch.randn_like(x), lengths if lengths is None else torch.tensor([1, 3])
-    found, expected = (values_and_gradients(m, other, call=lambda x, _, m=m: m(x, None, lengths)) for m in (program.module(), layer))
+    found, expected = (
+        values_and_gradients(m, other, call=lambda x, _, m=m: m(x, None, lengths)) for m in (program.module(), layer)
+    )
     outputs = len(expected) - len(list(layer.parameters()))
     assert_close(found[:outputs], expected[:outputs])
 
@@ -118,12 +122,20 @@ def test_deepcopy_and_pickle(layer, x):
 
 def test_checkpointing_and_a_retained_graph(layer, x):
     expected = values_and_gradients(layer, x)
-    assert_close(values_and_gradients(layer, x, call=lambda x, _: checkpoint(layer, x, use_reentrant=False)), expected, 0)
+    assert_close(
+        values_and_gradients(layer, x, call=lambda x, _: checkpoint(layer, x, use_reentrant=False)), expected, 0
+    )
     loss = layer(x)[0].sum()
     assert_close(*(torch.autograd.grad(loss, layer.weight_hh_l0, retain_graph=True) for _ in range(2)), 0)
 
 
-@pytest.mark.parametrize("change", [lambda m: prune.l1_unstructured(m, "weight_hh_l0", 0.5), lambda m: parametrizations.weight_norm(m, "weight_hh_l0")])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: prune.l1_unstructured(m, "weight_hh_l0", 0.5),
+        lambda m: parametrizations.weight_norm(m, "weight_hh_l0"),
+    ],
+)
 def test_pruned_and_parametrised_weights(change, x):
     ours, theirs = nn.GRU(3, 6), torch.nn.GRU(3, 6)
     theirs.load_state_dict(ours.state_dict())

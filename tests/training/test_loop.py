@@ -54,7 +54,12 @@ def test_the_best_weights_are_kept(problem):
 def test_gradients_are_clipped(problem):
     module, loss = problem
     before = torch.cat([p.detach().flatten() for p in module.parameters()])
-    train(module, iter(lambda: 1e9 * loss(), None), None, rc.Training(steps=1, optimizer="sgd", learning_rate=1, clip=0.25))
+    train(
+        module,
+        iter(lambda: 1e9 * loss(), None),
+        None,
+        rc.Training(steps=1, optimizer="sgd", learning_rate=1, clip=0.25),
+    )
     assert torch.dist(torch.cat([p.flatten() for p in module.parameters()]), before).item() == pytest.approx(0.25)
 
 
@@ -63,13 +68,15 @@ def test_bad_steps_are_skipped_until_they_persist(problem):
     settings = rc.Training(steps=200, learning_rate=0.05)
     train(module, (loss() * factor for factor in itertools.cycle([1, torch.nan, 1, torch.inf])), None, settings)
     assert loss() < 0.01
-    with pytest.raises(rc.TrainingError, match="diverged.*learning_rate"):
+    with pytest.raises(rc.TrainingError, match=r"diverged.*learning_rate"):
         train(module, iter(lambda: loss() * torch.nan, None), None, settings)
 
 
 def test_members_side_by_side_are_separate_layers():
     layer, x = MemberLinear(3, 4, 2), torch.randn(6, 5, 4)
-    torch.testing.assert_close(layer(x), torch.cat([x[2 * i : 2 * i + 2] @ layer.weight[i] + layer.bias[i] for i in range(3)]))
+    torch.testing.assert_close(
+        layer(x), torch.cat([x[2 * i : 2 * i + 2] @ layer.weight[i] + layer.bias[i] for i in range(3)])
+    )
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,12 @@ def backtest(
     file: File,
     settings: ModelOptions,
     data: DataOptions,
-    model: Annotated[list[str] | None, Option(help=f"{_MODEL_HELP} May be repeated; lstm by default.", metavar="NAME")] = None,
-    start: Annotated[str | None, Option(help="The first time to forecast; by default the latest fifth.", metavar="TIME")] = None,
+    model: Annotated[
+        list[str] | None, Option(help=f"{_MODEL_HELP} May be repeated; lstm by default.", metavar="NAME")
+    ] = None,
+    start: Annotated[
+        str | None, Option(help="The first time to forecast; by default the latest fifth.", metavar="TIME")
+    ] = None,
     end: Annotated[str | None, Option(help="The last time to forecast.", metavar="TIME")] = None,
     every: Annotated[int | None, Option(help="Steps between origins; the horizon by default.", metavar="STEPS")] = None,
     refit: Annotated[bool, Option("--refit", help="Fit again at each origin.")] = False,

@@ -29,11 +29,16 @@ def _option(help: str, metavar: str | None = None) -> Any:
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take a dataclass of options: Typer sees each field as an option of its own."""
     own = inspect.signature(command).parameters
-    groups = {name: parameter.annotation for name, parameter in own.items() if is_dataclass(parameter.annotation)}
+    groups: dict[str, Any] = {
+        name: parameter.annotation for name, parameter in own.items() if is_dataclass(parameter.annotation)
+    }
 
     @functools.wraps(command)
     def run(**options: Any) -> None:
-        built = {name: group(**{field.name: options.pop(field.name) for field in fields(group)}) for name, group in groups.items()}
+        built = {
+            name: group(**{field.name: options.pop(field.name) for field in fields(group)})
+            for name, group in groups.items()
+        }
         command(**options, **built)
 
     flat = [parameter for name, parameter in own.items() if name not in groups]
@@ -52,9 +57,15 @@ class DataOptions:
     id: Annotated[str | None, _option("The column that names each series.", "COLUMN")] = None
     past: Annotated[list[str] | None, _option("A column known only up to now. May be repeated.", "COLUMN")] = None
     future: Annotated[list[str] | None, _option("A column known ahead. May be repeated.", "COLUMN")] = None
-    static: Annotated[list[str] | None, _option("A column with one value per series. May be repeated.", "COLUMN")] = None
-    categorical: Annotated[list[str] | None, _option("A column whose numbers are labels. May be repeated.", "COLUMN")] = None
-    holidays: Annotated[str | None, _option("Use the public holidays of a country, such as US or AU-VIC.", "CODE")] = None
+    static: Annotated[list[str] | None, _option("A column with one value per series. May be repeated.", "COLUMN")] = (
+        None
+    )
+    categorical: Annotated[
+        list[str] | None, _option("A column whose numbers are labels. May be repeated.", "COLUMN")
+    ] = None
+    holidays: Annotated[str | None, _option("Use the public holidays of a country, such as US or AU-VIC.", "CODE")] = (
+        None
+    )
     since: Annotated[str | None, _option("Ignore rows before this time.", "TIME")] = None
     until: Annotated[str | None, _option("Ignore observations after this time.", "TIME")] = None
     wide: Annotated[bool, Option("--wide", help="Each target column is a series of its own.")] = False
@@ -80,13 +91,17 @@ class ModelOptions:
 
     horizon: Annotated[int, _option("Steps to forecast.", "STEPS")]
     season: Annotated[int | None, _option("Steps per cycle. Inferred by default.", "STEPS")] = None
-    level: Annotated[list[float] | None, _option("An interval in per cent; 80 and 95 by default. May be repeated.", "N")] = None
+    level: Annotated[
+        list[float] | None, _option("An interval in per cent; 80 and 95 by default. May be repeated.", "N")
+    ] = None
     allow_negative: Annotated[bool, Option("--allow-negative", help="Even for data that was never negative.")] = False
     seed: Annotated[int, _option("Fixes a network's result; 0 by default.", "N")] = 0
     hidden: Annotated[list[int] | None, _option("A network's units. Repeat it to stack layers.", "N")] = None
     layer_norm: Annotated[bool, Option("--layer-norm", help="Layer norm inside a recurrent cell.")] = False
     dropout: Annotated[float | None, _option("A network's dropout.", "SHARE")] = None
-    conv: Annotated[str | None, _option("A convolution in front of a recurrent layer, such as 32,4,2.", "CHANNELS,KERNEL,STRIDE")] = None
+    conv: Annotated[
+        str | None, _option("A convolution in front of a recurrent layer, such as 32,4,2.", "CHANNELS,KERNEL,STRIDE")
+    ] = None
     strategy: Annotated[str | None, _option("sequence, direct, recursive or encoder-decoder.", "NAME")] = None
     block: Annotated[int | None, _option("Steps at a time, for the recursive strategy.", "STEPS")] = None
     window: Annotated[int | None, _option("Steps that a network runs over in training.", "STEPS")] = None
@@ -124,7 +139,9 @@ class ModelOptions:
             return rc.Naive(self.horizon, **common)
         common["season"] = self.season
         if name == "sarima":
-            orders = {key: _numbers(key, text) for key, text in self._take("order", "seasonal_order").items()}
+            orders: dict[str, Any] = {
+                key: _numbers(key, text) for key, text in self._take("order", "seasonal_order").items()
+            }
             return rc.Sarima(self.horizon, **orders, **common)
         if name not in NETWORKS:
             return (rc.Ets if name == "ets" else rc.SeasonalNaive)(self.horizon, **common)
@@ -151,5 +168,7 @@ class ModelOptions:
 def _numbers(name: str, text: Any, count: int | None = None) -> tuple[int, ...]:
     parts = [part.strip() for part in text.strip("()").split(",")]
     if not all(part.isdecimal() for part in parts) or count not in (None, len(parts)):
-        raise InputError(f"--{name.replace('_', '-')} takes {count or 'some'} whole numbers with commas between, not '{text}'.")
+        raise InputError(
+            f"--{name.replace('_', '-')} takes {count or 'some'} whole numbers with commas between, not '{text}'."
+        )
     return tuple(map(int, parts))

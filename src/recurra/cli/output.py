@@ -49,7 +49,9 @@ def show(table: "pd.DataFrame") -> None:
         columns.append([align(cell, max(map(len, cells))) for cell in cells])
     say("  ".join(row).rstrip() for row in zip(*columns, strict=True))
     if len(shown) < len(table):
-        note(f"{len(table) - len(shown):,} more rows are not shown. Use --out, or redirect the output, to get them all.")
+        note(
+            f"{len(table) - len(shown):,} more rows are not shown. Use --out, or redirect the output, to get them all."
+        )
 
 
 def deliver(table: Any, out: Path | None) -> None:

@@ -6,7 +6,7 @@ series is just the unit of its first row, and series on one axis may start on di
 
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 import pandas as pd
@@ -91,13 +91,15 @@ class Axis:
             unit = int(self.units(pd.DatetimeIndex([stamp]))[0])
             found = self.times(np.array([unit]))[0]
         except (ValueError, TypeError):
-            example = "a whole number, as the data's times are" if self.kind == "integer" else "a time such as 2019-05-31"
+            example = (
+                "a whole number, as the data's times are" if self.kind == "integer" else "a time such as 2019-05-31"
+            )
             raise InputError(f"'{when}' is not {example}.") from None
         return unit - (found > stamp) if upper else unit + (found < stamp)
 
-    def label(self, unit: int) -> str:
+    def label(self, unit: SupportsInt) -> str:
         """One time, for a message."""
-        time = self.times(np.array([unit]))[0]
+        time = self.times(np.array([int(unit)]))[0]
         return str(time) if self.kind in ("integer", "span") else f"{time.date()}"
 
     @property

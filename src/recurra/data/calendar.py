@@ -54,14 +54,20 @@ def holiday_calendar(code: str, axis: Axis, years: Any = None) -> holidays.Holid
     try:
         return holidays.country_holidays(country, subdiv=part[0] if part else None, years=years)
     except NotImplementedError:
-        raise InputError(f"No holidays are known for '{code}'. Use a country's ISO code, such as 'US' or 'AU-VIC'.") from None
+        raise InputError(
+            f"No holidays are known for '{code}'. Use a country's ISO code, such as 'US' or 'AU-VIC'."
+        ) from None
 
 
 def holiday_features(axis: Axis, units: np.ndarray, code: str) -> np.ndarray:
     """`(len(units), 3)`: the holidays within each step, on the day before it, and on the day after."""
-    first, after = (axis.times(u).tz_localize(None).to_numpy().astype("datetime64[D]") for u in (units, units + axis.step))
+    first, after = (
+        axis.times(u).tz_localize(None).to_numpy().astype("datetime64[D]") for u in (units, units + axis.step)
+    )
     after = first + 1 if step_span(axis) <= DAY else after
     years = pd.DatetimeIndex([first.min() - 1, after.max() + 1]).year
     days = np.sort(np.array(list(holiday_calendar(code, axis, range(years[0], years[1] + 1))), "datetime64[D]"))
     spans = (first, after), (first - 1, first), (after, after + 1)
-    return np.stack([days.searchsorted(end) - days.searchsorted(start) for start, end in spans], axis=1).astype(np.float32)
+    return np.stack([days.searchsorted(end) - days.searchsorted(start) for start, end in spans], axis=1).astype(
+        np.float32
+    )

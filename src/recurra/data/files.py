@@ -111,7 +111,9 @@ def json_record(line: str, source: str, number: int) -> dict[str, Any]:
 
 
 def _read_json_lines(text: str, source: str) -> pd.DataFrame:
-    records = {number: json_record(line, source, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    records = {
+        number: json_record(line, source, number) for number, line in enumerate(text.split("\n"), 1) if line.strip()
+    }
     return pd.DataFrame(list(records.values()), index=list(records))
 
 
@@ -119,8 +121,14 @@ def _read_sheet(path: Path, table: Table) -> pd.DataFrame:
     with pd.ExcelFile(path, engine="calamine") as book:
         wanted, names = table.reading.sheet, book.sheet_names
         if wanted is not None and wanted not in names:
-            raise InputError(f"There is no sheet '{wanted}' in {path}.{suggestion(wanted, names)} Its sheets: {listing(names)}.")
-        sheets = {name: book.parse(name, header=None, dtype=object, na_filter=False) for name in names if wanted in (None, name)}
+            raise InputError(
+                f"There is no sheet '{wanted}' in {path}.{suggestion(wanted, names)} Its sheets: {listing(names)}."
+            )
+        sheets = {
+            name: pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
+            for name in names
+            if wanted in (None, name)
+        }
     filled = [name for name, cells in sheets.items() if min(cells.shape) > 1] or list(sheets)[:1]
     if len(filled) > 1:
         raise InputError(f"{path} has data on several sheets: {listing(filled)}. Choose one with sheet= (--sheet).")

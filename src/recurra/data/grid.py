@@ -65,7 +65,9 @@ class _Builder:
                 codes, labels = read_labels(table, name)
                 values[name], self.labels[name] = np.where(codes < 0, np.nan, codes), labels.astype(str)
             else:
-                values[name] = read_numbers(table, name, " If the column holds labels, name it in categorical= (--categorical).")
+                values[name] = read_numbers(
+                    table, name, " If the column holds labels, name it in categorical= (--categorical)."
+                )
         self.series, self.times, self.rows, self.values = series, times, table.cells.index.to_numpy(), values
         self._keep(np.lexsort((times.asi8 if isinstance(times, pd.DatetimeIndex) else times, series)))
 
@@ -113,7 +115,9 @@ class _Builder:
         if gaps := offsets[-1] - len(places):
             at = int(np.argmax(np.diff(places) > 1))
             meaning = "have a sum of 0" if aggregate == "sum" else "are missing values"
-            self.table.notes.append(f"{counted(gaps, 'step')} without a row, the first after {axis.label(units[at])}, {meaning}.")
+            self.table.notes.append(
+                f"{counted(gaps, 'step')} without a row, the first after {axis.label(units[at])}, {meaning}."
+            )
         return Grid(axis, self.ids, starts, offsets, filled | static, self.labels)
 
     def _static(self, name: str) -> np.ndarray:
@@ -123,7 +127,9 @@ class _Builder:
             series = int((lowest < highest).argmax())
             present = np.flatnonzero((self.series == series) & ~np.isnan(column))
             row = self.rows[present[(column[present] != column[present[0]]).argmax()]]
-            problem = f"a static value changes within series '{self.ids[series]}'. Make the column a past or future one."
+            problem = (
+                f"a static value changes within series '{self.ids[series]}'. Make the column a past or future one."
+            )
             raise self.table.error(name, row, problem)
         return lowest
 
@@ -142,7 +148,8 @@ class _Builder:
         if stray.any():
             raise self._error(
                 int(stray.argmax()),
-                f"is off the grid of {axis}. Correct it or, for irregular events, give freq= and aggregate= (--freq, --aggregate).",
+                f"is off the grid of {axis}. Correct it or, for irregular events, give freq= and aggregate= "
+                "(--freq, --aggregate).",
             )
         if off.any():
             self.table.notes.append(f"Snapped {counted(np.count_nonzero(off), 'time')} to the grid of {axis}.")
@@ -159,7 +166,9 @@ class _Builder:
         for name in self.values:
             column = groups[name]
             summed = how == "sum" and name in self.roles.targets
-            self.values[name] = (column.first() if name in self.labels else column.sum(min_count=1) if summed else column.mean()).to_numpy()
+            self.values[name] = (
+                column.first() if name in self.labels else column.sum(min_count=1) if summed else column.mean()
+            ).to_numpy()
         return units[new]
 
     def _without_repeats(self, units: np.ndarray) -> np.ndarray:
@@ -168,7 +177,9 @@ class _Builder:
             now, before = column[again], column[again - 1]
             if (differs := (now != before) & ~(np.isnan(now) & np.isnan(before))).any():
                 at = int(again[differs.argmax()])
-                raise self._error(at, f"is also in row {self.rows[at - 1]}, with another '{name}'. {self._advice_on_repeats()}")
+                raise self._error(
+                    at, f"is also in row {self.rows[at - 1]}, with another '{name}'. {self._advice_on_repeats()}"
+                )
         if len(again):
             self.table.notes.append(f"Dropped {counted(len(again), 'repeated row')}.")
             self._keep(np.delete(np.arange(len(units)), again))
@@ -181,7 +192,9 @@ class _Builder:
             unused = [name for name in dict.fromkeys(table.cells.columns) if name not in (roles.time, *roles.targets)]
             names = [name for name in unused if table.cells[name].ndim == 1 and not looks_like_dates(table.cells[name])]
             names = [name for name in names if not looks_numeric(table, name)] or names
-            advice += f" If there are several series, name their column with id= (--id): {listing(names)}." if names else ""
+            advice += (
+                f" If there are several series, name their column with id= (--id): {listing(names)}." if names else ""
+            )
         if isinstance(self.times, pd.DatetimeIndex) and self.times.tz is None and self.times.hour.any():
             advice += " If clocks went back then, name the zone with timezone= (--timezone)."
         return advice
@@ -190,7 +203,9 @@ class _Builder:
         jumps = np.diff(places, prepend=0)
         at = int(jumps.argmax())
         first, after = np.searchsorted(self.series, [self.series[at], self.series[at] + 1])
-        stray = min(at - first, after - at) <= 2 and jumps[at] > max(LONGEST_GAP_TO_A_STRAY, sizes[self.series[at]] // 2)
+        stray = min(at - first, after - at) <= 2 and jumps[at] > max(
+            LONGEST_GAP_TO_A_STRAY, sizes[self.series[at]] // 2
+        )
         if (stray and not sparse) or sizes.sum(dtype=float) > MOST_STEPS_PER_ROW * len(places) + 1_000_000:
             odd = at - 1 if at - first < after - at else at
             raise self._error(

@@ -12,7 +12,8 @@ _FOOT_ROWS = 20
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _VALUE = re.compile(
-    rf"[-+(\u2212$€£ ]*[.,]?\d[\d\s.,:/'\u2019+\-TZEQWM%$€£)]*(?:[AP]M|UTC|GMT)?|.*(?:\b{_MONTH}[\s\-/.,']+\d|\d[\s\-/.]*{_MONTH}\b).*"
+    rf"[-+(\u2212$€£ ]*[.,]?\d[\d\s.,:/'\u2019+\-TZEQWM%$€£)]*(?:[AP]M|UTC|GMT)?"
+    rf"|.*(?:\b{_MONTH}[\s\-/.,']+\d|\d[\s\-/.]*{_MONTH}\b).*"
     r"|Q[1-4][\s\-/]*\d{4}",
     re.IGNORECASE,
 )

@@ -15,7 +15,8 @@ def read_tsf(text: str, source: str) -> pd.DataFrame:
     `ds` counts from 1 if the file gives no start times or no frequency.
     """
     attributes: dict[str, str] = {}
-    frequency, parts = "", []
+    parts: list[pd.DataFrame] = []
+    frequency = ""
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         words = line.split()
         if not line or line.startswith("#"):
@@ -28,7 +29,9 @@ def read_tsf(text: str, source: str) -> pd.DataFrame:
             continue
         *labels, values = line.split(":")
         if len(labels) != len(attributes):
-            raise InputError(f"In {source}, line {number} has {len(labels)} attributes, but the header has {len(attributes)}.")
+            raise InputError(
+                f"In {source}, line {number} has {len(labels)} attributes, but the header has {len(attributes)}."
+            )
         named = dict(zip(attributes, labels, strict=True))
         start = next((named.pop(name) for name, kind in attributes.items() if kind == "date"), None)
         cells = values.split(",")
@@ -49,4 +52,6 @@ def _times(start: str | None, frequency: str, count: int) -> np.ndarray:
     first = np.datetime64(f"{day}T{clock.replace('-', ':') or '00'}", "us")
     if frequency in _MONTHS:
         return (first.astype("datetime64[M]") + steps * _MONTHS[frequency]).astype("datetime64[us]")
-    return first + steps * pd.Timedelta(_SPANS.get(frequency, frequency.replace("_", " "))).as_unit("us").to_timedelta64()
+    return (
+        first + steps * pd.Timedelta(_SPANS.get(frequency, frequency.replace("_", " "))).as_unit("us").to_timedelta64()
+    )

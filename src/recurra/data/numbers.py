@@ -86,7 +86,9 @@ def _decimal_mark(table: Table, name: str, text: pd.Series, advice: str) -> str:
 
     if not possible:
         misfits = ~max(fits.values(), key=pd.Series.sum)
-        raise error(misfits, f"is not a number. Correct it, or name it as a missing value with missing= (--missing).{advice}")
+        raise error(
+            misfits, f"is not a number. Correct it, or name it as a missing value with missing= (--missing).{advice}"
+        )
     marked = text.str.contains("[.,]").astype(bool)
     if len(possible) == 1 or not marked.any():
         return possible[0]
@@ -97,7 +99,10 @@ def _decimal_mark(table: Table, name: str, text: pd.Series, advice: str) -> str:
     point, comma = map(partial(_fits, others), ".,")
     if (point & ~comma).any() != (comma & ~point).any():
         return "." if (point & ~comma).any() else ","
-    raise error(marked, "could have a decimal mark or a thousands separator. Say which mark is decimal with decimal= (--decimal).")
+    raise error(
+        marked,
+        "could have a decimal mark or a thousands separator. Say which mark is decimal with decimal= (--decimal).",
+    )
 
 
 def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:

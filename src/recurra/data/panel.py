@@ -67,7 +67,9 @@ class Panel:
     ) -> None:
         marks = [missing] if isinstance(missing, float) else as_names(missing)
         table = read_table(data, Reading(date_format, timezone, decimal, marks, sheet))
-        roles = assign_roles(table, time, target, id, wide, past=past, future=future, static=static, categorical=categorical)
+        roles = assign_roles(
+            table, time, target, id, wide, past=past, future=future, static=static, categorical=categorical
+        )
         roles = _stack(table, roles) if wide else roles
         self._set_up(table, roles, build_grid(table, roles, freq, aggregate), holidays)
 
@@ -79,7 +81,10 @@ class Panel:
         if empty := [name for name in roles.targets if np.isnan(grid.values[name]).all()]:
             raise InputError(f"In {self.source}, column '{empty[0]}' has no values to learn from.")
         if not self.lengths.all():
-            self.notes.append(f"Left out {counted((self.lengths == 0).sum(), 'series')} with no values: {listing(self.ids[self.lengths == 0])}.")
+            self.notes.append(
+                f"Left out {counted((self.lengths == 0).sum(), 'series')} with no values: "
+                f"{listing(self.ids[self.lengths == 0])}."
+            )
         self._trim(np.zeros(len(self), int))
 
     @classmethod
@@ -165,7 +170,9 @@ class Panel:
         """`until`, with a number of steps for each series. Series with nothing left are dropped."""
         sizes = np.diff(self.grid.offsets)
         known = ranges(np.zeros_like(sizes), sizes) < np.repeat(lengths, sizes)
-        hidden = {name: np.where(known, self.grid.values[name], np.nan) for name in self.roles.targets + self.roles.past}
+        hidden = {
+            name: np.where(known, self.grid.values[name], np.nan) for name in self.roles.targets + self.roles.past
+        }
         panel = copy.copy(self)
         panel._replace(replace(self.grid, values=self.grid.values | hidden))
         panel._trim(np.zeros(len(self), int), description)
@@ -190,7 +197,9 @@ class Panel:
         rows = ranges(firsts[kept], sizes)
         values = {name: column[kept if name in self.roles.static else rows] for name, column in grid.values.items()}
         starts = self.units(kept, (firsts - grid.offsets[:-1])[kept])
-        self._replace(replace(grid, ids=grid.ids[kept], starts=starts, offsets=np.r_[0, np.cumsum(sizes)], values=values))
+        self._replace(
+            replace(grid, ids=grid.ids[kept], starts=starts, offsets=np.r_[0, np.cumsum(sizes)], values=values)
+        )
 
     def to_frame(self) -> Any:
         """The series as a long table, with a row for every step."""
@@ -204,7 +213,9 @@ class Panel:
                 values = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), grid.labels[name])
             columns[name] = values
         frame = pd.DataFrame(columns)
-        known = frame[list(self.roles.future)].notna().any(axis=1) | (ranges(np.zeros_like(sizes), sizes) < self.lengths[series])
+        known = frame[list(self.roles.future)].notna().any(axis=1) | (
+            ranges(np.zeros_like(sizes), sizes) < self.lengths[series]
+        )
         return to_backend(frame[known].reset_index(drop=True), self.backend)
 
 

@@ -50,7 +50,9 @@ def assign_roles(table: Table, time: Names, target: Names, id: str | None, wide:
     if repeated := [name for name in taken if taken.count(name) > 1]:
         raise InputError(f"Column '{repeated[0]}' is given two roles. Give each column one.")
     if stray := set(categorical) - {name for names in given.values() for name in names}:
-        raise InputError(f"Only past, future and static columns can be categorical, and {listing(sorted(stray))} is none.")
+        raise InputError(
+            f"Only past, future and static columns can be categorical, and {listing(sorted(stray))} is none."
+        )
 
     def free() -> list[str]:
         columns = table.cells.columns
@@ -96,9 +98,15 @@ def _infer_time(table: Table, columns: list[str], has_target: bool) -> str:
         return "step"
     candidates = time_candidates(table, columns)
     if len(candidates) > 1 and not has_target:
-        candidates = [name for name in candidates if _TIME_NAME.fullmatch(name) and looks_numeric(table, name)] or candidates
+        candidates = [
+            name for name in candidates if _TIME_NAME.fullmatch(name) and looks_numeric(table, name)
+        ] or candidates
     if len(candidates) != 1:
-        found = f"It could be {listing(candidates)}" if candidates else f"None of {listing(table.cells.columns)} looks like it"
+        found = (
+            f"It could be {listing(candidates)}"
+            if candidates
+            else f"None of {listing(table.cells.columns)} looks like it"
+        )
         raise InputError(f"Which column of {table.source} is the time? {found}. Name it with time= (--time).")
     table.notes.append(f"Took '{candidates[0]}' as the time.")
     return candidates[0]
@@ -125,9 +133,15 @@ def _infer_targets(table: Table, columns: list[str], wide: bool) -> list[str]:
         return [table.find("y")]
     candidates = [name for name in columns if looks_numeric(table, name)]
     if not candidates or (len(candidates) > 1 and not wide):
-        found = f"It could be {listing(candidates)}" if candidates else f"None of {listing(columns or table.cells.columns)} holds numbers"
+        found = (
+            f"It could be {listing(candidates)}"
+            if candidates
+            else f"None of {listing(columns or table.cells.columns)} holds numbers"
+        )
         hint = ", or take each as a series with wide=True (--wide)" if candidates else ""
-        raise InputError(f"Which column of {table.source} is to be forecast? {found}. Name it with target= (--target){hint}.")
+        raise InputError(
+            f"Which column of {table.source} is to be forecast? {found}. Name it with target= (--target){hint}."
+        )
     if not wide:
         table.notes.append(f"Took '{candidates[0]}' as the target.")
     return candidates

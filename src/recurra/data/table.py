@@ -9,7 +9,22 @@ import pandas as pd
 
 from recurra.errors import InputError, listing, suggestion
 
-MISSING_MARKS = ("", "na", "n/a", "#n/a", "#na", "nan", "null", "none", "-", "--", ".", "?", "\N{EN DASH}", "\N{EM DASH}")
+MISSING_MARKS = (
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "#na",
+    "nan",
+    "null",
+    "none",
+    "-",
+    "--",
+    ".",
+    "?",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+)
 
 
 @dataclass(frozen=True)
@@ -57,7 +72,8 @@ class Table:
             raise InputError(f"In {self.source}, {len(matches)} columns are named '{name}'. Rename all but one.")
         if not matches:
             raise InputError(
-                f"There is no column '{name}' in {self.source}.{suggestion(name, columns)} Its columns: {listing(columns)}."
+                f"There is no column '{name}' in {self.source}.{suggestion(name, columns)} Its columns: "
+                f"{listing(columns)}."
             )
         return matches[0]
 

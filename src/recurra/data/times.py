@@ -14,7 +14,16 @@ from recurra.errors import InputError
 
 _OFFSET = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)$"
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?(?:\s*[AaPp][Mm])?"
-_SHORT_DATES = ("%m{0}%d{0}%y", "%d{0}%m{0}%y", "%y{0}%m{0}%d", "%d{0}%b{0}%y", "%b{0}%y", "%b{0}%Y", "%B{0}%Y", "%m{0}%Y")
+_SHORT_DATES = (
+    "%m{0}%d{0}%y",
+    "%d{0}%m{0}%y",
+    "%y{0}%m{0}%d",
+    "%d{0}%b{0}%y",
+    "%b{0}%y",
+    "%b{0}%Y",
+    "%B{0}%Y",
+    "%m{0}%Y",
+)
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H.%M.%S")
 _FIX = "Correct it, or give the format with date_format= (--date-format), such as '%d/%m/%Y'."
 
@@ -35,7 +44,10 @@ def looks_like_dates(column: pd.Series) -> bool:
     if not is_text(column):
         return pd.api.types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype)
     text = _normalised(_sample(column))
-    dated = [is_value(cell) and not re.fullmatch(rf"[-+]?[\d ]*[.,]?\d*|{_CLOCK}", cell) and bool(_formats(cell)) for cell in text]
+    dated = [
+        is_value(cell) and not re.fullmatch(rf"[-+]?[\d ]*[.,]?\d*|{_CLOCK}", cell) and bool(_formats(cell))
+        for cell in text
+    ]
     return sum(dated) > 0.6 * len(dated)
 
 
@@ -60,7 +72,12 @@ def _formats(cell: str) -> list[str]:
     found = [guess for guess in guesses if guess and "%Y" in guess and not re.match("%Y.?%d", guess)]
     if not found:
         mark = re.search(r"[-/. ]|$", cell)[0]  # type: ignore[index]
-        dates = [*(date.format(mark) for date in _SHORT_DATES), f"%m{mark}%d{mark}%Y", f"%d{mark}%m{mark}%Y", "%G-W%V-%u"]
+        dates = [
+            *(date.format(mark) for date in _SHORT_DATES),
+            f"%m{mark}%d{mark}%Y",
+            f"%d{mark}%m{mark}%Y",
+            "%G-W%V-%u",
+        ]
         clocks = _CLOCKS if re.search(r"\s\d+[:.]\d", cell) else _CLOCKS[:1]
         found = [date + clock for date in dates for clock in clocks]
         found = [form for form in found if pd.notna(pd.to_datetime(cell, format=form, errors="coerce"))]
@@ -91,7 +108,9 @@ def _parse(table: Table, name: str, text: pd.Series) -> pd.Index:
         formats = [table.reading.date_format]
     elif (whole := text.str.fullmatch(r"[-+]?\d{1,18}(?:\.0*)?").astype(bool)).mean() > 0.5:
         if not whole.all():
-            raise table.error(name, whole.idxmin(), f"'{text[~whole].iloc[0]}' is not a whole number, as the other times are.")
+            raise table.error(
+                name, whole.idxmin(), f"'{text[~whole].iloc[0]}' is not a whole number, as the other times are."
+            )
         return _from_integers(text.str.replace(r"\.0*$", "", regex=True).astype("int64"))
     else:
         text = _normalised(text)
@@ -99,13 +118,19 @@ def _parse(table: Table, name: str, text: pd.Series) -> pd.Index:
     zoned = text.str.contains(_OFFSET.replace("(", "(?:", 1)).astype(bool)
     if zoned.any() and not zoned.all():
         row = (zoned != zoned.iloc[0]).idxmax()
-        raise table.error(name, row, f"'{text.loc[[row]].iloc[0]}' mixes times with and without a UTC offset. Write all alike.")
+        raise table.error(
+            name, row, f"'{text.loc[[row]].iloc[0]}' mixes times with and without a UTC offset. Write all alike."
+        )
 
     readings = {form: _apply(text, form, zoned.any()) for form in formats}
     whole_readings = {form: stamps for form, stamps in readings.items() if not stamps.hasnans}
     if not whole_readings:
         unread = min((stamps.isna() for stamps in readings.values()), key=np.sum, default=np.ones(len(text), bool))
-        raise table.error(name, text.index[unread.argmax()], f"'{text.iloc[unread.argmax()]}' is not a date or time with a year. {_FIX}")
+        raise table.error(
+            name,
+            text.index[unread.argmax()],
+            f"'{text.iloc[unread.argmax()]}' is not a date or time with a year. {_FIX}",
+        )
     stamps = _most_regular(table, name, text, whole_readings)
     if not table.reading.date_format and any("%y" in form for form in whole_readings):
         stamps = _settle_century(table, name, text, stamps)
@@ -147,11 +172,14 @@ def _most_regular(table: Table, name: str, text: pd.Series, readings: dict[str, 
             raise table.error(
                 name,
                 text.index[at],
-                f"'{text.iloc[at]}' could be {best[at]:%d %B %Y} or {other[at]:%d %B %Y}, and the column does not settle it. "
+                f"'{text.iloc[at]}' could be {best[at]:%d %B %Y} or {other[at]:%d %B %Y}, and the column does "
+                "not settle it. "
                 f"Give the format with date_format= (--date-format): '{form}' or '{other_form}'.",
             )
     if "%d" in form and "%m" in form and not form.startswith("%Y"):
-        table.notes.append(f"Read the dates in '{name}' as {'day' if form.index('%d') < form.index('%m') else 'month'} first.")
+        table.notes.append(
+            f"Read the dates in '{name}' as {'day' if form.index('%d') < form.index('%m') else 'month'} first."
+        )
     return best
 
 
@@ -161,7 +189,9 @@ def _settle_century(table: Table, name: str, text: pd.Series, stamps: pd.Datetim
     if late.any() and (stamps.year == 1969).any():
         return stamps.where(stamps.year < 2000 + 45, stamps - pd.DateOffset(years=100))
     if late.any():
-        raise table.error(name, text.index[late.argmax()], f"'{text[late].iloc[0]}' has no plausible year. Write all four digits.")
+        raise table.error(
+            name, text.index[late.argmax()], f"'{text[late].iloc[0]}' has no plausible year. Write all four digits."
+        )
     return stamps
 
 
@@ -180,7 +210,9 @@ def _in_zone(table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarr
     try:
         zone = zoneinfo.ZoneInfo(table.reading.timezone)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        raise InputError(f"There is no time zone '{table.reading.timezone}'. Use a name such as 'Europe/Berlin'.") from None
+        raise InputError(
+            f"There is no time zone '{table.reading.timezone}'. Use a name such as 'Europe/Berlin'."
+        ) from None
     if stamps.tz is not None:
         return stamps.tz_convert(zone)
     # When clocks go back an hour comes twice, summer time's first in the order of time.
@@ -189,5 +221,7 @@ def _in_zone(table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarr
     local = stamps.tz_localize(zone, ambiguous=summer, nonexistent="shift_forward" if daily else "NaT")
     if local.hasnans:
         at = local.isna().argmax()
-        raise table.error(name, table.cells.index[at], f"clocks in {zone} skipped {stamps[at]}. Is that the right zone?")
+        raise table.error(
+            name, table.cells.index[at], f"clocks in {zone} skipped {stamps[at]}. Is that the right zone?"
+        )
     return local

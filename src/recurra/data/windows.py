@@ -53,7 +53,9 @@ class Windows(Dataset[tuple[Tensor, Tensor]]):
             end = window if name in roles.past else window + horizon
             firsts = firsts[before[firsts + end] == before[firsts + (name in roles.future)]]
         if not len(firsts):
-            raise InputError(f"No series has {window + horizon} steps in a row without a missing value. Shorten the window.")
+            raise InputError(
+                f"No series has {window + horizon} steps in a row without a missing value. Shorten the window."
+            )
         self._firsts = firsts
 
     def __len__(self) -> int:
@@ -65,7 +67,11 @@ class Windows(Dataset[tuple[Tensor, Tensor]]):
         rows, parts = first + np.arange(self.window), []
         for name, ahead in self._sources:
             static = name in self.panel.roles.static
-            values = grid.values[name][np.full(self.window, grid.offsets.searchsorted(first, "right") - 1) if static else rows + ahead]
-            parts.append(values[:, None] == np.arange(len(grid.labels[name])) if name in grid.labels else values[:, None])
+            values = grid.values[name][
+                np.full(self.window, grid.offsets.searchsorted(first, "right") - 1) if static else rows + ahead
+            ]
+            parts.append(
+                values[:, None] == np.arange(len(grid.labels[name])) if name in grid.labels else values[:, None]
+            )
         targets = self.panel.y[(rows[:, None] if self.every_step else rows[-1]) + 1 + np.arange(self.horizon)]
         return torch.tensor(np.hstack(parts), dtype=torch.float32), torch.tensor(targets, dtype=torch.float32)

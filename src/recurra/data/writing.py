@@ -48,7 +48,9 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_csv(table: pd.DataFrame, to: Any) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     guarded = {
-        name: column.astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name, column in table.items() if is_text(column)
+        name: column.astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+        for name, column in table.items()
+        if is_text(column)
     }
     table.assign(**guarded).to_csv(to, index=False, lineterminator="\n")
 

@@ -54,8 +54,8 @@ class Anchor:
             lags = _lags_at(features, origins.select(slice(at, at + 2048)))
             point = lags.level + lags.spread * lags.anchor(self.rule, features.encoding.season)
             parts.append((point[:, :, 0], lags.spread, lags.noise))
-        point, spread, noise = (torch.cat(part).double().numpy() for part in zip(*parts, strict=True))
-        return Anchored(features.undifferenced(origins, point), spread, noise)
+        points, spread, noise = (torch.cat(part).double().numpy() for part in zip(*parts, strict=True))
+        return Anchored(features.undifferenced(origins, points), spread, noise)
 
 
 def rules(season: int, lags: int, horizon: int) -> dict[str, np.ndarray]:
@@ -74,7 +74,11 @@ def rules(season: int, lags: int, horizon: int) -> dict[str, np.ndarray]:
         """The mean of the last few seasons."""
         return np.stack([values[lags + phase :: -season][:cycles].mean(axis=0) for phase in range(season)])
 
-    found = {"naive": last, "drift": last + (steps + 1)[:, None] * slope, "mean": np.tile(values.mean(axis=0), (horizon, 1))}
+    found = {
+        "naive": last,
+        "drift": last + (steps + 1)[:, None] * slope,
+        "mean": np.tile(values.mean(axis=0), (horizon, 1)),
+    }
     if season == 1:
         weights = 0.7 ** np.arange(size)[::-1]
         return _transposed(found | {"smoothed": np.tile(weights @ values / weights.sum(), (horizon, 1))})
@@ -108,8 +112,13 @@ def _blend(features: Features, origins: Origins, squared: bool) -> tuple[Tensor,
     outcomes = features.actual_after(origins, differenced=True)
     spread = lags.spread[:, :, 0].numpy()
     actual = (outcomes - lags.level[:, :, 0].numpy()) / np.where(spread > 0, spread, np.nan)
-    candidates = {name: torch.tensor(rule).float() for name, rule in rules(encoding.season, encoding.lags, horizon).items()}
-    errors = {name: (actual - lags.anchor(rule, encoding.season)[:, :, 0].numpy()).astype(np.float32) for name, rule in candidates.items()}
+    candidates = {
+        name: torch.tensor(rule).float() for name, rule in rules(encoding.season, encoding.lags, horizon).items()
+    }
+    errors = {
+        name: (actual - lags.anchor(rule, encoding.season)[:, :, 0].numpy()).astype(np.float32)
+        for name, rule in candidates.items()
+    }
     scored = ~np.isnan(actual).all(axis=(1, 2))
     if not scored.any():
         return candidates["naive"], torch.ones(horizon)

@@ -18,7 +18,9 @@ MOST_ROWS = 50_000_000
 Models = Model | Sequence[Model] | Mapping[str, Model]
 
 
-def backtest(models: Models, data: Any, start: Any = None, end: Any = None, every: int | None = None, refit: bool = False) -> Any:
+def backtest(
+    models: Models, data: Any, start: Any = None, end: Any = None, every: int | None = None, refit: bool = False
+) -> Any:
     """Forecast from past origins, each time from the data up to that origin alone.
 
     Copies of the models are fitted on the data before `start`; the models given are not changed.
@@ -66,14 +68,19 @@ class Backtest:
         counts = ((limits - horizon - self.before) // every + 1 - skipped).clip(min=0)
         self.period = f"{axis.label(first)} to {axis.label(last)}"
         if not (self.before > 0).any():
-            raise InputError(f"There is too little data in {panel.source}: nothing before {axis.label(first)} to learn from.")
+            raise InputError(
+                f"There is too little data in {panel.source}: nothing before {axis.label(first)} to learn from."
+            )
         if not counts.any():
             raise InputError(
                 f"No horizon of {counted(horizon, 'step')} fits from {self.period}: the data runs from "
-                f"{axis.label(panel.grid.starts.min())} to {axis.label(panel.ends.max())}. Move start or end, or shorten the horizon."
+                f"{axis.label(panel.grid.starts.min())} to {axis.label(panel.ends.max())}. Move start or end, "
+                "or shorten the horizon."
             )
         if (rows := int(counts.sum()) * horizon * len(panel.roles.targets) * len(self.models)) > MOST_ROWS:
-            raise InputError(f"This backtest would have {rows:,} rows; the limit is {MOST_ROWS:,}. Raise every, or start later.")
+            raise InputError(
+                f"This backtest would have {rows:,} rows; the limit is {MOST_ROWS:,}. Raise every, or start later."
+            )
         series = np.repeat(np.arange(len(panel)), counts)
         self.rounds = ranges(skipped, counts)
         self.origins, self.every = Origins(series, self.before[series] - 1 + self.rounds * every), every
@@ -81,7 +88,9 @@ class Backtest:
     def run(self, refit: bool) -> pd.DataFrame:
         """The table that `backtest` describes."""
         panel, training = self.panel, self.panel.cut(self.before)
-        season = next((model.season for model in self.models.values() if (model.season or 1) > 1), None) or training.season
+        season = (
+            next((model.season for model in self.models.values() if (model.season or 1) > 1), None) or training.season
+        )
         scales = np.full((len(panel), len(panel.roles.targets)), np.nan)
         for i in np.unique(self.origins.series):
             y = panel.history(i)[: max(0, self.before[i])]
@@ -112,7 +121,10 @@ def _named(models: Models) -> dict[str, Model]:
     if not isinstance(models, Mapping):
         listed = list(models) if isinstance(models, Sequence) else [models]
         kinds = [type(model).__name__ for model in listed]
-        models = {kind + (f" {kinds[: i + 1].count(kind)}" if kinds.count(kind) > 1 else ""): listed[i] for i, kind in enumerate(kinds)}
+        models = {
+            kind + (f" {kinds[: i + 1].count(kind)}" if kinds.count(kind) > 1 else ""): listed[i]
+            for i, kind in enumerate(kinds)
+        }
     if not models or not all(isinstance(model, Model) for model in models.values()):
         raise InputError("Give the models first, as in backtest({'lstm': Forecaster(14)}, data).")
     return dict(models)

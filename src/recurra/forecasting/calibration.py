@@ -45,12 +45,18 @@ def sharpness(errors: np.ndarray, log_widths: np.ndarray) -> float:
 
     def cost(power: float) -> float:  # of a Laplace distribution with the best scale for each step
         scales = mean_over(errors.clip(max=100) * np.exp(-power * log_widths), (0, 1))
-        return float(np.nansum(np.log(scales + 1e-12) + power * mean_over(np.where(np.isnan(errors), np.nan, log_widths), (0, 1))))
+        return float(
+            np.nansum(
+                np.log(scales + 1e-12) + power * mean_over(np.where(np.isnan(errors), np.nan, log_widths), (0, 1))
+            )
+        )
 
     return min((0.0, 0.25, 0.5, 0.75, 1.0, 1.25), key=cost)
 
 
-def calibrated(errors: np.ndarray, widths: np.ndarray, origins: Origins, levels: Sequence[float], learned: bool) -> np.ndarray:
+def calibrated(
+    errors: np.ndarray, widths: np.ndarray, origins: Origins, levels: Sequence[float], learned: bool
+) -> np.ndarray:
     """`interval_factors` for the `(origins, targets, steps)` errors of forecasts with these widths."""
     relative = errors[..., None] / np.where(widths > 0, widths, np.nan)
     cases = max(1, independent_cases(origins, errors.shape[2]) * errors.shape[1] ** 0.5)
@@ -88,7 +94,10 @@ def interval_factors(errors: np.ndarray, levels: Sequence[float], cases: float, 
         tail = pooled_cases * min(probability, 1 - probability)  # cases expected beyond this bound
         quantile = _lean(side * np.quantile(np.abs(pool), abs(2 * probability - 1)), normal, tail, 1.5)
         quantile = _lean(np.quantile(pool, probability), quantile, tail, 15)
-        each = [np.quantile(step[~np.isnan(step)], probability) if not np.isnan(step).all() else quantile for step in shapes.T]
+        each = [
+            np.quantile(step[~np.isnan(step)], probability) if not np.isnan(step).all() else quantile
+            for step in shapes.T
+        ]
         factors[:, bound] = scales * _lean(np.array(each), quantile, cases * min(probability, 1 - probability), 25)
     return factors
 

@@ -52,7 +52,9 @@ class _PerSeries(Model):
         return [_Task((panel.ids[series], name), y[:, i], x) for i, name in enumerate(panel.roles.targets)]
 
     def _parallel(self, function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> list[Any]:
-        return joblib.Parallel(self.jobs if len(arguments) > 3 else 1)(joblib.delayed(function)(*each) for each in arguments)
+        return joblib.Parallel(self.jobs if len(arguments) > 3 else 1)(
+            joblib.delayed(function)(*each) for each in arguments
+        )
 
     def _fit(self, panel: Panel) -> None:
         self._require_steps(panel, _FEWEST_VALUES)
@@ -66,7 +68,9 @@ class _PerSeries(Model):
         for series, these in origins.by_series():
             for target, task in enumerate(self._tasks(panel, series, origins.places[these].max() + 1)):
                 estimator = None if task.key in self.fitted_ else self._estimator()
-                arguments.append((self.fitted_.get(task.key), estimator, task.y, task.x, origins.places[these], self.horizon))
+                arguments.append(
+                    (self.fitted_.get(task.key), estimator, task.y, task.x, origins.places[these], self.horizon)
+                )
                 places.append((these, target))
         moments = np.empty((len(origins.series), len(panel.roles.targets), self.horizon, 2))
         for place, found in zip(places, self._parallel(_moments, arguments), strict=True):
@@ -76,12 +80,19 @@ class _PerSeries(Model):
         if (some := failed.any(axis=1)).any():
             with warnings.catch_warnings(action="ignore"):
                 values[failed] = self.fallback_._forecast(panel, origins.select(some))[failed[some]]
-            self._warn_of_fallback(panel, origins.series[some], f"that {type(self).__name__} could not fit", "seasonal naive")
+            self._warn_of_fallback(
+                panel, origins.series[some], f"that {type(self).__name__} could not fit", "seasonal naive"
+            )
         return values
 
 
 def _moments(
-    fitted: Fitted | None, estimator: Callable[..., Fitted | None] | None, y: np.ndarray, x: np.ndarray, places: np.ndarray, horizon: int
+    fitted: Fitted | None,
+    estimator: Callable[..., Fitted | None] | None,
+    y: np.ndarray,
+    x: np.ndarray,
+    places: np.ndarray,
+    horizon: int,
 ) -> np.ndarray:
     """`(origins, horizon, 2)` means and deviations. A new series is fitted up to its first origin."""
     if estimator is not None:
@@ -121,7 +132,12 @@ class Sarima(_PerSeries):
         require_choice("criterion", self.criterion, ("aic", "bic", "backtest"))
         for name, size, form in (("order", 3, "(p, d, q)"), ("seasonal_order", 4, "(P, D, Q, season)")):
             given = np.asarray(order if (order := getattr(self, name)) is not None else [0] * size)
-            if given.shape != (size,) or given.dtype.kind != "i" or given.min() < 0 or (size == 4 and given[:3].any() and given[3] < 2):
+            if (
+                given.shape != (size,)
+                or given.dtype.kind != "i"
+                or given.min() < 0
+                or (size == 4 and given[:3].any() and given[3] < 2)
+            ):
                 raise InputError(f"{name} must be {form}, in whole numbers, not {order!r}.")
         rows = np.repeat(panel.grid.offsets[:-1] + panel.lengths, np.diff(panel.grid.offsets)) > np.arange(len(panel.y))
         # Each label but the commonest, which a missing or unseen one then counts as.
@@ -133,8 +149,8 @@ class Sarima(_PerSeries):
         super()._fit(panel)
 
     def _estimator(self) -> Callable[[np.ndarray, np.ndarray], Fitted | None]:
-        orders = (order if order is None else tuple(order) for order in (self.order, self.seasonal_order))
-        return partial(estimation.fit_sarima, *orders, self.season_, self.criterion, self.horizon)
+        order, seasonal = (order if order is None else tuple(order) for order in (self.order, self.seasonal_order))
+        return partial(estimation.fit_sarima, order, seasonal, self.season_, self.criterion, self.horizon)
 
     def _regressors(self, panel: Panel, series: int, steps: int) -> np.ndarray:
         places, columns = np.arange(steps), [np.zeros((steps, 0))]
@@ -145,7 +161,9 @@ class Sarima(_PerSeries):
             else:
                 columns.append(pd.DataFrame(values).ffill().to_numpy())
         if self.data_.holidays:
-            columns.append(holiday_features(panel.axis, panel.units(np.array(series), places), self.data_.holidays)[:, :1])
+            columns.append(
+                holiday_features(panel.axis, panel.units(np.array(series), places), self.data_.holidays)[:, :1]
+            )
         return np.hstack(columns)
 
 
@@ -174,7 +192,10 @@ class Ets(_PerSeries):
 
     def _estimator(self) -> Callable[[np.ndarray, np.ndarray], Fitted | None]:
         choices = []
-        for name, known in (("trend", ("none", "additive", "damped")), ("seasonal", ("none", "additive", "multiplicative"))):
+        for name, known in (
+            ("trend", ("none", "additive", "damped")),
+            ("seasonal", ("none", "additive", "multiplicative")),
+        ):
             if (given := getattr(self, name)) is not None:
                 require_choice(name, given, known)
             choices.append(known if given is None else (given,))

@@ -107,7 +107,11 @@ def resample(data: Any, freq: Any, how: str = "mean") -> Any:
             raise InputError(f"freq {freq!r} is shorter than the data's own step. Resample to a longer one.")
         groups = pd.Series(y).groupby(units)
         count = groups.count()
-        return {"time": axis.times(count.index), "value": groups.agg(how).where(count > 0).to_numpy(), "count": count.to_numpy()}
+        return {
+            "time": axis.times(count.index),
+            "value": groups.agg(how).where(count > 0).to_numpy(),
+            "count": count.to_numpy(),
+        }
 
     return _table(as_panel(data), columns)
 

@@ -115,15 +115,22 @@ class Encoding:
         if log:
             smallest = float(np.min(panel.y, where=panel.y > 0, initial=np.inf))
             shift = 1.0 if np.isinf(smallest) else smallest * (0.5 if (panel.y == 0).any() else 1e-3)
-        sizes = (np.nanmax(np.abs(panel.grid.values[name][rows]), initial=0) for name in (*roles.targets, *past.moments))
+        sizes = (
+            np.nanmax(np.abs(panel.grid.values[name][rows]), initial=0) for name in (*roles.targets, *past.moments)
+        )
         units = [2.0 ** np.frexp(size)[1] for size in sizes]
         if log:
             units[: len(roles.targets)] = [1.0] * len(roles.targets)
         sample = [panel.history(i) for i in range(0, len(panel), max(1, len(panel) // 200))]
-        whole, half = (np.concatenate([running_mean(np.abs(changes(y, lag)))[-1] for y in sample]) for lag in (season, -(-season // 2)))
+        whole, half = (
+            np.concatenate([running_mean(np.abs(changes(y, lag)))[-1] for y in sample])
+            for lag in (season, -(-season // 2))
+        )
         fill_lag = season if (whole < half).mean() > 0.5 else 1
         cycles = cycles_seen(panel.axis, int(panel.lengths.max())) if calendar else ()
-        return cls(season, lags, fill_lag, shift, difference, tuple(units), cycles, panel.holidays, past, future, static)
+        return cls(
+            season, lags, fill_lag, shift, difference, tuple(units), cycles, panel.holidays, past, future, static
+        )
 
     @property
     def reach(self) -> int:
@@ -158,5 +165,3 @@ class Encoding:
         if self.shift is None:
             return values * np.array(self.units[: self.targets])[:, None, None]
         return np.exp(values.clip(max=230)) - self.shift
-
-

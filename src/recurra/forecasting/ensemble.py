@@ -64,7 +64,9 @@ class Ensemble:
         return point, log_width
 
     def _in_one_pass(self, features: Features, origins: Origins, positions: int) -> Iterator[Piece]:
-        groups = sorted(origins.by_series(), key=lambda group: origins.places[group[1]].max())  # like lengths go together
+        groups = sorted(
+            origins.by_series(), key=lambda group: origins.places[group[1]].max()
+        )  # like lengths go together
         size = int(np.clip(positions // 64, 1, 64))
         for at in range(0, len(groups), size):
             series, slices = zip(*groups[at : at + size], strict=True)
@@ -74,8 +76,12 @@ class Ensemble:
             steps = max(1, positions // len(series))
             for first in range(0, places.max() + 1, steps):
                 here = (places >= first) & (places < first + steps)
-                window = features.window(np.array(series), np.full(len(series), first), min(steps, places.max() + 1 - first))
-                forecast, log_width, state = self.forecast(window, state, _positions(rows[here], places[here] - first, len(series)))
+                window = features.window(
+                    np.array(series), np.full(len(series), first), min(steps, places.max() + 1 - first)
+                )
+                forecast, log_width, state = self.forecast(
+                    window, state, _positions(rows[here], places[here] - first, len(series))
+                )
                 yield which[here], forecast, log_width
 
     def _by_windows(self, features: Features, origins: Origins, positions: int) -> Iterator[Piece]:
@@ -90,7 +96,11 @@ class Ensemble:
             while len(blocks) * self.network.steps < self.horizon:
                 window = window.advanced(blocks[-1])
                 blocks.append(self.forecast(window, None, last_position)[0])
-            yield which, torch.cat(blocks, dim=2)[:, :, : self.horizon], log_width.repeat(1, 1, len(blocks), 1)[:, :, : self.horizon]
+            yield (
+                which,
+                torch.cat(blocks, dim=2)[:, :, : self.horizon],
+                log_width.repeat(1, 1, len(blocks), 1)[:, :, : self.horizon],
+            )
 
     def forecast(self, window: Window, state: Any, pick: Pick) -> tuple[Tensor, Tensor, Any]:
         """The forecast and log widths from the positions that `pick` gives one row each, and the state."""

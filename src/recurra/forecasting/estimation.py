@@ -25,14 +25,14 @@ class Fitted(Protocol):
         """The mean and deviation `(places, horizon, 2)` of the forecast from each of `places` of `y`."""
 
 
-def _attempt(function: Callable[[], Any]) -> Any:
+def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     """Its result, or None if these values defeat statsmodels."""
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             from statsmodels.tsa import api  # noqa: F401 (its import sets warning filters)
 
             warnings.simplefilter("ignore")
-            return function()
+            return function(*arguments)
     except (ValueError, IndexError, ArithmeticError):
         return None
 
@@ -61,11 +61,15 @@ class FittedSarima:
         if run is None:
             return result
         transition, selection = run.transition[..., 0], run.selection[..., 0]
-        loadings = np.array(list(itertools.accumulate(range(horizon - 1), lambda row, _: row @ transition, initial=run.design[0, :, 0])))
+        loadings = np.array(
+            list(itertools.accumulate(range(horizon - 1), lambda row, _: row @ transition, initial=run.design[0, :, 0]))
+        )
         shocks = np.einsum("hi,ij,hj->h", loadings, selection @ run.state_cov[..., 0] @ selection.T, loadings)
         regression = np.broadcast_to(run.obs_intercept[0], len(padded))[places[:, None] + 1 + np.arange(horizon)]
         result[..., 0] = (loadings @ run.predicted_state[:, places + 1]).T + regression
-        variance = np.stack([((loadings @ run.predicted_state_cov[..., place + 1]) * loadings).sum(axis=1) for place in places])
+        variance = np.stack(
+            [((loadings @ run.predicted_state_cov[..., place + 1]) * loadings).sum(axis=1) for place in places]
+        )
         result[..., 1] = np.sqrt((variance + np.cumsum(shocks) - shocks).clip(min=0))
         return result
 
@@ -82,7 +86,10 @@ def fit_sarima(
 
     def fit(order: Order, seasonal: Order, steps: int) -> tuple[FittedSarima | None, Any]:
         form = order, seasonal, used, means
-        if steps - order[1] - seasonal[1] * seasonal[3] < order[0] + order[2] + seasonal[0] + seasonal[2] + len(used) + 3:
+        if (
+            steps - order[1] - seasonal[1] * seasonal[3]
+            < order[0] + order[2] + seasonal[0] + seasonal[2] + len(used) + 3
+        ):
             return None, None
         result = _attempt(lambda: FittedSarima(*form).model(y[:steps], x[:steps]).fit(cov_type="none"))
         return (None, None) if result is None else (FittedSarima(*form, result.params), result)
@@ -100,14 +107,16 @@ def fit_sarima(
         if fitted is None:
             return math.inf, *orders
         if criterion != "backtest":
-            return np.nan_to_num(result.aicc if criterion == "aic" else result.bic, nan=math.inf) if result.llf else math.inf, *orders
+            return np.nan_to_num(
+                result.aicc if criterion == "aic" else result.bic, nan=math.inf
+            ) if result.llf else math.inf, *orders
         places, steps = np.arange(cut - 1, len(y) - 1), np.arange(1, horizon + 1)
         forecast = fitted.moments(y, np.pad(x, ((0, horizon), (0, 0)), "edge"), places, horizon)[..., 0]
         errors = np.abs(np.r_[y, np.full(horizon, np.nan)][places[:, None] + steps] - forecast)
         return (math.inf if np.isnan(errors).all() else np.nanmean(errors)), *orders
 
     most = int(seasonal is None and 1 < season <= _LONGEST_SEASONAL_ARMA and len(y) >= 3 * season)
-    best = min([(0, 0, 0, 0), (1, 0, most, 0), (0, 1, 0, most), (1, 1, 0, most)], key=trial)
+    best: Order = min([(0, 0, 0, 0), (1, 0, most, 0), (0, 1, 0, most), (2, 2, 0, most)], key=trial)
     while trial.cache_info().currsize < _MOST_CANDIDATES:
         if (better := min(_neighbours(best, (3, 3, most, most)), key=trial)) == best:
             break
@@ -135,8 +144,12 @@ def _differences(y: np.ndarray, season: int, seasonal: Order | None) -> tuple[in
         seasonal_d = int(parts is not None and parts.resid.var() < 0.36 * (parts.resid + parts.seasonal).var())
     for _ in range(seasonal_d):
         y = y[season:] - y[:-season]
+
+    def trending(values: np.ndarray) -> bool:
+        return kpss(values, nlags=int(3 * len(values) ** 0.5 / 13))[1] < 0.05
+
     d = 0
-    while d + seasonal_d < 2 and (_attempt(lambda d=d: kpss(np.diff(y, d), nlags=int(3 * len(y) ** 0.5 / 13))[1]) or 1) < 0.05:  # type: ignore[misc]
+    while d + seasonal_d < 2 and _attempt(trending, np.diff(y, d)):
         d += 1
     return d, seasonal_d
 
@@ -153,7 +166,7 @@ class FittedEts:
     trend: str
     seasonal: str
     season: int
-    smoothing: tuple[float, float, float, float]  # level, trend, season, damping
+    smoothing: tuple[float, ...]  # level, trend, season, damping
     start: tuple[float, float]  # level, trend
     seasons: np.ndarray
     deviation: float
@@ -176,7 +189,10 @@ class FittedEts:
                     line, cycle = level + damping * slope, seasons[(t + steps) % self.season]
                     means.append(line * cycle if multiplicative else line + cycle)
         mean = np.array(means)
-        return np.stack([mean, self.deviation * np.sqrt(1 + echoes) * (np.abs(mean) if multiplicative else np.ones_like(mean))], axis=2)
+        return np.stack(
+            [mean, self.deviation * np.sqrt(1 + echoes) * (np.abs(mean) if multiplicative else np.ones_like(mean))],
+            axis=2,
+        )
 
 
 def fit_ets(forms: list[tuple[str, str]], season: int, y: np.ndarray, x: np.ndarray) -> FittedEts | None:
@@ -191,17 +207,24 @@ def fit_ets(forms: list[tuple[str, str]], season: int, y: np.ndarray, x: np.ndar
 
     def fit(trend: str, seasonal: str) -> Any:
         kinds = {"none": None, "additive": "add", "damped": "add", "multiplicative": "mul"}
-        error, start = "mul" if seasonal == "multiplicative" else "add", "heuristic" if season > 24 and seasonal != "none" else "estimated"
-        model = ETSModel(y, error, kinds[trend], trend == "damped", kinds[seasonal], season if kinds[seasonal] else None, start)
+        error, start = (
+            "mul" if seasonal == "multiplicative" else "add",
+            "heuristic" if season > 24 and seasonal != "none" else "estimated",
+        )
+        model = ETSModel(
+            y, error, kinds[trend], trend == "damped", kinds[seasonal], season if kinds[seasonal] else None, start
+        )
         return model.fit(disp=False)
 
-    results = {form: _attempt(lambda form=form: fit(*form)) for form in forms if form[1] == "none" or season > 1}  # type: ignore[misc]
+    results = {form: _attempt(fit, *form) for form in forms if form[1] == "none" or season > 1}
     results = {form: result for form, result in results.items() if result is not None and np.isfinite(result.aicc)}
     if not results:
         return None
     trend, seasonal = min(results, key=lambda form: results[form].aicc)
     best, scale = results[trend, seasonal], 1 if seasonal == "multiplicative" else unit
-    smoothing = [getattr(best, name, default) for name, default in (("alpha", 0), ("beta", 0), ("gamma", 0), ("phi", 1))]
+    smoothing = [
+        getattr(best, name, default) for name, default in (("alpha", 0), ("beta", 0), ("gamma", 0), ("phi", 1))
+    ]
     start = best.initial_level * unit, getattr(best, "initial_trend", 0) * unit
     seasons = np.zeros(1) if seasonal == "none" else np.array(best.initial_seasonal) * scale
     deviation = np.sqrt(np.sum(best.resid**2) / max(1, len(y) - best.df_model)) * scale

@@ -76,7 +76,9 @@ class Features:
         self.time_rows, distinct = pd.factorize(units)
         axis, zone = panel.axis, self.encoding.holidays
         parts = [calendar_features(axis, distinct, self.encoding.cycles)]
-        self.calendar = torch.from_numpy(np.hstack([*parts, holiday_features(axis, distinct, zone)]) if zone else parts[0])
+        self.calendar = torch.from_numpy(
+            np.hstack([*parts, holiday_features(axis, distinct, zone)]) if zone else parts[0]
+        )
 
     def _add_values(self, panel: Panel) -> None:
         encoding, total = self.encoding, int(self.sizes.sum())
@@ -88,7 +90,11 @@ class Features:
         self.actual = np.full((targets, total), np.nan)
         self.filled = np.zeros((targets, total)) if lag else self.values[:targets]
         for column, unit in enumerate(encoding.units):
-            source = y[:, column] if column < targets else panel.grid.values[list(encoding.past.moments)[column - targets]] / unit
+            source = (
+                y[:, column]
+                if column < targets
+                else panel.grid.values[list(encoding.past.moments)[column - targets]] / unit
+            )
             for first, at, length in zip(panel.grid.offsets, self.offsets, self.lengths, strict=False):
                 own, raw = slice(at, at + length), source[first : first + length, None]
                 filled = carry_forward(carry_forward(raw, encoding.fill_lag))
@@ -101,7 +107,9 @@ class Features:
                 moved = np.fmax(0.1 * np.abs(changes(raw, 1)), np.abs(changes(raw, encoding.season)))
                 moved = np.where(np.isnan(moved) & ~np.isnan(raw), 0.1 * np.abs(changes(filled, 1)), moved)
                 self.values[column, own] = np.nan_to_num(filled[:, 0])
-                self.summary[column, own] = np.nan_to_num(np.hstack([np.zeros_like(raw), running_mean(moved), np.isnan(raw)]))
+                self.summary[column, own] = np.nan_to_num(
+                    np.hstack([np.zeros_like(raw), running_mean(moved), np.isnan(raw)])
+                )
                 self.summary[column, own, 0] = np.nan_to_num(filled - running_mean(raw))[:, 0]
 
     @property

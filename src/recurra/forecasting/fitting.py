@@ -83,7 +83,9 @@ class Objective:
             series, places = span.draw(generator, count * batch_size)
             firsts = places - self.steps + 1
             if self.stride < self.steps:  # around the origin, but within the span
-                firsts = np.minimum(firsts + generator.integers(self.steps, size=len(series)), span.limits[series] - 1 - self.steps)
+                firsts = np.minimum(
+                    firsts + generator.integers(self.steps, size=len(series)), span.limits[series] - 1 - self.steps
+                )
                 firsts = np.maximum(firsts, 0 if self.resumable else 1 + span.firsts[series] - self.steps)
             inputs, *rest = self._batch(span, series, firsts, count)
             for parts in zip(*(tensor.split(batch_size) for tensor in (*inputs, *rest)), strict=True):
@@ -101,12 +103,17 @@ class Objective:
         if self.stride < self.steps:  # windows that end half a window apart
             ends = places + (span.limits[series] - 2 - places) % max(1, self.steps // 2)
             series, places = np.unique(np.stack([series, ends]), axis=1)
-        parts = np.array_split(np.arange(len(series)), min(len(series), 1 + len(series) * self.steps * self.features.width // VALUES_AT_ONCE))
+        parts = np.array_split(
+            np.arange(len(series)),
+            min(len(series), 1 + len(series) * self.steps * self.features.width // VALUES_AT_ONCE),
+        )
         batches = [self._batch(span, series[i], places[i] - self.steps + 1, 1) for i in parts]
 
         def loss(network: ForecastNetwork, batch: Batch) -> float:
             *outputs, _ = network(batch.inputs.repeated(network.members), None, self._pick)
-            return self._loss(batch, *(output.unflatten(0, (network.members, -1)).mean(dim=0) for output in outputs))[1].item()
+            return self._loss(batch, *(output.unflatten(0, (network.members, -1)).mean(dim=0) for output in outputs))[
+                1
+            ].item()
 
         return lambda network: float(np.mean([loss(network, batch) for batch in batches]))
 
@@ -122,7 +129,11 @@ class Objective:
         places = firsts[:, None] + np.arange(1, self.steps + ahead)
         outcomes = torch.from_numpy(self.features.outcomes(series, places, span.limits, differenced=True))
         early = torch.from_numpy(places[:, : self.steps] <= span.firsts[series, None])[:, None, chosen, None]
-        actual = (outcomes.unfold(2, ahead, 1)[:, :, chosen] - lags.level.masked_fill(early, torch.nan)).float().div_(lags.spread)
+        actual = (
+            (outcomes.unfold(2, ahead, 1)[:, :, chosen] - lags.level.masked_fill(early, torch.nan))
+            .float()
+            .div_(lags.spread)
+        )
         weight = (actual.abs() < torch.inf).float().contiguous()
         weight.view(count, -1).div_(weight.view(count, -1).sum(dim=1, keepdim=True).clamp_(min=1))
         residual = actual.sub_(lags.anchor(self.anchor, encoding.season)).nan_to_num_(0, 0, 0).clamp_(-1e4, 1e4)

@@ -90,14 +90,17 @@ class Forecaster(Model):
         for name, choices in (("strategy", STRATEGIES), ("transform", ("log",))):
             if getattr(self, name) is not None:
                 require_choice(name, getattr(self, name), choices)
-        require_counts(**{name: n for name in ("block", "window", "lags", "difference") if (n := getattr(self, name)) is not None})
+        require_counts(
+            **{name: n for name in ("block", "window", "lags", "difference") if (n := getattr(self, name)) is not None}
+        )
         if not isinstance(self.seed, int | np.integer) or not 0 <= self.seed < 2**63:
             raise InputError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
         if self.block is not None and (self.strategy != "recursive" or self.block > self.horizon):
             raise InputError("block is for strategy='recursive', and cannot be longer than the horizon.")
         if self.strategy == "recursive" and panel.roles.past:
             raise InputError(
-                f"The recursive strategy needs every input ahead, but the past columns {listing(panel.roles.past)} are not "
+                "The recursive strategy needs every input ahead, but the past columns "
+                f"{listing(panel.roles.past)} are not "
                 "forecast. Make them targets too, or choose another strategy."
             )
         if self.loss == "quantile" and not self.levels_:

@@ -32,7 +32,9 @@ class Lags(NamedTuple):
 
     def anchor(self, weights: Tensor, season: int) -> Tensor:
         """A linear rule's forecast, in spreads from the level."""
-        return torch.addcmul(self.inputs[..., season:] @ weights[season:], self.inputs[..., :season] @ weights[:season], self.swing)
+        return torch.addcmul(
+            self.inputs[..., season:] @ weights[season:], self.inputs[..., :season] @ weights[:season], self.swing
+        )
 
 
 def trailing_mean(values: Tensor, count: int) -> Tensor:
@@ -108,7 +110,9 @@ def inputs_of(window: Window, lags: Lags, encoding: Encoding) -> Inputs:
         values = window.values[..., encoding.lags - 1 :]
         now = values[..., season:]
         moves = torch.stack([now - trailing_mean(values, season + 1), now - values[..., :-season]], dim=3).float()
-        shared.append(torch.cat([_squashed(moves / (_STEADYING * scale + _TINY)), missing], dim=3).transpose(1, 2).flatten(2))
+        shared.append(
+            torch.cat([_squashed(moves / (_STEADYING * scale + _TINY)), missing], dim=3).transpose(1, 2).flatten(2)
+        )
     fixed = torch.cat([*own, torch.cat(shared, dim=2)[:, None].expand(-1, targets, -1, -1)], dim=3)
     return Inputs(fixed, relative, known, window.past.codes, window.future.codes, window.static.codes)
 

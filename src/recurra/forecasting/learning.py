@@ -35,6 +35,7 @@ class Learned:
 
     Attributes:
         trust: Its share of the forecast.
+        remaining: The size of the blend's errors over that of the anchor's.
         usual: `(horizon, widths)`: the size of errors, in spreads, that its widths are relative to.
         sharpness: The power to which its relative widths are taken.
         factors: `(horizon, bounds)`: the blend's bounds, in those widths.
@@ -42,6 +43,7 @@ class Learned:
 
     ensemble: Ensemble
     trust: float
+    remaining: float
     usual: np.ndarray
     sharpness: float
     factors: np.ndarray
@@ -52,10 +54,10 @@ class Learned:
 
     def blend(self, anchor: np.ndarray, spread: np.ndarray, point: np.ndarray, log_width: np.ndarray) -> np.ndarray:
         """Move the anchor's point and bounds toward the network's, as far as it is trusted."""
-        moved = self.trust * (point - anchor[..., 0])
-        own = with_bounds(anchor[..., 0] + moved, self.widths(spread, log_width), self.factors)
+        point = anchor[..., 0] + self.trust * (point - anchor[..., 0])
+        own = with_bounds(point, self.widths(spread, log_width), self.factors)
         # The anchor's bounds rest on far more origins, so they count for as much as it does.
-        return self.trust * own + (1 - self.trust) * (anchor + moved[..., None])
+        return self.trust * own + (1 - self.trust) * (own[..., :1] + self.remaining * (anchor - anchor[..., :1]))
 
 
 class Learner:
@@ -80,7 +82,9 @@ class Learner:
             )
         drops = trial.dropout or any(isinstance(module, torch.nn.Dropout) and module.p for module in trial.modules())
         if model.intervals == "dropout" and not drops:
-            raise InputError("intervals='dropout' needs a network with dropout, such as Recurrent('lstm', dropout=0.2).")
+            raise InputError(
+                "intervals='dropout' needs a network with dropout, such as Recurrent('lstm', dropout=0.2)."
+            )
 
         stride = trial.stride if self.strategy in ("sequence", "recursive") and trial.causal else self.window
         steps = model.block or 1 if self.strategy == "recursive" else model.horizon
@@ -89,7 +93,14 @@ class Learner:
         self.usual = anchor.sizes[:, None] * (normal_bounds if model.loss == "quantile" else 1)
         resumable = self.strategy == "sequence" and trial.resumable
         self.objective = Objective(
-            features, anchor.rule[:, :steps], self.window, stride, resumable, model.loss, self.usual[:steps], probabilities
+            features,
+            anchor.rule[:, :steps],
+            self.window,
+            stride,
+            resumable,
+            model.loss,
+            self.usual[:steps],
+            probabilities,
         )
 
     def learn(self) -> Learned:
@@ -105,12 +116,17 @@ class Learner:
         actual, unit = features.actual_after(origins), np.where(spread > 0, spread, np.nan)[..., 0]
         share = self._trust((actual - anchor) / unit, (point - anchor) / unit, origins) if model.fallback else 1.0
         errors = actual - anchor - share * (point - anchor)
-        learned = Learned(ensemble, share, self.usual.numpy(), sharpness(np.abs(errors) / unit, log_width.mean(axis=3)), np.zeros(0))
+        sizes, before = np.abs(errors) / unit, np.nansum(np.abs(actual - anchor) / unit)
+        remaining = float(np.nansum(sizes) / before) if before else 1.0
+        power = sharpness(sizes, log_width.mean(axis=3))
+        learned = Learned(ensemble, share, remaining, self.usual.numpy(), power, np.zeros(0))
         learned.factors = calibrated(errors, learned.widths(spread, log_width), origins, model.levels_, learned=True)
         if share:
             self._train(network, recipe.finish, self.split.everything)
             # Having seen these origins the network narrows its widths there, half from real gain and half from memory.
-            learned.factors *= np.exp(0.5 * learned.sharpness * (log_width - ensemble.run(features, origins)[1]).mean(axis=(0, 1)))
+            learned.factors *= np.exp(
+                0.5 * learned.sharpness * (log_width - ensemble.run(features, origins)[1]).mean(axis=(0, 1))
+            )
         return learned
 
     def _best_network(self) -> tuple[ForecastNetwork, Recipe]:
@@ -120,11 +136,19 @@ class Learner:
         for recipe in recipes(self.model.training, self.size, targets, positions):
             if not trials or still_learning(trials[-1][0]):
                 network = self._network(recipe)
-                trials.append((self._train(network, recipe.training, self.split.earlier, partial(validate, network)), network, recipe))
+                trials.append(
+                    (
+                        self._train(network, recipe.training, self.split.earlier, partial(validate, network)),
+                        network,
+                        recipe,
+                    )
+                )
         self.checks, network, recipe = min(trials, key=lambda trial: min(check.validation_loss for check in trial[0]))
         return network, recipe
 
-    def _train(self, network: ForecastNetwork, training: Training, span: Span, validate: Callable[[], float] | None = None) -> list[Check]:
+    def _train(
+        self, network: ForecastNetwork, training: Training, span: Span, validate: Callable[[], float] | None = None
+    ) -> list[Check]:
         losses = self.objective.training_losses(network, span, self.generator, training.batch_size or 1)
         return train(network, losses, validate, training)
 
@@ -139,7 +163,9 @@ class Learner:
         example = inputs_of(window, lags_of(window, encoding), encoding)
         backbones = [self._backbone(recipe.width, recipe.dropout) for _ in range(recipe.training.members or 1)]
         decoder = self.strategy == "encoder-decoder"
-        return ForecastNetwork(backbones, encoding, example, self.objective.anchor, self.usual.shape[1], recipe.hidden, decoder)
+        return ForecastNetwork(
+            backbones, encoding, example, self.objective.anchor, self.usual.shape[1], recipe.hidden, decoder
+        )
 
     def _trust(self, missed: np.ndarray, correction: np.ndarray, origins: Origins) -> float:
         """The share of its `correction` that best makes up for what the anchor `missed`, less for doubt."""

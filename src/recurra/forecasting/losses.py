@@ -29,7 +29,9 @@ def forecast_loss(
     log_width = log_width.clamp(-WIDEST, WIDEST)
     size = error.abs()
     if kind in ("mse", "huber"):
-        each = F.huber_loss(error * share, torch.zeros_like(error), reduction="none", delta=_FURTHEST if kind == "mse" else 1.0)
+        each = F.huber_loss(
+            error * share, torch.zeros_like(error), reduction="none", delta=_FURTHEST if kind == "mse" else 1.0
+        )
         judged = (each * weight).sum()
     else:
         judged = (size * (share * weight)).sum()

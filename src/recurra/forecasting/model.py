@@ -74,7 +74,11 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters
-        shown = (f"{name}={value!r}" for name, value in self.get_params().items() if repr(value) != repr(defaults[name].default))
+        shown = (
+            f"{name}={value!r}"
+            for name, value in self.get_params().items()
+            if repr(value) != repr(defaults[name].default)
+        )
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def fit(self, data: Any) -> Self:
@@ -138,14 +142,22 @@ class Model(ABC):
         fitted = self.data_
         panel = data if isinstance(data, Panel) else Panel.like(data, fitted.roles, fitted.axis, fitted.holidays)
         if str(panel.axis) != str(fitted.axis):
-            raise InputError(f"The model was fitted on data {fitted.axis}, but this is {panel.axis}. Set its freq, or fit again.")
+            raise InputError(
+                f"The model was fitted on data {fitted.axis}, but this is {panel.axis}. Set its freq, or fit again."
+            )
         for role in ("targets", *self._uses):
             wanted, given = getattr(fitted.roles, role), getattr(panel.roles, role)
             if wanted != given if role == "targets" else set(wanted) - set(given):
-                raise InputError(f"The model was fitted with {role} {listing(wanted)}, but this data has {listing(given) or 'none'}.")
+                raise InputError(
+                    f"The model was fitted with {role} {listing(wanted)}, but this data has {listing(given) or 'none'}."
+                )
             for name in wanted:
                 if (name in fitted.roles.categorical) != (name in panel.roles.categorical):
-                    kind = "labels: name it in categorical=" if name in fitted.roles.categorical else "numbers, but here it has labels"
+                    kind = (
+                        "labels: name it in categorical="
+                        if name in fitted.roles.categorical
+                        else "numbers, but here it has labels"
+                    )
                     raise InputError(f"The model was fitted with column '{name}' as {kind}.")
         return panel
 
@@ -161,9 +173,10 @@ class Model(ABC):
             series, places = np.arange(len(panel))[:, None], panel.lengths[:, None] + np.arange(self.horizon)
             if (absent := np.isnan(panel.take(panel.grid.values[name], series, places))).any():
                 i, step = np.unravel_index(absent.argmax(), absent.shape)
+                when = panel.axis.label(panel.units(i, places[i, step]))
                 of = f" in series '{panel.ids[i]}'" if len(panel) > 1 else ""
                 raise InputError(
-                    f"In {panel.source}, future column '{name}' has no value for {panel.axis.label(panel.units(i, places[i, step]))}{of}, "
+                    f"In {panel.source}, future column '{name}' has no value for {when}{of}, "
                     f"which is within the horizon of {counted(self.horizon, 'step')}. Add rows for the horizon with an "
                     f"empty target and a value for '{name}', or make it a past column."
                 )
@@ -171,8 +184,10 @@ class Model(ABC):
     def _require_steps(self, panel: Panel, needed: int) -> None:
         if (longest := panel.lengths.max()) < needed:
             raise InputError(
-                f"There is too little data in {panel.source}: with a horizon of {self.horizon}, {type(self).__name__} needs a "
-                f"series of at least {needed} steps, and the longest has {longest}. Give more history, or shorten the horizon."
+                f"There is too little data in {panel.source}: with a horizon of {self.horizon}, "
+                f"{type(self).__name__} needs a "
+                f"series of at least {needed} steps, and the longest has {longest}. Give more history, or "
+                "shorten the horizon."
             )
 
     def _warn_of_fallback(self, panel: Panel, series: np.ndarray, reason: str, method: str = "naive") -> None:

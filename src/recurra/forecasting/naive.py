@@ -45,7 +45,10 @@ class SeasonalNaive(Model):
     def _fit(self, panel: Panel) -> None:
         # For a series with one value, and so no change of its own to go by.
         histories = (panel.history(i) for i in range(0, len(panel), max(1, len(panel) // 200)))
-        ratios = [np.sqrt(running_mean(changes(y, 1) ** 2)[-1]) / running_mean(np.abs(y))[-1].clip(min=1e-300) for y in histories]
+        ratios = [
+            np.sqrt(running_mean(changes(y, 1) ** 2)[-1]) / running_mean(np.abs(y))[-1].clip(min=1e-300)
+            for y in histories
+        ]
         finite = np.concatenate(ratios)[np.isfinite(np.concatenate(ratios))]
         self.relative_change_ = float(np.median(finite)) if len(finite) else 1.0
 

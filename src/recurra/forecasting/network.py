@@ -68,7 +68,14 @@ class ForecastNetwork(Module):
     regression: Tensor
 
     def __init__(
-        self, backbones: Sequence[Backbone], encoding: Encoding, example: Inputs, anchor: Tensor, widths: int, hidden: int, decoder: bool
+        self,
+        backbones: Sequence[Backbone],
+        encoding: Encoding,
+        example: Inputs,
+        anchor: Tensor,
+        widths: int,
+        hidden: int,
+        decoder: bool,
     ) -> None:
         super().__init__()
         self.members, self.encoding, self.steps, self.widths = len(backbones), encoding, anchor.shape[1], widths
@@ -83,7 +90,11 @@ class ForecastNetwork(Module):
         self.effects: Module | None = None
         if encoding.future.width or self.future.width or encoding.holidays:
             effects = _EFFECTS
-            self.effects = linear(known, effects) if self.linear else Sequential(linear(known, _EFFECT_UNITS), ReLU(), linear(_EFFECT_UNITS, effects))
+            self.effects = (
+                linear(known, effects)
+                if self.linear
+                else Sequential(linear(known, _EFFECT_UNITS), ReLU(), linear(_EFFECT_UNITS, effects))
+            )
             self._prepare_regression()
         self.from_fixed = linear(example.fixed.shape[3], hidden)
         learned = self.past.width + self.static.width + effects
@@ -149,15 +160,24 @@ class ForecastNetwork(Module):
         features = [at(x), y if pick is None else pick(y)]
         gate: Tensor | float = 0.0
         if self.decoder is not None:
-            out = self._decode(torch.cat(features, dim=3), point, ahead(known if effects is None else torch.cat([known, effects], dim=2)))
+            out = self._decode(
+                torch.cat(features, dim=3),
+                point,
+                ahead(known if effects is None else torch.cat([known, effects], dim=2)),
+            )
         else:
-            hidden = self.hidden(torch.cat(features if effects is None else [*features, ahead(effects).flatten(3)], dim=3))
+            hidden = self.hidden(
+                torch.cat(features if effects is None else [*features, ahead(effects).flatten(3)], dim=3)
+            )
             out, gate = self.out(self._activate(hidden)).split([self.steps * (1 + self.widths), 1], dim=3)
             out = out.unflatten(3, (1 + self.widths, self.steps))
         correction, log_width = out.split([1, self.widths], dim=3)
         point = point + correction.squeeze(3)
         if effects is not None:
-            around = effects[:, None, : reach + steps + self.steps, 0].unfold(2, len(self.regression), 1)
+            effect = effects[:, None, : reach + steps + self.steps, 0]
+            if lag := self.encoding.difference:
+                effect = effect - F.pad(effect, (lag, -lag))
+            around = effect.unfold(2, len(self.regression), 1)
             effect = per_member(at(around), self.regression - self.to_plain_lags @ self.skip.weight)
             size = 1.5 * at(inputs.scale)  # an effect keeps its size when the recent spread changes
             point = torch.addcmul(point, effect, size if self.linear else size * (1 + gate))
@@ -174,5 +194,7 @@ class ForecastNetwork(Module):
         each = torch.cat([torch.stack([point, progress], dim=3), known], dim=3).flatten(0, 2).mT
         inputs = torch.cat([each, summary[:, None].expand(-1, self.steps, -1)], dim=2)
         starts = start[None].chunk(self.members, dim=1)
-        y, _ = self.decoder(inputs, [(c.tanh(), c) if isinstance(self.decoder.first, nn.LSTM) else c.tanh() for c in starts])
+        y, _ = self.decoder(
+            inputs, [(c.tanh(), c) if isinstance(self.decoder.first, nn.LSTM) else c.tanh() for c in starts]
+        )
         return self.out(self.drop(y)).mT.unflatten(0, features.shape[:3])

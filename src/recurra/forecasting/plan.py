@@ -79,13 +79,17 @@ def recipes(training: Training, size: int, targets: int, positions: int) -> list
         positions: Those with a loss in each window.
     """
 
-    def recipe(width: int, hidden: int, dropout: float, rate: float, at_once: int, finishing: float, **defaults: Any) -> Recipe:
-        defaults["batch_size"] = int(np.clip(at_once // positions // targets, 4, 128))
+    def recipe(
+        width: int, hidden: int, dropout: float, rate: float, at_once: int, finishing: float, **defaults: Any
+    ) -> Recipe:
+        defaults["batch_size"] = int(np.clip(at_once / positions / targets**0.5, 4, 128))
         defaults["learning_rate"] = rate if training.optimizer == "adamw" else None
         return Recipe(width, hidden, dropout, training.with_defaults(**defaults), finishing)
 
     steps = int(np.clip(9.5 * size**0.5, 50, 600))
-    small = recipe(32, 48 if size < _LITTLE else 64, 0.1, 0.01, min(size + 256, 640), 0.7, steps=steps, members=3, weight_decay=0.3)
+    small = recipe(
+        32, 48 if size < _LITTLE else 64, 0.1, 0.01, min(size + 256, 640), 0.7, steps=steps, members=3, weight_decay=0.3
+    )
     if size < _MUCH or training.steps is not None:
         return [small]
     steps = int(min(3 * size**0.5, 3000))

@@ -28,7 +28,9 @@ def score(rows: Any, by: str | Sequence[str] | None = None) -> Any:
     groups = as_names(by) if by is not None else ["model"] if "model" in table else []
     for name in ("forecast", "actual", *groups):
         if name not in table:
-            raise InputError(f"There is no column '{name}' to score by.{suggestion(name, table)} The table has {listing(table)}.")
+            raise InputError(
+                f"There is no column '{name}' to score by.{suggestion(name, table)} The table has {listing(table)}."
+            )
     actual, forecast = table["actual"].astype(float), table["forecast"].astype(float)
     error = (actual - forecast).abs()
     size = actual.abs() + forecast.abs()
@@ -43,12 +45,16 @@ def score(rows: Any, by: str | Sequence[str] | None = None) -> Any:
     levels = [float(name[3:]) for name in table if name.startswith("lo_") and f"hi_{name[3:]}" in table]
     quantiles = dict(zip(["forecast", *bound_names(levels)], [0.5, *bound_probabilities(levels)], strict=True))
     misses = {p: actual - table[name] for name, p in quantiles.items()}
-    errors["pinball"] = pd.DataFrame({p: np.maximum(p * miss, (p - 1) * miss) for p, miss in misses.items()}).mean(axis=1)
+    errors["pinball"] = pd.DataFrame({p: np.maximum(p * miss, (p - 1) * miss) for p, miss in misses.items()}).mean(
+        axis=1
+    )
     for level in levels:
         low, high = (table[name] for name in bound_names([level]))
         errors[f"coverage_{level:g}"] = actual.between(low, high).astype(float).where(error.notna() & low.notna())
 
-    grouped = pd.DataFrame(errors).groupby([table[name] for name in groups] or np.zeros(len(table)), sort=False, dropna=False)
+    grouped = pd.DataFrame(errors).groupby(
+        [table[name] for name in groups] or np.zeros(len(table)), sort=False, dropna=False
+    )
     scores = grouped.mean()
     scores.insert(0, "n", grouped["mae"].count())
     scores.insert(scores.columns.get_loc("mase"), "rmse", np.sqrt(scores["mse"]))

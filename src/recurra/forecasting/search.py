@@ -59,7 +59,9 @@ def search(
     scores = score(Backtest(candidates, panel, start, end, every).run(refit), "model").drop(columns="model")
     if scores[metric].isna().all():
         raise InputError(f"{metric} is undefined on this data. Choose another metric, such as 'mae'.")
-    settings = pd.DataFrame(combinations, dtype=object).map(lambda v: v if isinstance(v, str | int | float | None) else repr(v))
+    settings = pd.DataFrame(combinations, dtype=object).map(
+        lambda v: v if isinstance(v, str | int | float | None) else repr(v)
+    )
     table = pd.concat([settings.infer_objects(), scores], axis=1).sort_values(metric, kind="stable")
     return Search(to_backend(table.reset_index(drop=True), panel.backend), candidates[str(table.index[0])].fit(panel))
 
@@ -72,7 +74,9 @@ def _configured(model: Model, settings: dict[str, Any]) -> Model:
             outer = model.get_params().get(name)
             known = [field.name for field in dataclasses.fields(outer)] if dataclasses.is_dataclass(outer) else []
             if inner not in known:
-                raise InputError(f"There is no setting '{path}'.{suggestion(path, (f'{name}.{field}' for field in known))}")
+                raise InputError(
+                    f"There is no setting '{path}'.{suggestion(path, (f'{name}.{field}' for field in known))}"
+                )
             value = dataclasses.replace(outer, **{inner: value})  # type: ignore[type-var]
         model.set_params(**{name: value})
     return model

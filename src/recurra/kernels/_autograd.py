@@ -109,7 +109,7 @@ class _Recurrence(torch.autograd.Function):
 
 
 # `Function.apply` only prepares for functorch, which never reaches the kernel, and then calls this.
-_apply_directly = super(torch.autograd.Function, _Recurrence).apply  # type: ignore[attr-defined]
+_apply_directly = super(torch.autograd.Function, _Recurrence).apply
 
 
 def _plain_backward(

@@ -52,7 +52,9 @@ def _strided(tensor: Tensor, alive: list[Tensor]) -> tuple[int, int, int]:
     return tensor.data_ptr(), first, second
 
 
-def forward_outputs(spec: Spec, call: Call, x: Tensor, train: bool) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+def forward_outputs(
+    spec: Spec, call: Call, x: Tensor, train: bool
+) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """Unwritten output, final h, final c (for an LSTM) and tape (for training)."""
     cell, _, _, _, _, hidden, projection = spec
     first, second, _ = x.shape
@@ -63,7 +65,12 @@ def forward_outputs(spec: Spec, call: Call, x: Tensor, train: bool) -> tuple[Ten
         real = type(x) is Tensor and x.is_cpu  # the compiler traces this with stand-ins
         tape = torch.from_numpy(_backend._core.allocate(size)) if real else empty(size)
     output = projection or hidden
-    return empty(first, second, output), empty(1, batch, output), empty(1, batch, hidden) if cell == LSTM else None, tape
+    return (
+        empty(first, second, output),
+        empty(1, batch, output),
+        empty(1, batch, hidden) if cell == LSTM else None,
+        tape,
+    )
 
 
 def forward(
@@ -100,7 +107,9 @@ def forward(
     return outputs
 
 
-def backward_outputs(spec: Spec, call: Call, x: Tensor, weights: Tensors, wanted: Sequence[bool]) -> list[Tensor | None]:
+def backward_outputs(
+    spec: Spec, call: Call, x: Tensor, weights: Tensors, wanted: Sequence[bool]
+) -> list[Tensor | None]:
     """Unwritten gradients of x, h and c, each if it is `wanted`, and of the weights."""
     first, second, width = x.shape
     batch, empty = first if call[2] else second, x.new_empty

@@ -66,7 +66,9 @@ def as_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int) -> Tenso
         raise ShapeError(f"Expected lengths to be integers, got {lengths.dtype}.")
     lengths = lengths.to(torch.int64).contiguous()
     if torch.compiler.is_compiling():
-        torch._assert_async(((lengths >= 0) & (lengths <= steps)).all(), "Expected lengths from 0 to the input's steps.")
+        torch._assert_async(
+            ((lengths >= 0) & (lengths <= steps)).all(), "Expected lengths from 0 to the input's steps."
+        )
     elif batch:
         values = lengths.tolist()
         if min(values) < 0 or max(values) > steps:

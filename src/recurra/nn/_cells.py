@@ -85,13 +85,15 @@ class _Cell(nn.RNNCellBase):
         small = weights.ih.numel() + weights.hh.numel() <= _MOST_FUSED_WEIGHTS
         if variant is not None and small and input.dim() == 2 and not self.options.builtin:
             c = c if c is None else c[None]
-            _, h, c = _autograd.run(variant, unroll, self._spec, weights, input[None], h[None], c, None, mask, False, False)
+            _, h, c = _autograd.run(
+                variant, unroll, self._spec, weights, input[None], h[None], c, None, mask, False, False
+            )
             h, c = h[0], c if c is None else c[0]
         else:
             from_x = F.linear(input, weights.ih, weights.bias_ih)
             h, c = step(self._spec, weights, from_x, h, c, mask if mask is None else mask.view(shape))
         if mask is not None:
-            h._recurra_masks = {id(self): mask}
+            h._recurra_masks = {id(self): mask}  # type: ignore[attr-defined]
         return h if c is None else (h, c)
 
 
@@ -101,7 +103,13 @@ class RNNCell(_Cell):
     _cell = "rnn"
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh", *args: Any, **kwargs: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         self.nonlinearity = kwargs.setdefault("activation", nonlinearity)
         super().__init__(input_size, hidden_size, bias, *args, **kwargs)

@@ -106,7 +106,9 @@ class Conv1d(_Filter):
         if self.padding == "same":
             x = F.pad(x, (0, 0, self.memory // 2, self.memory - self.memory // 2))
         elif x.shape[1] <= self.memory:
-            raise ShapeError(f"Expected at least {self.memory + 1} steps, the kernel's span, got shape {tuple(x.shape)}.")
+            raise ShapeError(
+                f"Expected at least {self.memory + 1} steps, the kernel's span, got shape {tuple(x.shape)}."
+            )
         if lengths is not None:
             lost = self.memory if self.padding == "valid" else 0
             lengths = ((lengths - lost + self.stride - 1) // self.stride).clamp(min=0)

@@ -25,6 +25,7 @@ def checked(x: Tensor, lengths: Lengths, channels: int | None = None) -> Tensor 
     """Check a `(batch, time, channels)` input, and return its lengths as a tensor beside it."""
     if x.dim() != 3 or not x.shape[1] or (channels is not None and x.shape[2] != channels):
         raise ShapeError(
-            f"Expected input of shape (batch, time, {channels or 'channels'}) with at least one step, got {tuple(x.shape)}."
+            f"Expected input of shape (batch, time, {channels or 'channels'}) with at least one step, got "
+            f"{tuple(x.shape)}."
         )
     return None if lengths is None else as_lengths(lengths, x.shape[0], x.shape[1]).to(x.device)

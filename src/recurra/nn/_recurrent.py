@@ -169,7 +169,8 @@ class _Stack(nn.RNNBase):
 
         if len(weights) == 1:
             return layer(0, x, h, c, False)
-        directions, results = 1 + self.bidirectional, []
+        directions = 1 + self.bidirectional
+        results: list[_autograd.Result] = []
         for i in range(len(weights)):
             if i and i % directions == 0:
                 x = F.dropout(_join(results[-directions:]), self.dropout, self.training)
@@ -211,7 +212,13 @@ class RNN(_Stack):
     _cell = "rnn"
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", *args: Any, **kwargs: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         self.nonlinearity = kwargs.setdefault("activation", nonlinearity)
         super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)

@@ -47,7 +47,9 @@ class WaveNet(nn.Module):
         self.in_channels, self.out_channels, self.gated = in_channels, skip_channels or channels, gated
         self.receptive_field = 1 + (kernel_size - 1) * sum(dilations)
         self.convolutions = nn.ModuleList(
-            CausalConv1d(channels if i or gated else in_channels, channels * (1 + gated), kernel_size, dilation=dilation)
+            CausalConv1d(
+                channels if i or gated else in_channels, channels * (1 + gated), kernel_size, dilation=dilation
+            )
             for i, dilation in enumerate(dilations)
         )
         if gated:

@@ -124,7 +124,11 @@ class Custom(Backbone):
     def __init__(self, network: Module | Callable[[int], Module], width: int) -> None:
         super().__init__()
         self.module = copy.deepcopy(network) if isinstance(network, Module) else network(width)
-        sizes = (getattr(m, name, 0) for m in self.module.modules() for name in ("input_size", "in_features", "in_channels", "embed_dim"))
+        sizes = (
+            getattr(m, name, 0)
+            for m in self.module.modules()
+            for name in ("input_size", "in_features", "in_channels", "embed_dim")
+        )
         self.inputs = next(filter(None, sizes), width) if isinstance(network, Module) else width
 
     def probe(self, steps: int) -> None:
@@ -134,12 +138,12 @@ class Custom(Backbone):
         wanted = f"The network must take (batch, time, {self.inputs}) and return (batch, time, features) or (batch, features)"
         try:
             with torch.no_grad():
-                y, other, fewer = (self.eval()(given)[0] for given in (x, later, x[:1]))
+                y, other, fewer = (self.eval()(given)[0] for given in (x, later, x[-1:]))
         except (RuntimeError, TypeError) as error:
             raise InputError(f"{wanted}, but on {tuple(x.shape)} it failed: {error}") from error
         if y.dim() != 3 or len(y) != 3 or y.shape[1] not in (1, steps):
             raise InputError(f"{wanted}, but on {tuple(x.shape)} it returned {tuple(y.shape)}.")
-        if not torch.allclose(y[:1], fewer, atol=1e-4):
+        if not torch.allclose(y[-1:], fewer, atol=1e-4):
             raise InputError(f"{wanted}, but its rows depend on each other. Does it need batch_first=True?")
         self.outputs = y.shape[2]
         self.causal = y.shape[1] == steps and torch.allclose(y[:, : steps // 2], other[:, : steps // 2], atol=1e-6)

@@ -17,7 +17,9 @@ from recurra.training.backbones import Backbone
 def per_member(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Each member's rows of `x` times its own `(inputs, outputs)` matrix."""
     rows = x.reshape(len(weight), -1, x.shape[-1]) if x.numel() else x.new_zeros(len(weight), 0, x.shape[-1])
-    return (torch.bmm(rows, weight) if bias is None else torch.baddbmm(bias, rows, weight)).view(*x.shape[:-1], weight.shape[2])
+    return (torch.bmm(rows, weight) if bias is None else torch.baddbmm(bias, rows, weight)).view(
+        *x.shape[:-1], weight.shape[2]
+    )
 
 
 class MemberLinear(Module):

@@ -14,7 +14,7 @@ CELLS = ("lstm", "gru", "rnn")
 
 def _sizes(hidden: Sizes, default: int, layers: int = 1) -> list[int]:
     sizes = list(hidden) if isinstance(hidden, Sequence) else [default if hidden is None else hidden] * layers
-    for size in sizes or [None]:
+    for size in sizes or [0]:
         require_counts(hidden=size)
     return sizes
 
@@ -85,7 +85,7 @@ class WaveNet:
 
     def __post_init__(self) -> None:
         _sizes(self.channels, 1)
-        for dilation in self.dilations or [None]:  # type: ignore[list-item]
+        for dilation in self.dilations or [0]:
             require_counts(dilations=dilation, kernel_size=self.kernel_size)
         _require_shares(dropout=self.dropout)
 
@@ -131,5 +131,7 @@ def build_backbone(network: Network, width: int, dropout: float) -> backbones.Ba
     if isinstance(network, Recurrent | WaveNet | Dense | Linear):
         return network.build(width, dropout)
     if not callable(network) or network in (Recurrent, WaveNet, Dense, Linear):
-        raise InputError(f"network must be like Recurrent('lstm'), WaveNet(), Dense() or Linear(), or a module, not {network!r}.")
+        raise InputError(
+            f"network must be like Recurrent('lstm'), WaveNet(), Dense() or Linear(), or a module, not {network!r}."
+        )
     return backbones.Custom(network, width)

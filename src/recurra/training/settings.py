@@ -36,7 +36,9 @@ class Training:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        require_counts(**{name: value for name in ("steps", "batch_size", "members") if (value := getattr(self, name)) is not None})
+        require_counts(
+            **{name: value for name in ("steps", "batch_size", "members") if (value := getattr(self, name)) is not None}
+        )
         if not callable(self.optimizer):
             require_choice("optimizer", self.optimizer, OPTIMIZERS)
         for name in ("learning_rate", "clip"):

@@ -1,0 +1,41 @@
+# Every target sets up what it needs, in a virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard csrc/*)
+
+.PHONY: demo test test-builds lint bench clean
+
+demo: $(VENV)/.installed
+	$(BIN)/recurra demo
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -m "not toolchain"
+
+# Installs from a wheel, an sdist and git; the sanitizers; the NEON and AVX-512 builds.
+test-builds: $(VENV)/.installed
+	$(BIN)/pytest -m toolchain
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.installed
+	$(BIN)/pip install --quiet -r benchmarks/requirements.txt -c requirements-dev.txt
+	$(BIN)/python benchmarks/layers.py --threads 1
+	$(BIN)/python benchmarks/layers.py --threads 2 training inference
+	$(BIN)/python benchmarks/short_series.py
+	$(BIN)/python benchmarks/forecasting.py
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(VENV)/.dependencies: requirements-dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.dependencies $(BUILD_INPUTS)
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
