@@ -14,7 +14,7 @@ import pandas as pd
 import recurra as rc
 
 FILE = sys.argv[1]
-TRAINING = rc.Training(steps=int(sys.argv[2]) if len(sys.argv) > 2 else None)
+TRAINING = rc.Training(members=6, steps=int(sys.argv[2]) if len(sys.argv) > 2 else None)
 RAIL, BUS = "rail_boardings", "bus"
 
 

@@ -135,7 +135,10 @@ class Custom(Backbone):
         """Set `outputs` and `causal`, for windows of this many steps."""
         x = torch.randn(3, steps, self.inputs)
         later = torch.cat([x[:, : steps // 2], torch.randn_like(x[:, steps // 2 :])], dim=1)
-        wanted = f"The network must take (batch, time, {self.inputs}) and return (batch, time, features) or (batch, features)"
+        wanted = (
+            f"The network must take (batch, time, {self.inputs}) "
+            "and return (batch, time, features) or (batch, features)"
+        )
         try:
             with torch.no_grad():
                 y, other, fewer = (self.eval()(given)[0] for given in (x, later, x[-1:]))
