@@ -47,6 +47,7 @@ FORMS = {
     "empty rows and columns": text([f",{line},," for line in [*lines()[:9], ",,", *lines()[9:]]]),
     "total and note": text([*lines(), "Total,99,", "", "Source: head office, 2019"]),
     "newest first": text([lines()[0], *lines()[:0:-1]]),
+    "units": text([lines()[0], ",EUR,", *lines()[1:]]),
     "joined files": text([*lines()[:9], lines()[0], *lines()[9:]]),
 }
 
@@ -113,6 +114,10 @@ def test_date_and_time_in_two_columns(tmp_path):
     np.testing.assert_array_equal(data.y[:, 0], [2.6, np.nan, 1.5])
 
 
+def test_ways_to_write_a_minus(tmp_path):
+    assert list(read(tmp_path, "t,y\n1,\u22121.5\n2,(2.5)\n3,3.5-\n4,-$4.5\n").y[:, 0]) == [-1.5, -2.5, -3.5, -4.5]
+
+
 def test_marks_for_missing(tmp_path):
     cells = ["1", "NA", "n/a", "#N/A", "-", ".", "", "2"]
     data = read(tmp_path, "t,region,y\n" + "".join(f"{i},NA,{cell}\n" for i, cell in enumerate(cells)), id="region")
@@ -141,6 +146,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(content, message, op
         ("t,y,x\n1,5,1\n2,closed,1\n3,7,1\n", r"data.csv, column 'y', row 3: 'closed' is not a number"),
         ("t,y,x\n1,closed,1\n2,6,1\n3,7,1\n", "column 'y', row 2: 'closed'"),
         ("t,y,x\n1,5,1\n\n2,6,?0.2\n3,7,3\n", "column 'x', row 4: '\\?0.2' is not a number.*--categorical"),
+        ("t,y,x\n1,5,1\n2,\uff12,1\n3,7,1\n", "row 3: .* is not a number"),
         ("t,y,x\n1,5,1\n2,inf,1\n3,7,1\n", "row 3: 'inf'"),
         ("t,y,x\n1,5,1\n2,1,234,1\n3,7,1\n", "row 3 has more cells"),
         ("t,y,x\n2020-01-30,5,1\n2020-01-31,6,1\n2020-01-32,7,1\n", "column 't', row 4: '2020-01-32' is not a date"),

@@ -96,6 +96,13 @@ def test_a_wide_table_equals_the_long_one():
     np.testing.assert_array_equal(wide.y, rc.Panel(rows).y)
 
 
+def test_newer_data_is_read_as_the_fitted_data_was():
+    rows = pd.DataFrame({"day": pd.bdate_range("2024", periods=30), "north": 1.0, "south": 2.0})
+    model = rc.Naive(1).fit(rc.Panel(rows, wide=True, missing=-200))
+    newer = model.predict(rows[-2:].assign(north=[5, -200]))
+    assert list(zip(newer.forecast, newer.time.dt.day_name(), strict=True)) == [(5, "Friday"), (2, "Monday")]
+
+
 def test_windows_are_the_slices_that_they_should_be():
     rows = pd.concat(
         [

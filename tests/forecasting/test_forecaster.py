@@ -187,6 +187,7 @@ print(peak() - before)
         ({"block": 2}, "block is for"),
         ({"loss": "hubr"}, "Did you mean 'huber'"),
         ({"levels": (0.8,)}, "per cent"),
+        ({"lags": 10**6}, "at most 2,000"),
         ({"horizon": 0}, "horizon must be"),
         ({"horizon": 10**9}, "at most 10,000"),
         ({"horizon": 59}, "too little data.*at least 61 steps, and the longest has 60"),

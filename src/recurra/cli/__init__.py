@@ -3,6 +3,7 @@
 The library is imported inside each command, so that `--help` answers at once.
 """
 
+import io
 import sys
 import warnings
 
@@ -33,6 +34,8 @@ def _options(
 
 def main() -> None:
     """Exit with 0 on success, 2 on bad input, 1 if training fails and 130 on Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe gets UTF-8, as a file does, whatever the locale
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("once", FallbackWarning)

@@ -11,10 +11,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import narwhals as nw
 import pandas as pd
 import python_calamine
+from bs4.dammit import UnicodeDammit
 
 from recurra.data.layout import HEAD_ROWS, is_value, locate
 from recurra.data.monash import read_tsf
@@ -62,10 +62,10 @@ def read_text(source: str | os.PathLike[str]) -> str:
     """The text of a file, which may be gzipped, or of standard input for "-"."""
     raw = sys.stdin.buffer.read() if source == "-" else Path(source).expanduser().read_bytes()
     raw = gzip.decompress(raw) if str(source).lower().endswith(".gz") else raw
-    text = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if text is None or "\0" in str(text):
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{source} is not text. Save it as CSV in UTF-8, or give it its right extension.")
-    return str(text)
+    return text
 
 
 def _split(text: str, table: Table) -> pd.DataFrame:

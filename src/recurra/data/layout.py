@@ -45,6 +45,9 @@ def locate(table: Table, sheet: pd.DataFrame) -> None:
         if again.any():
             body = body[~again]
             table.notes.append(f"Skipped {counted(again.sum(), 'repeat')} of the header.")
+        if len(body) > 1 and _is_units(body.iloc[0], body.iloc[1]):
+            table.notes.append(f"Skipped row {body.index[0]}, which has units and no values.")
+            body = body.iloc[1:]
         names = _fit_names(table, names, body)
     kept = [i for i, name in enumerate(names) if name]
     # A workbook's cells keep their types: its numbers are not open to another decimal mark.
@@ -68,6 +71,10 @@ def _header_row(head: pd.DataFrame) -> int | None:
     if names.any() and numeric.any():
         return int(width[names][::-1].idxmax())
     return int(width[above].idxmax())
+
+
+def _is_units(row: pd.Series, below: pd.Series) -> bool:
+    return not any(map(is_value, row)) and sum(map(is_value, below)) > 1
 
 
 def _fit_names(table: Table, names: list[str], body: pd.DataFrame) -> list[str]:
@@ -99,7 +106,7 @@ def drop_footer(table: Table, time: str) -> None:
     for cell in tail[::-1]:
         # A note has words, and a mistyped time must stay to be reported.
         words = re.findall(r"[^\W\d]{2,}", re.sub(rf"(?i)\b{_MONTH}|\b(?:[ap]m|utc|gmt|\w+day)\b", "", cell))
-        if cell and not (words and (len(words) > 1 or not is_value(cell))):
+        if re.search(r"\w", cell) and not (words and (len(words) > 1 or not is_value(cell))):
             break
         count += 1
     if 0 < count < len(tail):

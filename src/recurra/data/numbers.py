@@ -18,7 +18,7 @@ _TRUTH = {"true": "1", "false": "0"}
 def _pattern(decimal: str) -> str:
     group = f"[{_SPACE}{'.' if decimal == ',' else ','}]"
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}})"
-    return rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    return rf"[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?".replace(r"\d", "[0-9]")
 
 
 def _cleaned(table: Table, column: pd.Series) -> pd.Series:
@@ -27,7 +27,8 @@ def _cleaned(table: Table, column: pd.Series) -> pd.Series:
     marks = [*MISSING_MARKS, *(str(mark).strip().lower() for mark in table.reading.missing)]
     text = text[~text.isin(marks)]
     if text.str.contains(r"[^0-9.,\-]").any():
-        text = text.replace(_TRUTH).str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+        text = text.replace(_TRUTH).str.replace("\u2212", "-")
+        text = text.str.replace(r"^\((.*)\)$|^([0-9.,]+)-$", r"-\1\2", regex=True)  # as accountants write a minus
         text = text.str.replace(rf"^([-+]?)[{_CURRENCY}][{_SPACE}]?|[{_SPACE}]?[{_CURRENCY}%]$", r"\1", regex=True)
     return text
 

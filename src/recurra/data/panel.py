@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,16 @@ from recurra.data.roles import Names, Roles, as_names, assign_roles
 from recurra.data.seasons import infer_season
 from recurra.data.table import Reading, Table
 from recurra.errors import InputError, counted, listing
+
+
+class _How(NamedTuple):
+    """How a panel's table was read, to read newer ones alike."""
+
+    reading: Reading
+    roles: Roles
+    wide: bool
+    freq: Any
+    aggregate: str | None
 
 
 class Panel:
@@ -70,14 +80,15 @@ class Panel:
         roles = assign_roles(
             table, time, target, id, wide, past=past, future=future, static=static, categorical=categorical
         )
-        roles = _stack(table, roles) if wide else roles
-        self._set_up(table, roles, build_grid(table, roles, freq, aggregate), holidays)
+        self.holidays, self._how = holidays, _How(table.reading, roles, wide, freq, aggregate)
+        self._set_up(table, roles, None)
 
-    def _set_up(self, table: Table, roles: Roles, grid: Grid, holidays: str | None) -> None:
-        self.roles, self.grid, self.holidays = roles, grid, holidays
+    def _set_up(self, table: Table, roles: Roles, known: Axis | None) -> None:
+        self.roles = roles = _stack(table, roles) if self._how.wide else roles
+        self.grid = grid = build_grid(table, roles, self._how.freq, self._how.aggregate, known)
         self.source, self.backend, self.notes = table.source, table.backend, table.notes
-        if holidays is not None:
-            holiday_calendar(holidays, grid.axis)
+        if self.holidays is not None:
+            holiday_calendar(self.holidays, grid.axis)
         if empty := [name for name in roles.targets if np.isnan(grid.values[name]).all()]:
             raise InputError(f"In {self.source}, column '{empty[0]}' has no values to learn from.")
         if not self.lengths.all():
@@ -87,14 +98,15 @@ class Panel:
             )
         self._trim(np.zeros(len(self), int))
 
-    @classmethod
-    def like(cls, data: Any, roles: Roles, axis: Axis, holidays: str | None) -> "Panel":
-        """Read `data` with the roles that a model was fitted with."""
-        table, names = read_table(data, Reading()), asdict(roles)
+    def like(self, data: Any) -> "Panel":
+        """Read other data with this panel's roles and options."""
+        table, names = read_table(data, self._how.reading), asdict(self._how.roles)
         names["target"] = names.pop("targets")
-        roles = assign_roles(table, wide=False, **names)
-        panel = cls.__new__(cls)
-        panel._set_up(table, roles, build_grid(table, roles, None, None, axis), holidays)
+        if table.cells.shape[1] == 1:
+            names["time"] = None
+        panel = Panel.__new__(Panel)
+        panel.holidays, panel._how = self.holidays, self._how
+        panel._set_up(table, assign_roles(table, wide=self._how.wide, **names), self.axis)
         return panel
 
     def __len__(self) -> int:

@@ -81,6 +81,8 @@ class Backtest:
             raise InputError(
                 f"This backtest would have {rows:,} rows; the limit is {MOST_ROWS:,}. Raise every, or start later."
             )
+        if not counts.all():
+            self.period += f", leaving out {counted((counts == 0).sum(), 'series')} without a whole horizon there"
         series = np.repeat(np.arange(len(panel)), counts)
         self.rounds = ranges(skipped, counts)
         self.origins, self.every = Origins(series, self.before[series] - 1 + self.rounds * every), every

@@ -93,6 +93,15 @@ class Forecaster(Model):
         require_counts(
             **{name: n for name in ("block", "window", "lags", "difference") if (n := getattr(self, name)) is not None}
         )
+        for name, size, most in (
+            ("season", self.season_, 2000),
+            ("lags", self.lags, 2000),
+            ("window", self.window, 10_000),
+        ):
+            if (size or 0) > most:
+                raise InputError(f"{name} is {size:,} steps, but can be at most {most:,}. Aggregate to a longer freq.")
+        if not isinstance(self.training, Training):
+            raise InputError(f"training must be like Training(steps=500), not {self.training!r}.")
         if not isinstance(self.seed, int | np.integer) or not 0 <= self.seed < 2**63:
             raise InputError(f"seed must be a whole number from 0 up, not {self.seed!r}.")
         if self.block is not None and (self.strategy != "recursive" or self.block > self.horizon):

@@ -55,6 +55,11 @@ class Model(ABC):
     season: int | None
     levels: Sequence[float]
     nonnegative: bool
+    data_: Panel
+    levels_: tuple[float, ...]
+    season_: int
+    notes_: list[str]
+    _uses: tuple[str, ...] = ()  # the roles of the covariates that it reads
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -140,7 +145,7 @@ class Model(ABC):
 
     def _matching(self, data: Any) -> Panel:
         fitted = self.data_
-        panel = data if isinstance(data, Panel) else Panel.like(data, fitted.roles, fitted.axis, fitted.holidays)
+        panel = data if isinstance(data, Panel) else fitted.like(data)
         if str(panel.axis) != str(fitted.axis):
             raise InputError(
                 f"The model was fitted on data {fitted.axis}, but this is {panel.axis}. Set its freq, or fit again."
@@ -194,12 +199,6 @@ class Model(ABC):
         if len(names := panel.ids[np.unique(series)]):
             message = f"Used the {method} forecast for {counted(len(names), 'series')} {reason}: {listing(names)}."
             warnings.warn(message, FallbackWarning, stacklevel=5)
-
-    data_: Panel
-    levels_: tuple[float, ...]
-    season_: int
-    notes_: list[str]
-    _uses: tuple[str, ...] = ()  # the roles of the covariates that it reads
 
     @abstractmethod
     def _fit(self, panel: Panel) -> None: ...

@@ -11,7 +11,8 @@ from recurra.kernels._spec import CELLS, GATES, ShapeError, require_shape
 from recurra.nn._equations import step, unroll
 from recurra.nn._options import Keywords, Options, gather_weights, require_like, split_state
 
-# The kernel packs the weights on every call, which one step repays only for a small cell.
+# The kernel packs the weights on every call, which one step repays only for a small cell that
+# PyTorch has no operator for.
 _MOST_FUSED_WEIGHTS = 1 << 15
 
 
@@ -81,9 +82,11 @@ class _Cell(nn.RNNCellBase):
             if mask is None:
                 mask = self.options.draw_mask(weights.ih, shape[0] if input.dim() == 2 else 1, self.hidden_size)
 
-        variant = _autograd.usable_variant(_backend.forced(), input, weights.ih)
+        variant = _autograd.usable_variant(_backend.forced(), input, weights.ih) if input.dim() == 2 else None
         small = weights.ih.numel() + weights.hh.numel() <= _MOST_FUSED_WEIGHTS
-        if variant is not None and small and input.dim() == 2 and not self.options.builtin:
+        if variant is not None and self.options.builtin and mask is None:
+            return getattr(torch, f"{self.options.builtin}_cell")(input, h if c is None else (h, c), *weights[:4])
+        if variant is not None and small:
             c = c if c is None else c[None]
             _, h, c = _autograd.run(
                 variant, unroll, self._spec, weights, input[None], h[None], c, None, mask, False, False
