@@ -17,10 +17,13 @@ from recurra.forecasting.network import ForecastNetwork, Pick, last_position
 
 
 class Span:
-    """The origins from `firsts` up to `limits - 2` of each series: those with an outcome before `limits`."""
+    """The origins from `firsts` up to `limits - 2` of each series: those with an outcome before `limits`.
 
-    def __init__(self, firsts: np.ndarray, limits: np.ndarray) -> None:
-        self.firsts, self.limits = firsts, limits
+    Within a series, an origin's chance to be drawn grows as its place to the power `recency`.
+    """
+
+    def __init__(self, firsts: np.ndarray, limits: np.ndarray, recency: float = 0) -> None:
+        self.firsts, self.limits, self.recency = firsts, limits, recency
         self.counts = (limits - 1 - firsts).clip(min=0)
         self.ends = np.cumsum(self.counts)
 
@@ -33,7 +36,11 @@ class Span:
 
     def draw(self, generator: np.random.Generator, count: int) -> Origins:
         """Origins at random, with replacement."""
-        return self._at(generator.integers(len(self), size=count))
+        series, places = self._at(generator.integers(len(self), size=count))
+        if self.recency:
+            along = generator.random(count) ** (1 / (1 + self.recency))
+            places = self.firsts[series] + (along * self.counts[series]).astype(int)
+        return Origins(series, places)
 
     def spaced(self, most: int) -> Origins:
         """All of them or, past `most`, a fixed sample in order."""

@@ -134,7 +134,7 @@ class Forecaster(Model):
         settled = Span(np.maximum(encoding.fewest_steps - 1, np.minimum(encoding.reach, lengths // 3)), lengths)
         origins = settled.spaced(most_origins(self.horizon, encoding.targets))
         self.anchor_ = Anchor.fit(features, origins, self.levels_, squared=self.loss == "mse")
-        split = split_by_time(lengths, encoding.fewest_steps, self.horizon, self.training.validation)
+        split = split_by_time(lengths, encoding, self.horizon, self.training.validation)
         with seeded(int(self.seed)):
             learner = Learner(self, features, self.anchor_, split)
             self.learned_ = learner.learn() if len(split.earlier) and len(split.later) else None

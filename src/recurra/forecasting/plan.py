@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recurra.data.panel import Panel
+from recurra.forecasting.encoding import Encoding
 from recurra.forecasting.fitting import Span
 from recurra.training.loop import Check
 from recurra.training.optimizers import peak_rate
@@ -39,10 +40,12 @@ class Split(NamedTuple):
     everything: Span
 
 
-def split_by_time(lengths: np.ndarray, fewest_steps: int, horizon: int, share: float | None) -> Split:
+def split_by_time(lengths: np.ndarray, encoding: Encoding, horizon: int, share: float | None) -> Split:
     """No outcome of an earlier origin is an outcome of a later one."""
-    firsts, cuts = np.full_like(lengths, fewest_steps - 1), lengths - held_out(lengths, horizon, share)
-    return Split(Span(firsts, cuts), Span(np.maximum(firsts, cuts - 1), lengths), Span(firsts, lengths))
+    firsts, cuts = np.full_like(lengths, encoding.fewest_steps - 1), lengths - held_out(lengths, horizon, share)
+    # Finishing favours recent origins, unless that would favour one time of the year.
+    everything = Span(firsts, lengths, recency=0 if "year" in encoding.cycles else 2)
+    return Split(Span(firsts, cuts), Span(np.maximum(firsts, cuts - 1), lengths), everything)
 
 
 def most_origins(horizon: int, targets: int) -> int:
