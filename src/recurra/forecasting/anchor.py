@@ -129,13 +129,15 @@ def _blend(features: Features, origins: Origins, squared: bool) -> tuple[Tensor,
     def loss(error: np.ndarray) -> np.ndarray:
         return mean_over(np.abs(error[scored]).clip(max=cap) ** (1 + squared), (1, 2))
 
-    best = min(("naive", "seasonal naive"), key=lambda name: loss(errors[name]).mean() if name in errors else np.inf)
+    margin = 0.9 if cases < 30 else 1  # a short random walk can look seasonal by chance
+    seasonal = encoding.season > 1 and loss(errors["seasonal naive"]).mean() < margin * loss(errors["naive"]).mean()
+    best = "seasonal naive" if seasonal else "naive"
     rule, error = candidates[best], errors[best]
     for _ in range(2):
         trials = [(name, share) for name in errors for share in (0.25, 0.5, 1.0)]
         losses = [loss(error + share * (errors[name] - error)) for name, share in trials]
         name, share = trials[at := int(np.argmin([each.mean() for each in losses]))]
-        share *= trust(loss(error) - losses[at], cases)
+        share *= trust(loss(error) - losses[at], cases, caution=0.6)
         rule, error = rule + share * (candidates[name] - rule), error + share * (errors[name] - error)
     sizes = mean_over(np.abs(error).clip(max=cap), (0, 1))
     return rule, torch.tensor(np.nan_to_num(sizes, nan=np.nanmax(sizes)).clip(min=1e-3)).float()

@@ -14,15 +14,17 @@ def independent_cases(origins: Origins, horizon: int) -> float:
     return float(sum(min(count, 1 + span / (0.5 + horizon / 2)) for count, span in spans))
 
 
-def trust(gains: np.ndarray, cases: float) -> float:
+def trust(gains: np.ndarray, cases: float, caution: float) -> float:
     """From 0 to 1: how surely the mean of `gains`, worth `cases` independent ones, is above zero.
 
-    It is 0 up to a significance of about 10%, and 1 from about 0.5%.
+    It is 0 up to a significance of about 10%, and 1 from about 0.5%. In a short series one
+    lucky trend can pass that, so under 100 cases it takes up to `caution` more standard deviations.
     """
     if cases <= 1.5 or not gains.mean() > 0:
         return 0.0
     doubt = stats.t.sf(gains.mean() / max(gains.std(), 1e-12) * np.sqrt(cases - 1), cases - 1)
-    return float(np.clip((stats.norm.isf(doubt) - 1.3) / 1.2, 0, 1))
+    needed = 1.3 + caution * max(0, 1 - cases / 100)
+    return float(np.clip((stats.norm.isf(doubt) - needed) / 1.2, 0, 1))
 
 
 def mean_over(values: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:

@@ -178,7 +178,9 @@ class Learner:
             return mean_over(errors**2 if self.model.loss == "mse" else errors, (1, 2))
 
         best = min(np.linspace(0.1, 1, 10), key=lambda share: losses(share).mean())
-        share = float(best * trust(losses(0) - losses(best), independent_cases(origins.select(scored), horizon)))
+        share = float(
+            best * trust(losses(0) - losses(best), independent_cases(origins.select(scored), horizon), caution=1.2)
+        )
         # With much to learn from, an even blend is the better bet unless it is seen to lose.
         if self.size / (0.5 + horizon / 2) >= _AMPLE_CASES and losses(0.5).mean() < losses(0).mean():
             return max(share, 0.5)
