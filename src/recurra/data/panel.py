@@ -150,7 +150,11 @@ class Panel:
     @cached_property
     def season(self) -> int:
         """Steps per cycle: the calendar's, or the data's if times are whole numbers. 1 for none."""
-        return infer_season(self.axis, [self.history(i) for i in range(0, len(self), max(1, len(self) // 200))])
+        return infer_season(self.axis, self.sample_histories())
+
+    def sample_histories(self) -> list[np.ndarray]:
+        """The `history` of a few hundred series at most, evenly spaced: enough to judge the whole by."""
+        return [self.history(i) for i in range(0, len(self), max(1, len(self) // 200))]
 
     def history(self, series: int) -> np.ndarray:
         """One series' `(steps, targets)` values."""

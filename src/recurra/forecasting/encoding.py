@@ -121,7 +121,7 @@ class Encoding:
         units = [2.0 ** np.frexp(size)[1] for size in sizes]
         if log:
             units[: len(roles.targets)] = [1.0] * len(roles.targets)
-        sample = [panel.history(i) for i in range(0, len(panel), max(1, len(panel) // 200))]
+        sample = panel.sample_histories()
         whole, half = (
             np.concatenate([running_mean(np.abs(changes(y, lag)))[-1] for y in sample])
             for lag in (season, -(-season // 2))

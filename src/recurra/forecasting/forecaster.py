@@ -52,7 +52,6 @@ class Forecaster(Model):
 
     Attributes:
         history_: The training and validation loss over the steps.
-        trust_: The network's share of the forecast, from 0 to 1; the rest is the simple rules'.
     """
 
     _uses = ("past", "future", "static")
@@ -83,6 +82,11 @@ class Forecaster(Model):
         self.window, self.lags, self.loss, self.calendar = window, lags, loss, calendar
         self.transform, self.difference, self.intervals = transform, difference, intervals
         self.fallback, self.nonnegative = fallback, nonnegative
+
+    @property
+    def trust_(self) -> float:
+        """The network's share of the forecast, from 0 to 1; the rest is the simple rules'."""
+        return self.learned_.trust if self.learned_ else 0.0
 
     def _check(self, panel: Panel) -> None:
         require_choice("loss", self.loss, LOSSES)
@@ -140,7 +144,6 @@ class Forecaster(Model):
             self.learned_ = learner.learn() if len(split.earlier) and len(split.later) else None
 
         self.history_ = pd.DataFrame(learner.checks, columns=Check._fields)
-        self.trust_ = self.learned_.trust if self.learned_ else 0.0
         if self.trust_ < 0.65:
             self.notes_.append(
                 f"Held-out data shows {'little' if self.trust_ else 'no'} sure gain from the network, so "

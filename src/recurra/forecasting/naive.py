@@ -44,7 +44,7 @@ class SeasonalNaive(Model):
 
     def _fit(self, panel: Panel) -> None:
         # For a series with one value, and so no change of its own to go by.
-        histories = (panel.history(i) for i in range(0, len(panel), max(1, len(panel) // 200)))
+        histories = panel.sample_histories()
         ratios = [
             np.sqrt(running_mean(changes(y, 1) ** 2)[-1]) / running_mean(np.abs(y))[-1].clip(min=1e-300)
             for y in histories
