@@ -65,7 +65,7 @@ def models():
 
 
 if __name__ == "__main__":
-    from recurra.training.storage import VERSION
+    from recurra.store.storage import VERSION
 
     (folder := FOLDER / str(VERSION)).mkdir()
     fitted = models()

@@ -15,9 +15,6 @@ if TYPE_CHECKING:
     from recurra.data.panel import Panel
     from recurra.data.sequence_files import read_audio, read_sequences, read_video
     from recurra.data.windows import Windows
-    from recurra.deploy.export import export_onnx
-    from recurra.deploy.loading import load
-    from recurra.deploy.monitoring import monitor
     from recurra.forecasting import diagnostics
     from recurra.forecasting.backtest import backtest, backtest_batches
     from recurra.forecasting.classical import Ets, Sarima
@@ -25,11 +22,14 @@ if TYPE_CHECKING:
     from recurra.forecasting.naive import Naive, SeasonalNaive
     from recurra.forecasting.scores import score
     from recurra.forecasting.search import search
+    from recurra.networks.specifications import Conv, Dense, Linear, Recurrent, WaveNet
     from recurra.report import figures
+    from recurra.runtime.export import export_onnx
+    from recurra.runtime.loading import load
+    from recurra.runtime.monitoring import monitor
     from recurra.sequences.estimators import SequenceClassifier, SequenceRegressor
     from recurra.sequences.generating import EncoderDecoder, VectorToSequence
     from recurra.sequences.text import Text
-    from recurra.training.networks import Conv, Dense, Linear, Recurrent, WaveNet
     from recurra.training.settings import Training
 
 __version__ = "0.1.0"
@@ -80,9 +80,9 @@ _HOMES = {
     "data.panel": ("Panel",),
     "data.sequence_files": ("read_audio", "read_sequences", "read_video"),
     "data.windows": ("Windows",),
-    "deploy.export": ("export_onnx",),
-    "deploy.loading": ("load",),
-    "deploy.monitoring": ("monitor",),
+    "runtime.export": ("export_onnx",),
+    "runtime.loading": ("load",),
+    "runtime.monitoring": ("monitor",),
     "forecasting.backtest": ("backtest", "backtest_batches"),
     "forecasting.classical": ("Ets", "Sarima"),
     "forecasting.forecaster": ("Forecaster",),
@@ -92,7 +92,7 @@ _HOMES = {
     "sequences.estimators": ("SequenceClassifier", "SequenceRegressor"),
     "sequences.generating": ("EncoderDecoder", "VectorToSequence"),
     "sequences.text": ("Text",),
-    "training.networks": ("Conv", "Dense", "Linear", "Recurrent", "WaveNet"),
+    "networks.specifications": ("Conv", "Dense", "Linear", "Recurrent", "WaveNet"),
     "training.settings": ("Training",),
 }
 

@@ -8,7 +8,8 @@ import pytest
 from samples import SHOP_ROLES, quick, shop
 
 import recurra as rc
-from recurra.data import mapped, pieces
+from recurra.data import mapped
+from recurra.io import pieces
 
 ROWS = pd.concat(
     shop(60, ahead=3, seed=i).assign(unique_id=lambda rows, i=i: f"00{i}" + rows.unique_id) for i in range(3)

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import recurra as rc
+from recurra.networks.members import MemberLinear
 from recurra.training import loop
-from recurra.training.members import MemberLinear
 from recurra.training.optimizers import Parameters, make_optimizer
 from recurra.training.run import Run
 from recurra.training.settings import OPTIMIZERS

@@ -122,8 +122,8 @@ def backtest(
     json: Json = False,
 ) -> None:
     """Score forecasts from past origins, beside the seasonal naive forecast."""
-    from recurra.data.writing import written
     from recurra.forecasting.backtest import Backtest
+    from recurra.io.writing import written
 
     panel = read_panel(file, data, out, report)
     test = Backtest(_models(settings, [*(model or ["lstm"]), _BASELINE]), panel, start, end, every)

@@ -58,7 +58,7 @@ def show(table: "pd.DataFrame", total: int | None = None) -> None:
 def show_scores(table: "pd.DataFrame", findings: Iterable[str], as_json: bool) -> None:
     """A table and what it means; or the table as JSON, with the findings as notes."""
     if as_json:
-        from recurra.data.writing import as_records
+        from recurra.io.writing import as_records
 
         say([json.dumps(as_records(table), default=str)])
         note(*findings)
@@ -69,7 +69,7 @@ def show_scores(table: "pd.DataFrame", findings: Iterable[str], as_json: bool) -
 
 def require_outputs(sources: Iterable[Any], *outputs: Path | None) -> None:
     """Raise now, not after a long fit, if an output cannot be written, or would replace an input or another output."""
-    from recurra.data.writing import require_writable
+    from recurra.io.writing import require_writable
 
     paths, sources = [path for path in outputs if path is not None], list(filter(None, sources))
     for path in paths if leads() else ():
@@ -80,7 +80,7 @@ def require_outputs(sources: Iterable[Any], *outputs: Path | None) -> None:
 
 def deliver(batches: Iterable["pd.DataFrame"], out: Path | None) -> None:
     """Write rows to `out` as they come; without one, show them on a terminal and write CSV to a pipe."""
-    from recurra.data.writing import write_csv, write_table
+    from recurra.io.writing import write_csv, write_table
 
     if not leads():
         return

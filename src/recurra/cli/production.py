@@ -51,7 +51,7 @@ def stream(
     history: Annotated[str | None, option("Read this data first, unless there is a state.", "FILE")] = None,
 ) -> None:
     """Read CSV or JSON Lines on standard input, and answer each line at once in the same form."""
-    from recurra.deploy.serving import serve
+    from recurra.runtime.serving import serve
 
     output.require_outputs([model, history], state)
     if refused := serve(_load(model), sys.stdin.buffer, sys.stdout, output.note, state, history):

@@ -8,11 +8,11 @@ import pandas as pd
 
 from recurra.data.axis import Axis
 from recurra.data.frequency import JITTER, bin_units, infer_axis, named_axis
-from recurra.data.numbers import looks_numeric, read_labels, read_numbers
 from recurra.data.roles import Roles
-from recurra.data.table import Table
-from recurra.data.times import looks_like_dates, read_times
 from recurra.errors import InputError, counted, listing, require_choice
+from recurra.io.numbers import looks_numeric, read_labels, read_numbers
+from recurra.io.table import Table
+from recurra.io.times import looks_like_dates, read_times
 
 # Past these, empty steps are a mistyped time or events without a frequency, and could fill memory.
 MOST_STEPS_PER_ROW = 100

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.files import read_table
 from recurra.data.frequency import JITTER
-from recurra.data.layout import drop_footer, drop_total
-from recurra.data.numbers import looks_numeric, read_labels, read_numbers
 from recurra.data.roles import Names, as_names, time_candidates
-from recurra.data.table import MISSING_MARKS, Reading, Table, as_text, is_text
-from recurra.data.times import looks_like_dates, read_times
 from recurra.errors import InputError, counted, listing
+from recurra.io.files import read_table
+from recurra.io.layout import drop_footer, drop_total
+from recurra.io.numbers import looks_numeric, read_labels, read_numbers
+from recurra.io.table import MISSING_MARKS, Reading, Table, as_text, is_text
+from recurra.io.times import looks_like_dates, read_times
 
 _USUAL_NAMES = {
     "id": r"unique.?id|id|(?:case|sequence|series|sample)(?:.?id)?",

@@ -11,11 +11,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from recurra.data import pieces
 from recurra.data.grid import Grid, grid_on
 from recurra.data.panel import NoValues, Panel, Schema
-from recurra.data.table import Table
 from recurra.errors import InputError
+from recurra.io import pieces
+from recurra.io.table import Table
 
 _SAMPLE_ROWS = 1_000_000
 

@@ -14,14 +14,14 @@ from pandas.tseries.frequencies import to_offset
 
 from recurra.data.axis import Axis
 from recurra.data.calendar import holiday_calendar
-from recurra.data.files import read_table, to_backend
 from recurra.data.grid import Grid, build_grid, ranges
-from recurra.data.numbers import read_numbers
-from recurra.data.pieces import can_be_pieced, is_large, read_pieces
 from recurra.data.roles import Names, Roles, as_names, assign_roles
 from recurra.data.seasons import infer_season
-from recurra.data.table import Reading, Table
 from recurra.errors import InputError, counted, listing
+from recurra.io.files import read_table, to_backend
+from recurra.io.numbers import read_numbers
+from recurra.io.pieces import can_be_pieced, is_large, read_pieces
+from recurra.io.table import Reading, Table
 
 _UNKNOWN = Axis("integer")  # until the times have been read
 

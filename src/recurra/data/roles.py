@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.layout import MONTHS, drop_footer, drop_total
-from recurra.data.numbers import looks_numeric
-from recurra.data.table import Table, as_text
-from recurra.data.times import looks_like_clock, looks_like_dates
 from recurra.errors import InputError, listing
+from recurra.io.layout import MONTHS, drop_footer, drop_total
+from recurra.io.numbers import looks_numeric
+from recurra.io.table import Table, as_text
+from recurra.io.times import looks_like_clock, looks_like_dates
 
 Names = str | Sequence[str] | None
 _PARTS = ("year", "month", "day", "hour", "minute")

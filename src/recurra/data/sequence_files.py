@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.files import read_text, reading_from, suffix_of, unreadable
-from recurra.data.layout import is_value
 from recurra.data.long_table import Sequences
-from recurra.data.times import looks_like_dates
 from recurra.errors import InputError, listing
+from recurra.io.files import read_text, reading_from, suffix_of, unreadable
+from recurra.io.layout import is_value
+from recurra.io.times import looks_like_dates
 
 VIDEOS = (".mp4", ".mkv", ".mov", ".avi", ".webm", ".gif")
 CASE_FILES = (".npy", ".wav", ".csv", ".tsv", ".parquet", ".txt", *VIDEOS)

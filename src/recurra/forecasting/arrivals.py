@@ -8,11 +8,11 @@ import pandas as pd
 
 from recurra.data.frequency import JITTER
 from recurra.data.grid import LONGEST_GAP_TO_A_STRAY, Grid, grid_on
-from recurra.data.numbers import LARGEST
 from recurra.data.panel import Panel, stacked
 from recurra.errors import InputError, counted, listing, suggestion
 from recurra.forecasting.live import Live
 from recurra.forecasting.model import Model
+from recurra.io.numbers import LARGEST
 
 
 class Rows(NamedTuple):

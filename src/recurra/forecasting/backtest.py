@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.files import to_backend
 from recurra.data.grid import ranges
 from recurra.data.panel import Panel, as_panel
 from recurra.errors import FallbackWarning, InputError, counted, require_counts
 from recurra.forecasting.calibration import mean_over
 from recurra.forecasting.model import Model, Origins
 from recurra.forecasting.naive import changes
+from recurra.io.files import to_backend
 from recurra.training.ranks import fan_out
 
 MOST_ROWS = 50_000_000

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from recurra.data.files import to_backend
 from recurra.data.frequency import bin_units, named_axis
 from recurra.data.panel import Panel, as_panel
 from recurra.data.seasons import detect_seasons
 from recurra.errors import InputError, require_choice, require_counts
 from recurra.forecasting.naive import changes
+from recurra.io.files import to_backend
 
 __all__ = ["acf", "differences", "pacf", "resample", "rolling_mean", "seasons"]
 

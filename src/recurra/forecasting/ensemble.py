@@ -13,7 +13,7 @@ from recurra.forecasting.lags import Lags, inputs_of, lags_of
 from recurra.forecasting.losses import WIDEST
 from recurra.forecasting.model import Origins
 from recurra.forecasting.network import ForecastNetwork, Pick, last_position
-from recurra.training.backbones import SequenceDropout
+from recurra.networks.backbones import SequenceDropout
 from recurra.training.run import seeded
 
 _DROPOUT_SAMPLES = 30

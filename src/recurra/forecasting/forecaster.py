@@ -10,6 +10,7 @@ import numpy as np
 
 from recurra.data.panel import Panel
 from recurra.errors import InputError, counted, listing, require_choice, require_counts
+from recurra.estimator import rebuilt
 from recurra.forecasting.anchor import Anchor
 from recurra.forecasting.calibration import independent_cases
 from recurra.forecasting.encoding import Encoding
@@ -22,9 +23,8 @@ from recurra.forecasting.model import Model, Origins
 from recurra.forecasting.naive import Naive, relative_change
 from recurra.forecasting.plan import Split, default_lags, most_origins, split_by_time
 from recurra.forecasting.validation import Validation
-from recurra.training.estimator import rebuilt
+from recurra.networks.specifications import Network, Recurrent
 from recurra.training.loop import history_of
-from recurra.training.networks import Network, Recurrent
 from recurra.training.run import running
 from recurra.training.settings import Training
 

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.files import read_table
-from recurra.data.layout import drop_footer
-from recurra.data.numbers import looks_numeric, read_numbers
 from recurra.data.panel import Panel
-from recurra.data.pieces import is_large, read_pieces
 from recurra.data.roles import as_names, date_parts, time_candidates
 from recurra.data.seasons import detect_seasons
 from recurra.data.sequence_files import read_cases
-from recurra.data.table import MISSING_MARKS, Reading, Table, as_text
-from recurra.data.times import looks_like_clock, looks_like_dates
 from recurra.errors import InputError, counted
+from recurra.io.files import read_table
+from recurra.io.layout import drop_footer
+from recurra.io.numbers import looks_numeric, read_numbers
+from recurra.io.pieces import is_large, read_pieces
+from recurra.io.table import MISSING_MARKS, Reading, Table, as_text
+from recurra.io.times import looks_like_clock, looks_like_dates
 
 _ROLES = ("time", "id", "target", "past", "future", "static")
 _TARGET_NAME = re.compile(r"(?i)y|target|value|sales|demand|load|count|total.*")

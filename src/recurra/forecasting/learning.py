@@ -21,9 +21,9 @@ from recurra.forecasting.lags import inputs_of, lags_of
 from recurra.forecasting.model import Origins, bound_probabilities
 from recurra.forecasting.network import ForecastNetwork, Layout
 from recurra.forecasting.plan import Recipe, Split, default_window, most_origins, recipes, still_learning
-from recurra.training.backbones import Backbone, Custom
+from recurra.networks.backbones import Backbone, Custom
+from recurra.networks.specifications import Network, build_backbone
 from recurra.training.loop import Check, train
-from recurra.training.networks import Network, build_backbone
 from recurra.training.run import Run
 from recurra.training.settings import Training
 

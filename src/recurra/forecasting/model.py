@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.axis import Axis
-from recurra.data.files import to_backend
 from recurra.data.grid import ranges
 from recurra.data.panel import Panel, Schema, as_panel
 from recurra.errors import FallbackWarning, InputError, counted, listing, require_counts
+from recurra.estimator import Estimator
 from recurra.forecasting.validation import Validation
-from recurra.training import storage
-from recurra.training.estimator import Estimator
+from recurra.io.files import to_backend
+from recurra.store import storage
 
 if TYPE_CHECKING:
     from recurra.forecasting.live import Live

@@ -12,8 +12,8 @@ from torch.nn import functional as F
 from recurra import nn
 from recurra.forecasting.encoding import Columns, Encoding
 from recurra.forecasting.lags import Inputs
-from recurra.training.backbones import Backbone, Identity, SequenceDropout
-from recurra.training.members import MemberLinear, MemberModules, per_member
+from recurra.networks.backbones import Backbone, Identity, SequenceDropout
+from recurra.networks.members import MemberLinear, MemberModules, per_member
 
 _UNKNOWN_SHARE = 0.005  # of labels that training hides, so that the code for an unknown one is learned
 _LABEL_WIDTH = 6

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.files import to_backend, to_pandas
 from recurra.data.roles import as_names
 from recurra.errors import InputError, listing, suggestion
 from recurra.forecasting.model import bound_names, bound_probabilities
+from recurra.io.files import to_backend, to_pandas
 
 
 def score(rows: Any, by: str | Sequence[str] | None = None) -> Any:

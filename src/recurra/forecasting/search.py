@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from recurra.data.files import to_backend
 from recurra.data.panel import as_panel
 from recurra.errors import InputError, require_choice
 from recurra.forecasting.backtest import Backtest
 from recurra.forecasting.model import Model
 from recurra.forecasting.scores import score
+from recurra.io.files import to_backend
 
 _METRICS = ("mae", "mape", "smape", "mse", "rmse", "mase", "pinball")
 Grid = Mapping[str, Sequence[Any]]

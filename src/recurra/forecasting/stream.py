@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.calendar import Calendar
-from recurra.data.files import to_backend
 from recurra.errors import FallbackWarning, InputError, counted, listing, suggestion
 from recurra.forecasting.arrivals import Arrivals, Arrived, Rows, merged
 from recurra.forecasting.live import Steps
 from recurra.forecasting.model import Model
-from recurra.training import storage
+from recurra.io.files import to_backend
+from recurra.store import storage
+from recurra.store.slots import Slots, read_state, save_state
 from recurra.training.arrays import State
-from recurra.training.slots import Slots, read_state, save_state
 
 _POSITIONS_AT_ONCE = 2048
 _Forecasts = dict[Any, tuple[int, np.ndarray]]  # by series, the origin and the values

@@ -12,11 +12,11 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from recurra.data.files import to_pandas
 from recurra.data.panel import Panel, as_panel
 from recurra.errors import InputError, require_choice, suggestion
 from recurra.forecasting import diagnostics
 from recurra.forecasting.scores import score
+from recurra.io.files import to_pandas
 from recurra.report.text import cells
 from recurra.sequences.evaluation import confusion_matrix
 

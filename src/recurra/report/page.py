@@ -14,7 +14,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from recurra import __version__
-from recurra.data.writing import replacing
+from recurra.io.writing import replacing
 from recurra.report.text import cells
 
 _MOST_BYTES = 4_000_000  # of the picker's charts; Plotly itself takes nearly 5 MB

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.files import to_pandas
 from recurra.data.panel import Panel
-from recurra.deploy.monitoring import Monitoring
 from recurra.errors import counted, listing
 from recurra.forecasting.inspection import Inspection
 from recurra.forecasting.scores import interval_verdicts, score, verdicts
+from recurra.io.files import to_pandas
 from recurra.report import figures
 from recurra.report.page import Page
 from recurra.report.text import cells
+from recurra.runtime.monitoring import Monitoring
 from recurra.sequences.evaluation import Evaluation
 
 _MOST_CHOICES = 30

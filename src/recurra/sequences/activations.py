@@ -10,11 +10,11 @@ import torch
 from torch.nn import Module
 
 from recurra import nn
+from recurra.networks.backbones import Custom, Front
 from recurra.nn._equations import insides
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.network import Member, Words
 from recurra.sequences.reading import network_inputs
-from recurra.training.backbones import Custom, Front
 
 _RECURRENT = nn.LSTM | nn.GRU | nn.RNN
 _NAMES = {

@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from torch.nn import functional as F
 
+from recurra.networks.specifications import Recurrent
 from recurra.nn._padding import real_steps
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.network import reader_for
 from recurra.sequences.text import UNKNOWN, Text
-from recurra.training.networks import Recurrent
 
 _WIDTH = 64
 _NOISE = 0.1  # on the numbers that are fed back in training, so that the decoder's own errors do not derail it

@@ -12,6 +12,8 @@ from torch.nn import Module
 from recurra.data.batches import Batching
 from recurra.data.long_table import TableColumns
 from recurra.errors import InputError, require_choice
+from recurra.estimator import Estimator, rebuilt
+from recurra.networks.specifications import Network, Specification
 from recurra.sequences.activations import activations
 from recurra.sequences.cases import Cases
 from recurra.sequences.encoding import StepEncoding, Survey
@@ -22,9 +24,7 @@ from recurra.sequences.plan import shape_for, training_for, worth
 from recurra.sequences.reading import Encoded, member_scores
 from recurra.sequences.targets import Classes, Responses, Targets, flattened
 from recurra.sequences.text import Text
-from recurra.training.estimator import Estimator, rebuilt
 from recurra.training.loop import history_of
-from recurra.training.networks import Network, Specification
 from recurra.training.ranks import Ranks
 from recurra.training.run import Run, ranks_of, running
 from recurra.training.settings import Training

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from recurra.data.batches import Batching, in_order_of_length, like_lengths
 from recurra.errors import InputError, require_counts
+from recurra.estimator import Estimator, rebuilt
+from recurra.networks.specifications import Recurrent
 from recurra.sequences.cases import Cases
 from recurra.sequences.decoder import Translator
 from recurra.sequences.encoding import StepEncoding, Survey
 from recurra.sequences.reading import Encoded, network_inputs
 from recurra.sequences.text import Text
-from recurra.training.estimator import Estimator, rebuilt
 from recurra.training.loop import device_of, history_of, moved, train
-from recurra.training.networks import Recurrent
 from recurra.training.run import Run, ranks_of, running
 from recurra.training.settings import Training
 

@@ -11,11 +11,11 @@ from torch.nn import functional as F
 
 from recurra import nn
 from recurra.errors import InputError
+from recurra.networks.backbones import Custom, RecurrentStack, Stepwise
+from recurra.networks.specifications import Network, build_backbone
 from recurra.nn._padding import real_steps
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.text import UNKNOWN, Text
-from recurra.training.backbones import Custom, RecurrentStack, Stepwise
-from recurra.training.networks import Network, build_backbone
 
 READOUTS = ("last", "mean", "max")
 _HIDDEN_WORDS = 0.2  # of tokens that training hides, so that the code for an unknown one is learned

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from recurra.errors import InputError, require_choice
+from recurra.networks.specifications import Conv, Recurrent
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.network import READOUTS, Shape
-from recurra.training.networks import Conv, Recurrent
 from recurra.training.settings import Training
 
 LONGEST_WHOLE = 600  # with an output at each step, longer sequences are trained on in windows

@@ -9,16 +9,16 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from recurra.data.files import to_backend
 from recurra.data.grid import LONGEST_GAP_TO_A_STRAY
 from recurra.data.long_table import Sequences, as_clock
-from recurra.data.table import Table
 from recurra.errors import InputError, counted, suggestion
+from recurra.io.files import to_backend
+from recurra.io.table import Table
 from recurra.sequences.cases import as_case, require_shape
 from recurra.sequences.live import LiveSequence
-from recurra.training import storage
+from recurra.store import storage
+from recurra.store.slots import Slots, read_state, save_state
 from recurra.training.arrays import State
-from recurra.training.slots import Slots, read_state, save_state
 
 if TYPE_CHECKING:
     from recurra.sequences.estimators import SequenceModel

@@ -1,1 +1,1 @@
-"""The one training loop, its settings, and the networks that estimators share."""
+"""The training loop, its settings, ranks and checkpoints."""

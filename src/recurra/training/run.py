@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from recurra.errors import InputError
-from recurra.training import storage
+from recurra.store import storage
 from recurra.training.ranks import Ranks
 from recurra.training.settings import Training
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from recurra import nn
-from recurra.training import backbones
+from recurra.networks import backbones
 from recurra.training.arrays import State, dense, last, plain, positions, recur, sigmoid, taps, through
 
 _ZERO = np.zeros((), np.float32)

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from samples import frame, quick, seasonal
 
 import recurra as rc
-from recurra.deploy.loading import RECORDS
-from recurra.training import storage
+from recurra.runtime.loading import RECORDS
+from recurra.store import storage
 
 STORED = sorted(stored_models.FOLDER.glob("*/*.recurra"))
 FORECASTER = stored_models.FOLDER / "1" / "forecaster.recurra"

@@ -8,14 +8,14 @@ import numpy as np
 
 from recurra import __version__
 from recurra.data.calendar import cycle_features
-from recurra.data.writing import replacing, require_writable
 from recurra.errors import InputError
 from recurra.forecasting.live import Live, Steps
 from recurra.forecasting.live_classical import LiveClassical
 from recurra.forecasting.model import Model, bound_names
+from recurra.io.writing import replacing, require_writable
 from recurra.sequences.estimators import SequenceModel
 from recurra.sequences.live import LiveSequence
-from recurra.training import storage
+from recurra.store import storage
 from recurra.training.arrays import State, zeros
 
 try:
@@ -24,8 +24,8 @@ try:
 except ImportError:
     raise InputError("Export needs the onnx package. Install Recurra with its extra: pip install '.[onnx]'") from None
 
-from recurra.deploy import operators  # noqa: F401 (it registers them)
-from recurra.deploy.graph import OPSET, Graph, Symbol
+from recurra.runtime import operators  # noqa: F401 (it registers them)
+from recurra.runtime.graph import OPSET, Graph, Symbol
 
 
 class _Builder:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from recurra.errors import InputError
-from recurra.training import storage
+from recurra.store import storage
 from recurra.training.arrays import State
 
 

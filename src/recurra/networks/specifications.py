@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from recurra.errors import InputError, require_choice, require_counts
-from recurra.training import backbones
+from recurra.networks import backbones
 
 Sizes = int | Sequence[int] | None
 CELLS = ("lstm", "gru", "rnn")

@@ -4,8 +4,8 @@ import re
 
 import pandas as pd
 
-from recurra.data.table import MISSING_MARKS, Table, as_text, is_text
 from recurra.errors import InputError, counted
+from recurra.io.table import MISSING_MARKS, Table, as_text, is_text
 
 HEAD_ROWS = 50  # the header must be among this many rows that are not empty
 _FOOT_ROWS = 20

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from recurra.data.table import MISSING_MARKS, Table, as_text, is_text
 from recurra.errors import require_choice
+from recurra.io.table import MISSING_MARKS, Table, as_text, is_text
 
 LARGEST = 1e100  # squares and sums of anything larger may overflow
 

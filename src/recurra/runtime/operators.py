@@ -10,10 +10,10 @@ import onnx
 import torch
 from onnx import helper
 
-from recurra.deploy.graph import OPSET, Symbol, examples
 from recurra.errors import InputError
 from recurra.kernels._spec import GATES, GRU, LSTM, RNN
 from recurra.nn import Stepper
+from recurra.runtime.graph import OPSET, Symbol, examples
 from recurra.training import arrays
 from recurra.training.arrays import plain
 

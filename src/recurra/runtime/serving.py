@@ -9,13 +9,13 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from recurra.data.files import decoded, json_record
-from recurra.data.layout import is_value
-from recurra.data.numbers import read_numbers
-from recurra.data.table import Table
-from recurra.data.writing import as_json_lines, write_csv
 from recurra.errors import InputError, counted
 from recurra.forecasting.model import Model
+from recurra.io.files import decoded, json_record
+from recurra.io.layout import is_value
+from recurra.io.numbers import read_numbers
+from recurra.io.table import Table
+from recurra.io.writing import as_json_lines, write_csv
 
 _SOURCE = "standard input"
 _LONGEST_LINE = 1 << 24

@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from recurra.errors import InputError, suggestion
-from recurra.training import storage
+from recurra.store import storage
 from recurra.training.run import seeded
 from recurra.training.settings import Training
 

@@ -16,11 +16,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recurra.data import files
-from recurra.data.layout import locate
-from recurra.data.numbers import read_labels
-from recurra.data.table import Reading, Table
 from recurra.errors import InputError
+from recurra.io import files
+from recurra.io.layout import locate
+from recurra.io.numbers import read_labels
+from recurra.io.table import Reading, Table
 
 ROWS_AT_ONCE = 500_000
 _MOST_ROWS_IN_MEMORY = 3_000_000

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module, ModuleList, Parameter
 
-from recurra.training.backbones import Backbone
+from recurra.networks.backbones import Backbone
 
 
 def per_member(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from recurra.data.layout import is_value
-from recurra.data.table import Table, as_text, is_text
 from recurra.errors import InputError
+from recurra.io.layout import is_value
+from recurra.io.table import Table, as_text, is_text
 
 _OFFSET = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)$"
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?(?:\s*[AaPp][Mm])?"

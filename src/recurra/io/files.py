@@ -21,10 +21,10 @@ import pandas as pd
 import python_calamine
 from bs4.dammit import UnicodeDammit
 
-from recurra.data.layout import HEAD_ROWS, is_value, locate
-from recurra.data.monash import read_tsf
-from recurra.data.table import Reading, Table
 from recurra.errors import InputError, listing, suggestion
+from recurra.io.layout import HEAD_ROWS, is_value, locate
+from recurra.io.monash import read_tsf
+from recurra.io.table import Reading, Table
 
 _FORMATS = {".parquet": "parquet", ".pq": "parquet", ".jsonl": "json", ".ndjson": "json", ".tsf": "tsf"}
 _FORMATS |= dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook")

@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recurra.data.files import format_of
-from recurra.data.table import is_text
 from recurra.errors import InputError
+from recurra.io.files import format_of
+from recurra.io.table import is_text
 
 _MOST_SHEET_ROWS = 1_048_575
 

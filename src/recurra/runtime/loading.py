@@ -7,8 +7,8 @@ from recurra.data.batches import Batching
 from recurra.data.long_table import TableColumns
 from recurra.data.panel import Schema
 from recurra.data.roles import Roles
-from recurra.data.table import Reading
 from recurra.errors import InputError
+from recurra.estimator import Estimator, Supplied
 from recurra.forecasting.anchor import Anchor
 from recurra.forecasting.classical import Ets, Sarima
 from recurra.forecasting.encoding import Columns, Encoding
@@ -20,6 +20,8 @@ from recurra.forecasting.model import Recent
 from recurra.forecasting.naive import Naive, SeasonalNaive
 from recurra.forecasting.network import Layout
 from recurra.forecasting.validation import Validation
+from recurra.io.table import Reading
+from recurra.networks.specifications import Conv, Dense, Linear, Recurrent, WaveNet
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.estimators import SequenceClassifier, SequenceRegressor
 from recurra.sequences.filters import Bank, Filters
@@ -27,9 +29,7 @@ from recurra.sequences.generating import EncoderDecoder, VectorToSequence
 from recurra.sequences.network import Shape
 from recurra.sequences.targets import Classes, Responses
 from recurra.sequences.text import Text, Vocabulary
-from recurra.training import storage
-from recurra.training.estimator import Estimator, Supplied
-from recurra.training.networks import Conv, Dense, Linear, Recurrent, WaveNet
+from recurra.store import storage
 from recurra.training.settings import Training
 
 _FORECASTERS = (Forecaster, Naive, SeasonalNaive, Sarima, Ets)

@@ -14,7 +14,7 @@ from recurra import nn
 from recurra.errors import InputError
 
 if TYPE_CHECKING:
-    from recurra.training.networks import Conv, Recurrent, WaveNet
+    from recurra.networks.specifications import Conv, Recurrent, WaveNet
 
 
 class SequenceDropout(Module):

@@ -22,9 +22,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from recurra.data.files import unreadable
-from recurra.data.writing import replacing, require_writable
 from recurra.errors import InputError
+from recurra.io.files import unreadable
+from recurra.io.writing import replacing, require_writable
 
 VERSION = 1
 File = str | os.PathLike[str]

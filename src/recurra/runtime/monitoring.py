@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.files import to_backend, to_pandas
 from recurra.data.grid import ranges
 from recurra.data.panel import Panel
 from recurra.errors import FallbackWarning, InputError, counted, listing, require_counts
 from recurra.forecasting.model import Model, Origins, bound_names
 from recurra.forecasting.validation import mean_change
+from recurra.io.files import to_backend, to_pandas
 
 # All in units of a series' usual error, which is 0.8 standard deviations if errors are normal.
 UNUSUAL = 4.5

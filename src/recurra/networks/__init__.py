@@ -1,0 +1,1 @@
+"""The networks that estimators share, and their specifications."""

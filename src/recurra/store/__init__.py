@@ -1,0 +1,1 @@
+"""The file format of models, streams and checkpoints."""
