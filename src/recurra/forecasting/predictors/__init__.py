@@ -1,0 +1,1 @@
+"""The models that forecast, each written once behind the interface in `base`."""
