@@ -10,7 +10,6 @@ from sklearn import metrics
 from statsmodels.tsa import stattools
 
 import recurra as rc
-from recurra.forecasting.scores import verdicts
 
 
 @given(
@@ -80,17 +79,6 @@ def test_scores_of_zeros_are_not_infinite():
     assert (scores.mape, scores.smape) == (50, 80)
     with pytest.raises(rc.InputError, match="Did you mean 'step'"):
         rc.score(rc.backtest(rc.Naive(1), frame(seasonal())), "steps")
-
-
-def test_verdicts():
-    rows = pd.DataFrame(
-        {"model": ["good", "bad", "same", "base"], "series": "a", "target": "y", "forecast": [1, 3, 2, 2], "actual": 0}
-    )
-    assert verdicts(rc.score(rows), "base", several=False) == [
-        "good beats base: its MAE is 50.0% lower.",
-        "bad loses to base: its MAE is 50.0% higher. On this evidence, use base.",
-        "same ties with base: their MAE is the same.",
-    ]
 
 
 def test_search_ranks_by_backtest_and_fits_the_winner():

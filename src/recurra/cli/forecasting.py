@@ -144,7 +144,8 @@ def _notes(test: Any) -> list[str]:
 
 
 def _compare(test: Any, batches: Any, as_json: bool = False) -> None:
-    from recurra.forecasting.scores import Totals, interval_verdicts, verdicts
+    from recurra.forecasting.scores import Totals
+    from recurra.report.verdicts import interval_verdicts, verdicts
 
     totals, targets = Totals(batches, ["model", "target"]), len(test.panel.roles.targets)
     note(*_notes(test))

@@ -12,11 +12,12 @@ import pandas as pd
 from recurra.data.panel import Panel
 from recurra.errors import counted, listing
 from recurra.forecasting.inspection import Inspection
-from recurra.forecasting.scores import interval_verdicts, score, verdicts
+from recurra.forecasting.scores import score
 from recurra.io.files import to_pandas
 from recurra.report import figures
 from recurra.report.page import Page
 from recurra.report.text import cells
+from recurra.report.verdicts import interval_verdicts, verdicts
 from recurra.runtime.monitoring import Monitoring
 from recurra.sequences.evaluation import Evaluation
 
