@@ -161,7 +161,7 @@ def _compare(test: Any, batches: Any, as_json: bool = False) -> None:
 @grouped
 def inspect(file: File, data: DataOptions, report: Report = None) -> None:
     """Say what FILE holds, and give a command to forecast it."""
-    from recurra.forecasting import inspection
+    from recurra.data import inspection
 
     output.require_outputs([file], report)
     found = inspection.inspect(file, **vars(data))

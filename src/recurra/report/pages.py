@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recurra.data.inspection import Inspection
 from recurra.data.panel import Panel
 from recurra.errors import counted, listing
-from recurra.forecasting.inspection import Inspection
 from recurra.forecasting.scores import score
 from recurra.io.files import to_pandas
 from recurra.report import figures
