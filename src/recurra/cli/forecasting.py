@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from recurra.cli import output
-from recurra.cli.options import MODELS, DataOptions, File, Json, ModelOptions, Out, Report, Save, grouped
+from recurra.cli.data_options import DataOptions
+from recurra.cli.options import MODELS, File, Json, ModelOptions, Out, Report, Save, grouped
 from recurra.cli.output import deliver, note, say, show
 from recurra.errors import InputError
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from recurra.cli import output
-from recurra.cli.options import NETWORKS, Json, NetworkOptions, Out, ReadingOptions, Report, Save, grouped, option
+from recurra.cli.data_options import ReadingOptions
+from recurra.cli.options import NETWORKS, Json, NetworkOptions, Out, Report, Save, grouped, option
 from recurra.errors import require_choice
 
 
