@@ -18,7 +18,7 @@ STOPS = (6, 11)  # where the stored streams stand, which is in the middle of a s
 
 def arrays():
     """Made without random numbers, whose streams a later NumPy may change."""
-    cases = [np.sin(np.arange(2 * (90 + i)).reshape(-1, 2) * (0.3 + i % 2)) + [i % 3, 5] for i in range(12)]
+    cases = [np.sin(np.arange(2 * (90 + i)).reshape(-1, 2) * (0.3 + i % 2)) + np.r_[i % 3, 5] for i in range(12)]
     cases[1][4:7, 0] = np.nan
     return cases
 

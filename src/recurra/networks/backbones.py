@@ -1,9 +1,9 @@
 """The modules that network specifications build: from `(batch, time, inputs)` to features."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from recurra import nn
 from recurra.errors import InputError
 
-if TYPE_CHECKING:
-    from recurra.networks.specifications import Conv, Recurrent, WaveNet
+State = dict[str, Tensor]  # by name, each with the batch as its first axis
+RecurrentLayer = nn.LSTM | nn.GRU | nn.RNN
 
 
 class SequenceDropout(Module):
@@ -31,16 +31,18 @@ class SequenceDropout(Module):
 
 
 class Backbone(Module):
-    """Called as `backbone(x, state, lengths)`, it returns its output and the state for the next call.
+    """Called as `backbone(x, state, lengths)`, it returns its output and its layers' state for the next call.
+
+    `advance` and `each_step` run the same layers from a state by name, which a stream or an ONNX graph can carry.
 
     Attributes:
         inputs, outputs: Channels in and out.
         causal: Whether an output depends on no later step.
         resumable: Whether calls on the parts of a sequence, each with the last one's state, equal one call.
-            With a stride, the parts must be whole strides.
-        stepwise: False if it sums a sequence up in one output.
+            With a stride, a plain call needs parts of whole strides.
+        keeps_time: False if it sums a sequence up in one output.
         stride: Steps per output. The first output is at the first step.
-        from_end: Set it to have the last output at the last step instead, in one call.
+        from_end: Set it to have the last output of a plain call at the last step instead.
         dropout: The share that the estimator's own layers around this one should drop.
     """
 
@@ -48,10 +50,45 @@ class Backbone(Module):
     outputs: int
     causal = True
     resumable = True
-    stepwise = True
+    keeps_time = True
     stride = 1
     from_end = False
     dropout = 0.0
+
+    def advance(
+        self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None, State]:
+        """Read a chunk of any length.
+
+        Args:
+            state: From the call before. An empty one, or one of zeros, starts a sequence.
+            count: `(batch,)`, how many steps each row has read before. None stands for zeros.
+            lengths: `(batch,)`, how many steps of `x` are not padding. None stands for all.
+
+        Returns:
+            The outputs, how many of them each row has (None if all), and the new state.
+        """
+        return self(x, None, lengths)[0], lengths, {}
+
+    def each_step(
+        self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        """`advance` with an output at every step. With a stride, each output is held until the next."""
+        y, _, state = self.advance(x, state, count, lengths)
+        return y, state
+
+    def summary(self, y: Tensor, ends: Tensor | None, state: State) -> Tensor:
+        """The `(batch, outputs)` output once a row has been read to its end, from what `advance` returned."""
+        return at_ends(y, ends)
+
+
+def at_ends(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """The last step of each row of `(batch, time, channels)`."""
+    return x[:, -1] if lengths is None else _steps_at(x, (lengths[:, None] - 1).clamp(min=0))[:, 0]
+
+
+def _steps_at(x: Tensor, positions: Tensor) -> Tensor:
+    return x.gather(1, positions.to(x.device)[..., None].expand(-1, -1, x.shape[2]))
 
 
 class Identity(Backbone):
@@ -59,12 +96,12 @@ class Identity(Backbone):
         super().__init__()
         self.inputs = self.outputs = width
 
-    def forward(self, x: Tensor, state: Any = None, lengths: Tensor | None = None) -> tuple[Tensor, Any]:
+    def forward(self, x: Tensor, state: None = None, lengths: Tensor | None = None) -> tuple[Tensor, None]:
         return x, None
 
 
-class Stepwise(Backbone):
-    """The estimator's input layer is the first of `sizes`."""
+class DenseStack(Backbone):
+    """Fully connected layers on each step alone. The estimator's input layer is the first of `sizes`."""
 
     def __init__(self, sizes: list[int], dropout: float) -> None:
         super().__init__()
@@ -72,81 +109,129 @@ class Stepwise(Backbone):
         self.layers = ModuleList(torch.nn.Linear(a, b) for a, b in pairwise(sizes))
         self.drop = SequenceDropout(dropout)
 
-    def forward(self, x: Tensor, state: Any = None, lengths: Tensor | None = None) -> tuple[Tensor, Any]:
+    def forward(self, x: Tensor, state: None = None, lengths: Tensor | None = None) -> tuple[Tensor, None]:
         for layer in self.layers:
             x = layer(self.drop(x.relu()))
         return x.relu(), None
 
 
 class Convolutions(Backbone):
-    def __init__(self, spec: "WaveNet", inputs: int, channels: int, dropout: float) -> None:
+    def __init__(self, stack: nn.WaveNet, dropout: float) -> None:
         super().__init__()
-        self.inputs, self.outputs, self.dropout = inputs, channels, dropout
-        self.stack = nn.WaveNet(inputs, channels, spec.dilations, spec.kernel_size, gated=spec.gated)
+        self.stack, self.inputs, self.outputs, self.dropout = stack, stack.in_channels, stack.out_channels, dropout
+        self.keys = [f"conv{i}" for i in range(len(stack.convolutions))]
 
-    def forward(self, x: Tensor, state: Any = None, lengths: Tensor | None = None) -> tuple[Tensor, Any]:
+    def forward(
+        self, x: Tensor, state: Sequence[Tensor] | None = None, lengths: Tensor | None = None
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
         return self.stack(x, state, lengths)
 
+    def advance(
+        self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None, State]:
+        # The layers are causal, so padding reaches no real step, and they need not spend time on masking it.
+        y, after = self(x, [state[key] for key in self.keys] if state else None)
+        return y, lengths, dict(zip(self.keys, after, strict=True))
 
-class Front(Module):
-    """Causal convolutions side by side, a ReLU, and the maximum of each `pool` strides.
 
-    An output reads nothing after its own step, so up to `step - 1` last steps wait for the next one.
+class PooledConvolutions(Module):
+    """Causal convolutions side by side, the maximum of each `pool` strides, and a ReLU.
+
+    An output reads nothing after its own step, so up to `period - 1` last steps wait for the next output.
     """
 
-    def __init__(self, spec: "Conv", inputs: int) -> None:
+    def __init__(self, convolutions: Sequence[nn.CausalConv1d], stride: int, pool: int) -> None:
         super().__init__()
-        self.stride, self.step, self.memory = spec.stride, spec.stride * spec.pool, spec.stride * (spec.pool - 1)
-        self.outputs = spec.channels * len(spec.dilations)
-        self.convolutions = ModuleList(
-            nn.CausalConv1d(inputs, spec.channels, spec.kernel_size, dilation=dilation) for dilation in spec.dilations
-        )
+        self.convolutions, self.outputs = ModuleList(convolutions), sum(each.out_channels for each in convolutions)
+        self.stride, self.pool, self.period, self.memory = stride, pool, stride * pool, stride * (pool - 1)
+        self.keys = [*(f"conv{i}" for i in range(len(convolutions))), "pool"]
 
-    def forward(self, x: Tensor, state: Any, first: int) -> tuple[Tensor, list[Tensor]]:
-        """The outputs at step `first` and every `step` after it."""
-        *pasts, recent = state or [None] * (len(self.convolutions) + 1)
-        parts, pasts = zip(*(layer(x, past) for layer, past in zip(self.convolutions, pasts, strict=True)), strict=True)
+    def forward(self, x: Tensor, state: Sequence[Tensor] | None, first: int | Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The outputs at step `first`, which may differ by row, and at every `period` after it."""
+        *pasts, recent = state or [None] * len(self.keys)
+        parts, after = zip(*(layer(x, past) for layer, past in zip(self.convolutions, pasts, strict=True)), strict=True)
         y = torch.cat(parts, dim=2)
-        y = F.pad(y, (0, 0, self.memory, 0)) if recent is None else torch.cat([recent, y], dim=1)
         if self.memory:
-            pooled = F.max_pool2d(
-                y[:, None, first:], (self.memory // self.stride + 1, 1), (self.step, 1), 0, (self.stride, 1)
-            )
-        return (pooled[:, 0] if self.memory else y[:, first :: self.step]).relu(), [*pasts, y[:, x.shape[1] :]]
+            y = F.pad(y, (0, 0, self.memory, 0)) if recent is None else torch.cat([recent, y], dim=1)
+        recent = y[:, x.shape[1] :]
+        if isinstance(first, Tensor):
+            steps = torch.arange(x.shape[1] + self.memory, device=first.device)
+            y = _steps_at(y, torch.minimum(first[:, None] + steps, steps[-1]))
+        elif first:
+            y = y[:, first:]
+        if self.memory:  # PyTorch's pooling is vectorised only when it sees channels that lie last in memory
+            y = F.max_pool2d(y[:, None].permute(0, 3, 1, 2), (1, self.pool), (1, self.period), 0, (1, self.stride))
+        return (y.permute(0, 2, 3, 1).flatten(1, 2) if self.memory else y[:, :: self.period]).relu(), [*after, recent]
 
 
 class RecurrentStack(Backbone):
-    def __init__(self, spec: "Recurrent", inputs: int, sizes: list[int], dropout: float) -> None:
+    """Recurrent layers of one kind of `cell`, with an optional `conv` in front."""
+
+    def __init__(
+        self, cell: str, inputs: int, conv: PooledConvolutions | None, layers: Sequence[RecurrentLayer], dropout: float
+    ) -> None:
         super().__init__()
-        self.inputs, self.dropout, self.cell = inputs, dropout, spec.cell
-        self.causal = self.resumable = not spec.bidirectional
-        self.conv, width = None, inputs
-        if spec.conv is not None:
-            self.conv = Front(spec.conv, inputs)
-            width, self.stride = self.conv.outputs, self.conv.step
-        options: dict[str, Any] = {"forget_bias": 1.0} if spec.cell == "lstm" else {}
-        for name in ("bidirectional", "layer_norm", "recurrent_dropout", "activation"):
-            options[name] = getattr(spec, name)
-        self.layers, self.drop = ModuleList(), SequenceDropout(dropout)
-        for size in sizes:
-            self.layers.append(getattr(nn, spec.cell.upper())(width, size, batch_first=True, **options))
-            width = size * (1 + spec.bidirectional)
-        self.outputs = width
+        self.cell, self.inputs, self.dropout, self.stride = cell, inputs, dropout, conv.period if conv else 1
+        self.conv, self.layers, self.drop = conv, ModuleList(layers), SequenceDropout(dropout)
+        self.causal = self.resumable = not layers[0].bidirectional
+        self.outputs, self.depth = layers[-1].hidden_size * (2 - self.causal), len(layers)
 
     def forward(self, x: Tensor, state: Any = None, lengths: Tensor | None = None) -> tuple[Tensor, Any]:
-        *states, front = state or [None] * (len(self.layers) + 1)
+        y, _, state = self._run(x, state, lengths, (x.shape[1] - 1) % self.stride if self.from_end else 0)
+        return y, state
+
+    def _run(
+        self, x: Tensor, state: Any, lengths: Tensor | None, first: int | Tensor
+    ) -> tuple[Tensor, Tensor | None, list[Any]]:
+        *states, front = state or [None] * (self.depth + 1)
         if self.conv is not None:
-            x, front = self.conv(x, front, (x.shape[1] - 1) % self.stride if self.from_end else 0)
-            lengths = None if lengths is None else -(-lengths // self.stride)
+            if isinstance(first, Tensor):
+                lengths = (x.shape[1] if lengths is None else lengths) - first
+            lengths = None if lengths is None else (lengths + (self.stride - 1)) // self.stride
+            x, front = self.conv(x, front, first)
         for i, layer in enumerate(self.layers):
             x, states[i] = layer(self.drop(x) if i else x, states[i], lengths)
-        return x, [*states, front]
+        return x, lengths, [*states, front]
+
+    def _first(self, count: Tensor | None) -> int | Tensor:
+        """The first step of a chunk that has an output."""
+        return 0 if count is None or self.stride == 1 else (self.stride - count % self.stride) % self.stride
+
+    def advance(
+        self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None, State]:
+        lstm, nested, front_keys = self.cell == "lstm", list[object](), self.conv.keys if self.conv else []
+        if state:
+            for i in range(self.depth):
+                nested.append((state[f"h{i}"][None], state[f"c{i}"][None]) if lstm else state[f"h{i}"][None])
+            nested.append([state[key] for key in front_keys])
+        y, ends, (*states, front) = self._run(x, nested, lengths, self._first(count))
+        after = dict(zip(front_keys, front or (), strict=True))
+        for i, parts in enumerate(states):
+            for name, part in zip("hc", parts if lstm else [parts], strict=False):
+                after[f"{name}{i}"] = part[0] if self.causal else torch.cat([part[0], part[1]], dim=1)
+        return y, ends, after
+
+    def each_step(
+        self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None = None
+    ) -> tuple[Tensor, State]:
+        y, _, after = self.advance(x, state, count, lengths)
+        if self.stride == 1:
+            return y, after
+        held, first = state[f"h{self.depth - 1}"] if state else y[:, 0], self._first(count)
+        steps = torch.arange(x.shape[1]).expand(x.shape[0], -1) + self.stride
+        positions = (steps - (first[:, None] if isinstance(first, Tensor) else first)) // self.stride
+        return _steps_at(torch.cat([held[:, None], y], dim=1), positions), after
+
+    def summary(self, y: Tensor, ends: Tensor | None, state: State) -> Tensor:
+        """The last layer's state, in which a backward direction has ended at the first step."""
+        return state[f"h{self.depth - 1}"]
 
     @torch.no_grad()
     def remember(self, steps: int) -> None:
         """Start half the units with memories of up to this many steps (Tallec and Ollivier, 2018)."""
-        layer: Any
         for layer in self.layers if self.cell != "rnn" else ():
+            assert isinstance(layer, RecurrentLayer)
             for name, bias in layer.named_parameters():
                 if name.startswith("bias_ln" if layer.options.layer_norm else "bias_ih"):
                     first, keep = bias.view(-1, layer.hidden_size)[:2, ::2]
@@ -175,7 +260,7 @@ class Custom(Backbone):
         self.inputs = next(filter(None, sizes), width) if isinstance(network, Module) else width
 
     def probe(self, steps: int) -> None:
-        """Set `outputs`, `stepwise` and `causal`, for windows of this many steps."""
+        """Set `outputs`, `keeps_time` and `causal`, for windows of this many steps."""
         x = torch.randn(3, steps, self.inputs)
         later = torch.cat([x[:, : steps // 2], torch.randn_like(x[:, steps // 2 :])], dim=1)
         wanted = (
@@ -191,10 +276,10 @@ class Custom(Backbone):
             raise InputError(f"{wanted}, but on {tuple(x.shape)} it returned {tuple(y.shape)}.")
         if not torch.allclose(y[-1:], fewer, atol=1e-4):
             raise InputError(f"{wanted}, but its rows depend on each other. Does it need batch_first=True?")
-        self.outputs, self.stepwise = y.shape[2], y.shape[1] == steps
-        self.causal = self.stepwise and torch.allclose(y[:, : steps // 2], other[:, : steps // 2], atol=1e-6)
+        self.outputs, self.keeps_time = y.shape[2], y.shape[1] == steps
+        self.causal = self.keeps_time and torch.allclose(y[:, : steps // 2], other[:, : steps // 2], atol=1e-6)
 
-    def forward(self, x: Tensor, state: Any = None, lengths: Tensor | None = None) -> tuple[Tensor, Any]:
+    def forward(self, x: Tensor, state: None = None, lengths: Tensor | None = None) -> tuple[Tensor, None]:
         if lengths is not None:  # it may know nothing of padding, so it is shown rows of one length at a time
             groups = {int(n): (lengths == n).nonzero()[:, 0] for n in lengths.unique()}
             parts = [self(x[rows, :n])[0] for n, rows in groups.items()]

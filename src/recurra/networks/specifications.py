@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from torch import nn
+from torch.nn import Module
 
+from recurra import nn
 from recurra.errors import InputError, require_choice, require_counts
 from recurra.networks import backbones
 
@@ -56,6 +57,11 @@ class Conv:
         require_counts(channels=self.channels, stride=self.stride, pool=self.pool)
         _require_filters(self.kernel_size, self.dilations, self.stride * self.pool)
 
+    def build(self, inputs: int) -> backbones.PooledConvolutions:
+        """The layers, for this many input channels."""
+        layers = [nn.CausalConv1d(inputs, self.channels, self.kernel_size, dilation=each) for each in self.dilations]
+        return backbones.PooledConvolutions(layers, self.stride, self.pool)
+
 
 @dataclass(frozen=True)
 class Recurrent:
@@ -91,7 +97,14 @@ class Recurrent:
     def build(self, width: int, dropout: float, inputs: int | None) -> backbones.Backbone:
         """The network, with the estimator's `width` and `dropout` where this leaves them open."""
         sizes = _sizes(self.hidden, width, self.layers)
-        return backbones.RecurrentStack(self, inputs or sizes[0], sizes, _own(self.dropout, dropout))
+        inputs = inputs or sizes[0]
+        conv = self.conv.build(inputs) if self.conv else None
+        widths = [conv.outputs if conv else inputs, *(size * (1 + self.bidirectional) for size in sizes[:-1])]
+        names = "bidirectional", "layer_norm", "recurrent_dropout", "activation"
+        options = {name: getattr(self, name) for name in names} | ({"forget_bias": 1.0} if self.cell == "lstm" else {})
+        kind = getattr(nn, self.cell.upper())
+        layers = [kind(*pair, batch_first=True, **options) for pair in zip(widths, sizes, strict=True)]
+        return backbones.RecurrentStack(self.cell, inputs, conv, layers, _own(self.dropout, dropout))
 
 
 @dataclass(frozen=True)
@@ -112,7 +125,8 @@ class WaveNet:
     def build(self, width: int, dropout: float, inputs: int | None) -> backbones.Backbone:
         """The network, with the estimator's `width` and `dropout` where this leaves them open."""
         channels = self.channels or width
-        return backbones.Convolutions(self, inputs or channels, channels, _own(self.dropout, dropout))
+        stack = nn.WaveNet(inputs or channels, channels, self.dilations, self.kernel_size, gated=self.gated)
+        return backbones.Convolutions(stack, _own(self.dropout, dropout))
 
 
 @dataclass(frozen=True)
@@ -128,7 +142,7 @@ class Dense:
 
     def build(self, width: int, dropout: float, inputs: int | None) -> backbones.Backbone:
         """The network, with the estimator's `width` and `dropout` where this leaves them open."""
-        return backbones.Stepwise(_sizes(self.hidden, width), _own(self.dropout, dropout))
+        return backbones.DenseStack(_sizes(self.hidden, width), _own(self.dropout, dropout))
 
 
 @dataclass(frozen=True)
@@ -145,7 +159,7 @@ def _own(setting: float | None, default: float) -> float:
 
 
 Specification = Recurrent | WaveNet | Dense | Linear
-Network = Specification | nn.Module | Callable[[int], nn.Module]
+Network = Specification | Module | Callable[[int], Module]
 
 
 def build_backbone(network: Network, width: int, dropout: float, inputs: int | None = None) -> backbones.Backbone:

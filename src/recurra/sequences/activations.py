@@ -10,7 +10,7 @@ import torch
 from torch.nn import Module
 
 from recurra import nn
-from recurra.networks.backbones import Custom, Front
+from recurra.networks.backbones import Custom, PooledConvolutions
 from recurra.nn._equations import insides
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.network import Member, Words
@@ -21,7 +21,7 @@ _NAMES = {
     Words: "embedding",
     nn.PerFrame: "frames",
     nn.CausalConv1d: "conv",
-    Front: "pool",
+    PooledConvolutions: "pool",
     nn.WaveNet: "wavenet",
     torch.nn.Linear: "linear",
     Custom: "module",

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from recurra import nn
 from recurra.errors import InputError
-from recurra.networks.backbones import Custom, RecurrentStack, Stepwise
+from recurra.networks.backbones import Custom, DenseStack, RecurrentStack
 from recurra.networks.specifications import Network, build_backbone
 from recurra.nn._padding import real_steps
 from recurra.sequences.encoding import StepEncoding
@@ -101,12 +101,12 @@ class Member(Module):
         self.backbone = backbone = build_backbone(network, shape.width, shape.dropout, width)
         if isinstance(backbone, Custom):
             backbone.probe(min(max(shape.steps, 2), 1000))
-            if not (backbone.stepwise or self.readout):
+            if not (backbone.keeps_time or self.readout):
                 raise InputError("output='step' needs a network that returns (batch, time, features).")
         if isinstance(backbone, RecurrentStack):
             backbone.remember(shape.steps)
         self.to_backbone = (
-            Linear(width, backbone.inputs) if backbone.inputs != width or isinstance(backbone, Stepwise) else None
+            Linear(width, backbone.inputs) if backbone.inputs != width or isinstance(backbone, DenseStack) else None
         )
         # Between its outputs a strided backbone lags behind, so the head sees the step itself too.
         self.skips = backbone.stride > 1 and (not self.readout or "last" in self.readout)
@@ -119,7 +119,7 @@ class Member(Module):
         y, inner = self.backbone(x if self.to_backbone is None else self.to_backbone(x), inner, lengths)
         stride = self.backbone.stride
         if self.readout:
-            ends = -(-lengths // stride) if self.backbone.stepwise else lengths.clamp(max=1)
+            ends = -(-lengths // stride) if self.backbone.keeps_time else lengths.clamp(max=1)
             gathered = self._gather(y, ends.to(y.device), _at_ends(x, lengths) if self.skips else y[:, 0, :0], gathered)
             count, total, most, last, step = gathered
             found = {"last": last, "mean": total / count.clamp(min=1), "max": most}

@@ -59,7 +59,7 @@ class Stepping:
 
 
 class _Stepwise(Stepping):
-    def __init__(self, backbone: backbones.Stepwise) -> None:
+    def __init__(self, backbone: backbones.DenseStack) -> None:
         self.blank, self.layers = {}, list(map(Affine, backbone.layers))
 
     def __call__(self, x: Any, state: State, count: Any) -> Any:
@@ -127,7 +127,7 @@ class _Recurrent(Stepping):
     def __call__(self, x: Any, state: State, count: Any) -> Any:
         if self.front is None:
             return self._recur(x, state, None)
-        step, steps, stride = self.front.step, positions(x, 1), self.front.stride
+        step, steps, stride = self.front.period, positions(x, 1), self.front.stride
         seen = np.concatenate(
             [state["pool"], relu(np.concatenate([each(x, state) for each in self.filters], axis=2))], axis=1
         )
@@ -159,7 +159,7 @@ class _Recurrent(Stepping):
 def stepping(backbone: Any) -> Stepping:
     """The NumPy form of a backbone, with a copy of its weights."""
     forms = {
-        backbones.Stepwise: _Stepwise,
+        backbones.DenseStack: _Stepwise,
         backbones.Custom: _Custom,
         backbones.Convolutions: _WaveNet,
         backbones.RecurrentStack: _Recurrent,
