@@ -5,9 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.overrides import handle_torch_function, has_torch_function
 
 from recurra.kernels._spec import GRU, LSTM, RNN, Spec, Weights
 from recurra.nn._padding import real_steps
+
+Body = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], Tensor]]
 
 _ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (torch.tanh, torch.relu, F.softsign)
 _GATE_ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (torch.sigmoid, F.hardsigmoid)
@@ -64,25 +67,36 @@ def unroll(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Run one layer in one direction. `h` and `c` are `(1, batch, width)`, or None for zeros."""
     x = x if batch_first else x.transpose(0, 1)
-    batch, steps, _ = x.shape
-    h = x.new_zeros(batch, spec.projection or spec.hidden) if h is None else h[0]
+    state = [x.new_zeros(x.shape[0], spec.projection or spec.hidden) if h is None else h[0]]
     if spec.cell == LSTM:
-        c = x.new_zeros(batch, spec.hidden) if c is None else c[0]
-    real = None if lengths is None else real_steps(lengths, x)
-    from_x = F.linear(x if real is None else x.where(real, 0), w.ih, w.bias_ih).unbind(1)
+        state.append(x.new_zeros(x.shape[0], spec.hidden) if c is None else c[0])
+    real = [] if lengths is None else [real_steps(lengths, x)]
+    from_x = F.linear(x.where(real[0], 0) if real else x, w.ih, w.bias_ih)
 
-    outputs = []
-    for t in reversed(range(steps)) if reverse else range(steps):
-        new_h, new_c, _ = step(spec, w, from_x[t], h, c, mask)
-        if real is None:
-            h, c = new_h, new_c
-            outputs.append(h)
-        else:
-            h = new_h.where(real[:, t], h)
-            c = None if new_c is None or c is None else new_c.where(real[:, t], c)
-            outputs.append(new_h.where(real[:, t], 0))
-    y = torch.stack(outputs[::-1] if reverse else outputs, dim=1 if batch_first else 0)
-    return y, h[None], None if c is None else c[None]
+    def body(state: list[Tensor], now: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+        h, c, _ = step(spec, w, now[0], state[0], state[1] if spec.cell == LSTM else None, mask)
+        after = [h] if c is None else [h, c]
+        if lengths is None:
+            return after, h
+        return [new.where(now[1], old) for new, old in zip(after, state, strict=True)], h.where(now[1], 0)
+
+    state, y = scan(body, state, [from_x, *real], reverse)
+    y = y if batch_first else y.transpose(0, 1).contiguous()
+    return y, state[0][None], state[1][None] if spec.cell == LSTM else None
+
+
+def scan(body: Body, state: list[Tensor], sequences: list[Tensor], reverse: bool) -> tuple[list[Tensor], Tensor]:
+    """Carry `state` along the second axis of `sequences`, and return it with `body`'s output at each step.
+
+    While it is traced, it can be overridden as PyTorch's functions can, which lets the ONNX export keep it as a loop.
+    """
+    if torch.jit.is_tracing() and has_torch_function(sequences):
+        return handle_torch_function(scan, sequences, body, state, sequences, reverse)
+    steps, outputs = list(zip(*(sequence.unbind(1) for sequence in sequences), strict=True)), []
+    for now in steps[::-1] if reverse else steps:
+        state, output = body(state, list(now))
+        outputs.append(output)
+    return state, torch.stack(outputs[::-1] if reverse else outputs, dim=1)
 
 
 def insides(spec: Spec, w: Weights, x: Tensor, reverse: bool) -> dict[str, Tensor]:

@@ -160,7 +160,8 @@ class _Stack(nn.RNNBase):
         variant = _autograd.usable_variant(choice, self._specs[0], x, first)
         drops = self.training and self.options.recurrent_dropout > 0
         cudnn_or_no_kernel = choice != "reference" if variant is None else x.is_cuda
-        if cudnn_or_no_kernel and (lengths is None or (x.is_cuda and batch)) and not drops and self._suits_builtin():
+        packable = lengths is None or (x.is_cuda and batch)
+        if cudnn_or_no_kernel and packable and not drops and self._suits_builtin(x.dtype):
             return self._run_builtin(x, h, c, weights, lengths, batch_first)
 
         def layer(index: int, x: Tensor, h: Tensor | None, c: Tensor | None, reverse: bool) -> _autograd.Result:
@@ -180,10 +181,12 @@ class _Stack(nn.RNNBase):
         cells = [c for _, _, c in results if c is not None]
         return _join(results[-directions:]), torch.cat([h for _, h, _ in results]), torch.cat(cells) if cells else None
 
-    def _suits_builtin(self) -> bool:
+    def _suits_builtin(self, dtype: torch.dtype) -> bool:
         # PyTorch's own operators have no rules for these transforms, and cannot be compiled.
         transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
         compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+        if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export() and (self.proj_size or dtype != torch.float32):
+            return False  # ONNX has no projection, and its runtime has recurrent operators for float32 alone
         return bool(self.options.builtin) and not (transformed or compiled or torch.is_autocast_enabled("cpu"))
 
     def _run_builtin(
