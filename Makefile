@@ -3,14 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard csrc/*)
+# One worker for each core and one thread for each worker. A file's tests stay together, since they share fits.
+PYTEST := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n logical --dist loadfile
 
-.PHONY: demo test test-builds lint bench clean
+.PHONY: demo test test-slow test-builds lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/recurra demo
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -m "not toolchain"
+	$(PYTEST) -m "not slow and not toolchain"
+
+test-slow: $(VENV)/.installed
+	$(PYTEST) -m "slow and not toolchain"
 
 # Installs from a wheel, an sdist and git; the sanitizers; the NEON and AVX-512 builds.
 test-builds: $(VENV)/.installed
