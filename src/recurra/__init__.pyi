@@ -1,0 +1,40 @@
+# The public names. `lazy_loader` reads this file, and so do type checkers.
+from . import kernels as kernels
+from . import nn as nn
+from .data.batches import Batching as Batching
+from .data.long_table import Sequences as Sequences
+from .data.panel import Panel as Panel
+from .data.sequence_files import read_audio as read_audio
+from .data.sequence_files import read_sequences as read_sequences
+from .data.sequence_files import read_video as read_video
+from .data.windows import Windows as Windows
+from .errors import FallbackWarning as FallbackWarning
+from .errors import InputError as InputError
+from .errors import TrainingError as TrainingError
+from .forecasting import diagnostics as diagnostics
+from .forecasting.backtest import backtest as backtest
+from .forecasting.backtest import backtest_batches as backtest_batches
+from .forecasting.classical import Ets as Ets
+from .forecasting.classical import Sarima as Sarima
+from .forecasting.forecaster import Forecaster as Forecaster
+from .forecasting.naive import Naive as Naive
+from .forecasting.naive import SeasonalNaive as SeasonalNaive
+from .forecasting.scores import score as score
+from .forecasting.search import search as search
+from .networks.specifications import Conv as Conv
+from .networks.specifications import Dense as Dense
+from .networks.specifications import Linear as Linear
+from .networks.specifications import Recurrent as Recurrent
+from .networks.specifications import WaveNet as WaveNet
+from .report import figures as figures
+from .runtime.export import export_onnx as export_onnx
+from .runtime.loading import load as load
+from .runtime.monitoring import monitor as monitor
+from .sequences.estimators import SequenceClassifier as SequenceClassifier
+from .sequences.estimators import SequenceRegressor as SequenceRegressor
+from .sequences.generating import EncoderDecoder as EncoderDecoder
+from .sequences.generating import VectorToSequence as VectorToSequence
+from .sequences.text import Text as Text
+from .training.settings import Training as Training
+
+__version__: str
