@@ -13,10 +13,12 @@ from torch.overrides import TorchFunctionMode
 
 from recurra.errors import InputError, suggestion
 from recurra.store import storage
+from recurra.store.records import is_stored, record_of, stored
 from recurra.training.run import seeded
 from recurra.training.settings import Training
 
 
+@stored("supplied")
 @dataclass(frozen=True)
 class Supplied:
     """Stands in a model file for the user's own module, whose code `load` must be given."""
@@ -32,6 +34,7 @@ class Estimator(ABC):
     """
 
     notes_: list[str]
+    _identity: str | None = None
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -71,7 +74,7 @@ class Estimator(ABC):
     @contextmanager
     def _refitted(self, start: Self) -> Iterator[Self]:
         """Take on what `start` has learned by the end. If that fails or is interrupted, stay as before."""
-        start.notes_ = []
+        start.notes_, start._identity = [], None
         yield start
         self.__dict__ = self.__dict__ | start.__dict__
 
@@ -80,10 +83,17 @@ class Estimator(ABC):
         storage.write(file, "model", self._content())
 
     def _content(self) -> dict[str, Any]:
+        return self._learned() | {"notes": self.notes_, "identity": self.identity()}
+
+    def _learned(self) -> dict[str, object]:
         self._require_fitted()
-        settings = {name: _portable(value) for name, value in self.get_params().items()}
-        kind = next(each for each in type(self).__mro__ if each.__module__.startswith("recurra."))
-        return {"class": kind.__name__, "settings": settings, "notes": self.notes_, "fitted": self._fitted()}
+        settings = {name: portable(value) for name, value in self.get_params().items()}
+        return {"estimator": record_of(next(filter(is_stored, type(self).__mro__)), settings), "fitted": self._fitted()}
+
+    def identity(self) -> str:
+        """What tells this fitted model from any other. Its file keeps it, so its streams resume in later releases."""
+        self._identity = self._identity or storage.digest(self._learned())
+        return self._identity
 
     @abstractmethod
     def _fitted(self) -> dict[str, Any]:
@@ -106,7 +116,7 @@ def _changed(settings: dict[str, Any], path: str, value: Any, owner: str) -> dic
     return settings | {name: value}
 
 
-def _portable(setting: Any) -> Any:
+def portable(setting: object) -> object:
     """A setting without what belongs to this machine or this program."""
     if isinstance(setting, Training):
         optimizer = setting.optimizer if isinstance(setting.optimizer, str) else Training.optimizer

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 import safetensors.torch
+import stored_forecasters
 import stored_models
 import torch
 from forecasters import own_module
@@ -17,8 +18,8 @@ from hypothesis import strategies as st
 from samples import frame, quick, seasonal
 
 import recurra as rc
-from recurra.runtime.loading import RECORDS
 from recurra.store import storage
+from recurra.store.records import Record
 
 STORED = sorted(stored_models.FOLDER.glob("*/*.recurra"))
 FORECASTER = stored_models.FOLDER / "1" / "forecaster.recurra"
@@ -44,8 +45,19 @@ def test_stored_streams_go_on(folder):
     np.testing.assert_allclose(found, expected(file)[:2], atol=1e-4)
 
 
-def test_the_present_version_has_stored_files():
-    assert len(list(stored_models.FOLDER.glob(f"{storage.VERSION}/*.recurra"))) == 11
+@pytest.mark.filterwarnings("ignore::recurra.FallbackWarning")
+@pytest.mark.parametrize(
+    "file",
+    sorted(stored_models.FOLDER.glob("*/forecasters/*.recurra")),
+    ids=lambda file: file.stem,
+)
+def test_every_kind_of_stored_forecaster_and_its_stream_keep_their_numbers(file, tmp_path):
+    module = stored_forecasters.own_module if file.stem == "own_module" else None
+    rc.load(file, module).save(tmp_path / "again")  # in today's format, it must still take the old stream
+    found = stored_forecasters.outputs(rc.load(tmp_path / "again", module), file.with_suffix(".stream"))
+    assert found.keys() == expected(file).keys()
+    for name, values in expected(file).items():
+        np.testing.assert_allclose(found[name], values, 1e-4, 1e-4, err_msg=name)
 
 
 class Trap:
@@ -90,17 +102,17 @@ def test_no_changed_byte_goes_unnoticed(tmp_path_factory, place, change):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda content: object.__setattr__(content["settings"]["network"], "hidden", 10**9),
-        lambda content: object.__setattr__(content["settings"]["network"], "layers", 10**12),
-        lambda content: content["settings"].update(horizon=10**12),
-        lambda content: content["fitted"].update(layout=content["fitted"]["layout"]._replace(members=10**9)),
-        lambda content: content["fitted"].update(layout=content["fitted"]["layout"]._replace(hidden=10**8)),
-        lambda content: object.__setattr__(content["fitted"]["encoding"], "lags", 10**9),
-        lambda content: content.update({"class": "os.system"}),
+        lambda content: content["estimator"].fields["network"].fields.update(hidden=10**9),
+        lambda content: content["estimator"].fields["network"].fields.update(layers=10**12),
+        lambda content: content["estimator"].fields.update(horizon=10**12),
+        lambda content: content["fitted"]["layout"].fields.update(members=10**9),
+        lambda content: content["fitted"]["layout"].fields.update(hidden=10**8),
+        lambda content: content["fitted"]["encoding"].fields.update(lags=10**9),
+        lambda content: content.update(estimator=Record("os.system", {})),
     ],
 )
 def test_whatever_sizes_a_sound_file_claims_it_is_refused(change, tmp_path):
-    change(content := storage.read(FORECASTER, "model", RECORDS))
+    change(content := storage.read(FORECASTER, "model"))
     storage.write(tmp_path / "huge", "model", content)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     with pytest.raises(rc.InputError, match=r"Cannot load .*huge"):

@@ -90,7 +90,7 @@ def test_members_side_by_side_are_separate_layers():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: rc.Training(steps=0),
+        lambda: rc.Training(steps=-1),
         lambda: rc.Training(optimizer="lion"),
         lambda: rc.Training(validation=0.9),
         lambda: rc.Training(learning_rate=-1),

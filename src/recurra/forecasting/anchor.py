@@ -15,6 +15,7 @@ from recurra.forecasting.calibration import calibrated, independent_cases, mean_
 from recurra.forecasting.features import Features
 from recurra.forecasting.lags import Lags, lags_of
 from recurra.forecasting.model import Origins
+from recurra.store.records import stored
 
 
 class Anchored(NamedTuple):
@@ -25,6 +26,7 @@ class Anchored(NamedTuple):
     noise: np.ndarray
 
 
+@stored("Anchor")
 @dataclass
 class Anchor:
     """A fitted blend.

@@ -20,6 +20,7 @@ from recurra.forecasting.estimation import Fitted
 from recurra.forecasting.live_classical import LiveClassical
 from recurra.forecasting.model import Model, Origins, bound_probabilities
 from recurra.forecasting.naive import SeasonalNaive, relative_change
+from recurra.store.records import stored
 from recurra.training.ranks import fan_out
 
 _FEWEST_VALUES = 6
@@ -108,6 +109,7 @@ def _moments(
     return np.full((len(places), horizon, 2), np.nan) if fitted is None else fitted.moments(y, x, places, horizon)[0]
 
 
+@stored("sarima")
 class Sarima(_PerSeries):
     """Seasonal ARIMA, with the `future` columns and any holidays as regressors.
 
@@ -177,6 +179,7 @@ class Sarima(_PerSeries):
         return np.hstack(columns)
 
 
+@stored("ets")
 class Ets(_PerSeries):
     """Exponential smoothing, with its trend, damping and season chosen by AIC for each series.
 

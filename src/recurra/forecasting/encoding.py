@@ -15,6 +15,7 @@ from recurra.data.grid import ranges
 from recurra.data.panel import Panel
 from recurra.errors import InputError
 from recurra.forecasting.naive import changes, running_mean
+from recurra.store.records import stored
 from recurra.training.arrays import known
 
 _FURTHEST = 20.0  # standard deviations; a covariate further out is held there
@@ -31,6 +32,7 @@ class Covariates(NamedTuple):
         return Covariates(self.numbers[index], self.codes[index])  # type: ignore[index]
 
 
+@stored("Columns")
 @dataclass(frozen=True)
 class Columns:
     """How the columns of one role become `Covariates`.
@@ -86,6 +88,7 @@ class Columns:
         return Covariates(torch.from_numpy(numbers), torch.from_numpy(codes))
 
 
+@stored("Encoding")
 @dataclass(frozen=True)
 class Encoding:
     """All that is learned from the training data to prepare any panel.

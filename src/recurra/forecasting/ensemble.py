@@ -14,12 +14,14 @@ from recurra.forecasting.losses import WIDEST
 from recurra.forecasting.model import Origins
 from recurra.forecasting.network import ForecastNetwork, Pick, last_position
 from recurra.networks.backbones import SequenceDropout
+from recurra.store.records import stored
 from recurra.training.run import seeded
 
 _DROPOUT_SAMPLES = 30
 Piece = tuple[np.ndarray, Tensor, Tensor]  # which origins, their forecasts, and their log widths
 
 
+@stored("Ensemble")
 @dataclass
 class Ensemble:
     """The mean forecast of a network's members.

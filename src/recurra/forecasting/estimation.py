@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from recurra.forecasting.naive import carry_forward
+from recurra.store.records import stored
 
 _MOST_CANDIDATES = 30
 _LONGEST_SEASONAL_ARMA = 24  # past this season its terms take minutes, so the search only differences
@@ -42,6 +43,7 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
+@stored("FittedSarima")
 @dataclass(frozen=True)
 class FittedSarima:
     """`used` are the regressors that varied, and `means` stand in for their missing values."""
@@ -174,6 +176,7 @@ def _without_gaps(y: np.ndarray, season: int) -> np.ndarray:
     return np.where(np.isnan(filled), filled[np.isnan(filled).argmin()], filled)
 
 
+@stored("FittedEts")
 @dataclass(frozen=True)
 class FittedEts:
     """The error is multiplicative if the season is. `seasons` are the states before the first step."""

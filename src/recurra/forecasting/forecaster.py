@@ -24,6 +24,7 @@ from recurra.forecasting.naive import Naive, relative_change
 from recurra.forecasting.plan import Split, default_lags, most_origins, split_by_time
 from recurra.forecasting.validation import Validation
 from recurra.networks.specifications import Network, Recurrent
+from recurra.store.records import stored
 from recurra.training.loop import history_of
 from recurra.training.run import running
 from recurra.training.settings import Training
@@ -32,6 +33,7 @@ STRATEGIES = ("sequence", "direct", "recursive", "encoder-decoder")
 _CASES_TO_JUDGE = 60  # independent ones
 
 
+@stored("forecaster")
 class Forecaster(Model):
     """Forecasts one or many series with a neural network. Only `horizon` is needed.
 

@@ -23,6 +23,7 @@ from recurra.forecasting.network import ForecastNetwork, Layout
 from recurra.forecasting.plan import Recipe, Split, default_window, most_origins, recipes, still_learning
 from recurra.networks.backbones import Backbone, Custom
 from recurra.networks.specifications import Network, build_backbone
+from recurra.store.records import stored
 from recurra.training.loop import Check, train
 from recurra.training.run import Run
 from recurra.training.settings import Training
@@ -35,6 +36,7 @@ _STEPS_PER_SAMPLE = 100
 Splitter = Callable[[Panel], Split]
 
 
+@stored("Learned")
 @dataclass
 class Learned:
     """A trained network, with what held-out origins showed of it.

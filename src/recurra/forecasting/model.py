@@ -17,6 +17,7 @@ from recurra.estimator import Estimator
 from recurra.forecasting.validation import Validation
 from recurra.io.files import to_backend
 from recurra.store import storage
+from recurra.store.records import stored
 
 if TYPE_CHECKING:
     from recurra.forecasting.live import Live
@@ -65,6 +66,7 @@ def _ends(panel: Panel) -> Origins:
     return Origins(np.arange(len(panel)), panel.lengths - 1)
 
 
+@stored("Recent")
 class Recent(NamedTuple):
     """What a model file keeps of the end of the training data: the forecast from there, and a stream's state."""
 

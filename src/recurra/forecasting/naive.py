@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from recurra.data.panel import Panel
 from recurra.forecasting.live import LiveNaive
 from recurra.forecasting.model import Model, Origins, bound_probabilities
+from recurra.store.records import stored
 
 
 def carry_forward(y: np.ndarray, lag: int = 1) -> np.ndarray:
@@ -43,6 +44,7 @@ def relative_change(panel: Panel) -> float:
     return float(np.median(ratios[np.isfinite(ratios)])) if np.isfinite(ratios).any() else 1.0
 
 
+@stored("seasonal naive")
 class SeasonalNaive(Model):
     """Repeats the last season. The intervals are those of a seasonal random walk with normal steps.
 
@@ -98,6 +100,7 @@ class SeasonalNaive(Model):
         return carry_forward(y, lag)[source].swapaxes(1, 2), spread.swapaxes(1, 2)
 
 
+@stored("naive")
 class Naive(SeasonalNaive):
     """Repeats the last value. The intervals are those of a random walk with normal steps."""
 

@@ -14,6 +14,7 @@ from recurra.forecasting.encoding import Columns, Encoding
 from recurra.forecasting.lags import Inputs
 from recurra.networks.backbones import Backbone, Identity, SequenceDropout
 from recurra.networks.members import MemberLinear, MemberModules, per_member
+from recurra.store.records import stored
 
 _UNKNOWN_SHARE = 0.005  # of labels that training hides, so that the code for an unknown one is learned
 _LABEL_WIDTH = 6
@@ -28,6 +29,7 @@ def last_position(x: Tensor) -> Tensor:
     return x[:, :, -1:]
 
 
+@stored("Layout")
 class Layout(NamedTuple):
     """The sizes that, with the settings, say how to build a network.
 

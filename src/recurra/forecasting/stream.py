@@ -138,7 +138,7 @@ class Stream:
 
     @cached_property
     def _digest(self) -> str:
-        return storage.digest(self._model._content())
+        return self._model.identity()
 
     def _named(self, series: Any, started: bool = True) -> list[Any]:
         names = list(series) if isinstance(series, list | tuple | np.ndarray) else [series]

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from recurra.data.panel import Panel
+from recurra.store.records import stored
 
 if TYPE_CHECKING:
     from recurra.forecasting.model import Origins
 
 
+@stored("Validation")
 class Validation(NamedTuple):
     """One step ahead, on held-out origins or, for a baseline, the latest of those it was fitted on.
 

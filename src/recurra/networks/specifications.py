@@ -8,6 +8,7 @@ from torch.nn import Module
 from recurra import nn
 from recurra.errors import InputError, require_choice, require_counts
 from recurra.networks import backbones
+from recurra.store.records import stored
 
 Sizes = int | Sequence[int] | None
 CELLS = ("lstm", "gru", "rnn")
@@ -38,6 +39,7 @@ def _require_filters(kernel_size: int, dilations: Sequence[int], pooled: int = 1
         raise InputError(f"A convolution or pool can span at most {LONGEST_MEMORY:,} steps, not {span:,}.")
 
 
+@stored("conv")
 @dataclass(frozen=True)
 class Conv:
     """A causal convolution with a ReLU in front of recurrent layers. A stride or a pool shortens what they read.
@@ -63,6 +65,7 @@ class Conv:
         return backbones.PooledConvolutions(layers, self.stride, self.pool)
 
 
+@stored("recurrent")
 @dataclass(frozen=True)
 class Recurrent:
     """Recurrent layers.
@@ -107,6 +110,7 @@ class Recurrent:
         return backbones.RecurrentStack(self.cell, inputs, conv, layers, _own(self.dropout, dropout))
 
 
+@stored("wavenet")
 @dataclass(frozen=True)
 class WaveNet:
     """Dilated causal convolutions: see `recurra.nn.WaveNet`."""
@@ -129,6 +133,7 @@ class WaveNet:
         return backbones.Convolutions(stack, _own(self.dropout, dropout))
 
 
+@stored("dense")
 @dataclass(frozen=True)
 class Dense:
     """Fully connected layers with ReLUs, applied to each step's inputs. It keeps no state."""
@@ -145,6 +150,7 @@ class Dense:
         return backbones.DenseStack(_sizes(self.hidden, width), _own(self.dropout, dropout))
 
 
+@stored("linear")
 @dataclass(frozen=True)
 class Linear:
     """No hidden layer: the output is linear in each step's inputs."""

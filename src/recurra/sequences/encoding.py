@@ -10,6 +10,7 @@ import numpy as np
 from recurra.errors import InputError, require_choice
 from recurra.sequences.cases import Case, Cases, refuse_transposed, require_shape
 from recurra.sequences.text import UNKNOWN, Text, Vocabulary, tokens, unit_of
+from recurra.store.records import stored
 from recurra.training.ranks import Ranks
 
 NORMALIZATIONS = ("zscore", "zerocenter", "none")
@@ -17,6 +18,7 @@ _FURTHEST = 100.0  # standard deviations; a value further out is held there
 _LARGEST = 1e15
 
 
+@stored("step encoding")
 @dataclass(frozen=True)
 class StepEncoding:
     """Numbers have `(x - mean) * factor` taken per channel. Text has a `vocabulary` and no `shape`.

@@ -24,6 +24,7 @@ from recurra.sequences.plan import shape_for, training_for, worth
 from recurra.sequences.reading import Encoded, member_scores
 from recurra.sequences.targets import Classes, Responses, Targets, flattened
 from recurra.sequences.text import Text
+from recurra.store.records import stored
 from recurra.training.loop import history_of
 from recurra.training.ranks import Ranks
 from recurra.training.run import Run, ranks_of, running
@@ -304,6 +305,7 @@ def _weights(given: Any, lengths: np.ndarray, stepwise: bool) -> np.ndarray:
     return weights.repeat(lengths) if stepwise and not each_step else weights
 
 
+@stored("sequence classifier")
 class SequenceClassifier(SequenceModel):
     """Gives a class to each sequence, or to each step. It takes the arguments of `SequenceModel`.
 
@@ -345,6 +347,7 @@ class SequenceClassifier(SequenceModel):
         return self._finished(self._cases(X))
 
 
+@stored("sequence regressor")
 class SequenceRegressor(SequenceModel):
     """Gives one or several numbers for each sequence, or for each step. It takes the arguments of `SequenceModel`."""
 

@@ -14,6 +14,7 @@ import numpy as np
 from recurra.data.batches import Batching, in_order_of_length
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.reading import Encoded
+from recurra.store.records import stored
 from recurra.training.arrays import State, positions, taps
 
 MOST_CASES = 1500
@@ -25,6 +26,7 @@ _BALANCES = (0.03, 0.25, 0.5, 0.75, 0.97)  # the weight of the filters on values
 _PENALTIES = (0.003, 0.03, 0.3, 3, 30, 300)
 
 
+@stored("filters")
 @dataclass(frozen=True)
 class Filters:
     """For each dilation, groups of rival filters. Even groups read values, and odd ones changes.
@@ -140,6 +142,7 @@ def _inputs(encoding: StepEncoding, x: np.ndarray) -> np.ndarray:
     return encoding.inputs(x, x[:, :1] * np.nan)
 
 
+@stored("filter bank")
 @dataclass(frozen=True)
 class Bank:
     """Filters, and the linear readout of their features from this many `cases`."""

@@ -19,6 +19,7 @@ from recurra.sequences.decoder import Translator
 from recurra.sequences.encoding import StepEncoding, Survey
 from recurra.sequences.reading import Encoded, network_inputs
 from recurra.sequences.text import Text
+from recurra.store.records import stored
 from recurra.training.loop import device_of, history_of, moved, train
 from recurra.training.run import Run, ranks_of, running
 from recurra.training.settings import Training
@@ -26,6 +27,7 @@ from recurra.training.settings import Training
 _MOST_HELD_OUT = 512
 
 
+@stored("encoder-decoder")
 class EncoderDecoder(Estimator):
     """Reads one sequence and writes another. It learns with teacher forcing, and decodes greedily.
 
@@ -179,6 +181,7 @@ class EncoderDecoder(Estimator):
         self.network_, self.history_ = rebuilt(self._network, fitted["weights"]), history_of(fitted["history"])
 
 
+@stored("vector to sequence")
 class VectorToSequence(EncoderDecoder):
     """Writes a sequence from each row of `(cases, features)`. It takes the arguments of `EncoderDecoder`."""
 

@@ -16,11 +16,13 @@ from recurra.networks.specifications import Network, build_backbone
 from recurra.nn._padding import real_steps
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.text import UNKNOWN, Text
+from recurra.store.records import stored
 
 READOUTS = ("last", "mean", "max")
 _HIDDEN_WORDS = 0.2  # of tokens that training hides, so that the code for an unknown one is learned
 
 
+@stored("sequence shape")
 @dataclass(frozen=True)
 class Shape:
     """What the data and the settings leave to be built.

@@ -105,7 +105,7 @@ class SequenceStream:
 
     @cached_property
     def _digest(self) -> str:
-        return storage.digest(self._model._content())
+        return self._model.identity()
 
     def _chunk(self, x: Any) -> tuple[np.ndarray, bool]:
         """Steps as `LiveSequence` takes them, and whether one was given alone."""

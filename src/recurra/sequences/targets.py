@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from recurra.errors import InputError, listing
+from recurra.store.records import stored
 
 MOST_CLASSES = 10_000
 _SMOOTHING = 0.1
@@ -44,6 +45,7 @@ def _array(values: Any) -> np.ndarray:
     return np.asarray(values, object) if array.dtype.kind == "U" and (array == "nan").any() else array
 
 
+@stored("classes")
 @dataclass(frozen=True)
 class Classes:
     """Scores are logits: `blend` weighs the network's and the bank's, and `prior` is added."""
@@ -140,6 +142,7 @@ class Classes:
         }
 
 
+@stored("responses")
 @dataclass(frozen=True)
 class Responses:
     """Scores are in standard deviations from the mean. `flat` is whether `y` had no axis of responses."""

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from recurra.errors import InputError, require_choice, require_counts
+from recurra.store.records import stored
 
 UNKNOWN = 0
 _WORD = re.compile(
@@ -17,6 +18,7 @@ _WORD = re.compile(
 )
 
 
+@stored("text")
 @dataclass(frozen=True, eq=False)
 class Text:
     """How strings are read.
@@ -71,6 +73,7 @@ def unit_of(sample: Sequence[str | list[str]], text: Text) -> str:
     )
 
 
+@stored("vocabulary")
 @dataclass(frozen=True)
 class Vocabulary:
     """Token `i` has code `i + 1`, and any other `UNKNOWN`."""

@@ -9,9 +9,8 @@ import json
 import math
 import os
 import zoneinfo
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +24,10 @@ from torch import Tensor
 from recurra.errors import InputError
 from recurra.io.files import unreadable
 from recurra.io.writing import replacing, require_writable
+from recurra.store import format1
+from recurra.store.records import Record, fields_of, is_stored, record_of
 
-VERSION = 1
+VERSION = 2
 File = str | os.PathLike[str]
 
 
@@ -39,7 +40,7 @@ class _Encoder:
         self.tensors[name] = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
         return name
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: object) -> object:
         match value:
             case np.datetime64() | datetime.datetime():
                 return {"time": pd.Timestamp(value).isoformat()}
@@ -61,9 +62,10 @@ class _Encoder:
                 return {"zone": name}
             case datetime.tzinfo() if (offset := value.utcoffset(None)) is not None:
                 return {"zone": offset.total_seconds()}
-            case _ if is_dataclass(value) or hasattr(value, "_fields"):
-                names = getattr(value, "_fields", None) or [field.name for field in fields(value)]
-                return {"record": [type(value).__name__, {name: self(getattr(value, name)) for name in names}]}
+            case Record():
+                return {"record": [value.tag, {name: self(item) for name, item in value.fields.items()}]}
+            case _ if is_stored(type(value)):
+                return self(record_of(type(value), fields_of(value)))
             case tuple():
                 return {"tuple": self(list(value))}
             case list() | range():
@@ -73,17 +75,17 @@ class _Encoder:
         raise InputError(f"{value!r} cannot be saved: a file holds only numbers, text and times. Convert it to one.")
 
 
-def _decode(node: Any, tensors: dict[str, Tensor], records: dict[str, type]) -> Any:
+def _decode(node: Any, tensors: dict[str, Tensor]) -> Any:
     if isinstance(node, list):
-        return [_decode(item, tensors, records) for item in node]
+        return [_decode(item, tensors) for item in node]
     if not isinstance(node, dict):
         return node
     ((tag, inner),) = node.items()
     if tag == "record":
-        return records[inner[0]](**{name: _decode(item, tensors, records) for name, item in inner[1].items()})
+        return Record(inner[0], {name: _decode(item, tensors) for name, item in inner[1].items()})
     if tag == "zone":
         return zoneinfo.ZoneInfo(inner) if isinstance(inner, str) else datetime.timezone(datetime.timedelta(0, inner))
-    makers: dict[str, Any] = {
+    makers: dict[str, Callable] = {
         "tensor": tensors.__getitem__,
         "array": lambda name: tensors[name].numpy(),
         "texts": lambda items: np.array(items, str),
@@ -95,7 +97,7 @@ def _decode(node: Any, tensors: dict[str, Tensor], records: dict[str, type]) -> 
         "tuple": tuple,
         "dict": dict,
     }
-    return makers[tag](_decode(inner, tensors, records))
+    return makers[tag](_decode(inner, tensors))
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:
@@ -106,18 +108,18 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def _tensors(content: Any) -> dict[str, Tensor]:
+def _tensors(content: object) -> dict[str, Tensor]:
     encode = _Encoder()
     text = json.dumps(encode(content), separators=(",", ":"))
     return encode.tensors | {"content": torch.frombuffer(bytearray(text, "ascii"), dtype=torch.uint8)}
 
 
-def digest(content: Any) -> str:
+def digest(content: object) -> str:
     """The checksum that a file of this content would have."""
     return _checksum(_tensors(content))
 
 
-def write(file: File, kind: str, content: Any) -> None:
+def write(file: File, kind: str, content: object) -> None:
     """Replace `file` in one step, so that it is never half written."""
     path, tensors = Path(file).expanduser(), _tensors(content)
     require_writable(path)
@@ -126,8 +128,8 @@ def write(file: File, kind: str, content: Any) -> None:
         scratch.write_bytes(safetensors.torch.save(tensors, label))
 
 
-def read(file: File, kind: str, records: Iterable[type] = ()) -> Any:
-    """The content of a file of this `kind`. Nothing is built but plain values and the `records`."""
+def read(file: File, kind: str) -> Any:
+    """The content of a file of this `kind`, in today's format. It holds only plain values and `Record`s."""
     path = Path(file).expanduser()
     try:
         path.open("rb").close()
@@ -137,9 +139,9 @@ def read(file: File, kind: str, records: Iterable[type] = ()) -> Any:
                 raise InputError(f"{file} is not a Recurra {kind} file: it holds another program's tensors.")
             if label.get("kind") != kind:
                 raise InputError(f"{file} is a Recurra {label.get('kind')} file, not a {kind} file.")
-            if label.get("version") != str(VERSION):
+            if label.get("version") not in ("1", str(VERSION)):
                 raise InputError(
-                    f"{file} has format version {label.get('version')}, and this Recurra reads version {VERSION}. "
+                    f"{file} has format version {label.get('version')}, and this Recurra reads up to {VERSION}. "
                     "It is from a newer release: upgrade Recurra."
                 )
             tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118 (no dict)
@@ -150,8 +152,10 @@ def read(file: File, kind: str, records: Iterable[type] = ()) -> Any:
     if _checksum(tensors) != label.get("checksum"):
         raise InputError(f"{file} is damaged: its checksum does not match. Restore it from a copy.")
     with restoring(file):
-        tree = json.loads(tensors["content"].numpy().tobytes())
-        return _decode(tree, tensors, {record.__name__: record for record in records})
+        content = _decode(json.loads(tensors["content"].numpy().tobytes()), tensors)
+        if label["version"] == "1":
+            content = format1.migrated(content, kind, digest(format1.identifying(content)) if kind == "model" else "")
+        return content
 
 
 @contextmanager

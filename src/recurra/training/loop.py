@@ -16,7 +16,8 @@ from rich.progress import Progress
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from recurra.errors import TrainingError
+from recurra.errors import InputError, TrainingError
+from recurra.store.records import stored
 from recurra.training.optimizers import Parameters, make_optimizer, peak_rate
 from recurra.training.run import Run, choose_device
 from recurra.training.settings import Training
@@ -29,6 +30,7 @@ _MOST_BAD_STEPS = 25  # in a row
 Draw = Callable[[dict[str, Any]], Iterator[tuple[Tensor, float]]]
 
 
+@stored("check")
 class Check(NamedTuple):
     """The losses at one step of training."""
 
@@ -42,6 +44,7 @@ def history_of(checks: Any) -> pd.DataFrame:
     return pd.DataFrame(checks, columns=Check._fields).astype({"step": int})
 
 
+@stored("standing")
 @dataclass
 class _Standing:
     """How far training has come."""
@@ -112,12 +115,13 @@ def train(
     Raises:
         TrainingError: If the gradient stays infinite or NaN. Single bad steps are skipped.
     """
-    assert training.steps is not None
+    if not training.steps:
+        raise InputError("steps=0 would leave this network untrained: it has no pretrained weights. Give 1 or more.")
     device, ranks = choose_device(training, work), run.ranks
     run.stage, run.device = run.stage + 1, str(device)
     with _visiting(module, device) as noise, Parameters(module) as parameters, _progress_bar(training, run) as show:
         optimizer, now, memory = make_optimizer(parameters, training), _Standing(), dict[str, Any]()
-        if saved := run.resume(_Standing, Check):
+        if saved := run.resume():
             shared, (memory, noise_state) = saved
             module.load_state_dict(shared["weights"])
             optimizer.load_state_dict(shared["optimizer"])

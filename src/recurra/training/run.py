@@ -15,6 +15,7 @@ import torch
 
 from recurra.errors import InputError
 from recurra.store import storage
+from recurra.store.records import built
 from recurra.training.ranks import Ranks
 from recurra.training.settings import Training
 
@@ -81,11 +82,11 @@ class Run:
         if self.ranks.rank == 0:
             storage.write(self._file(self.stage), "checkpoint", (shared, each, self.generator.bit_generator.state))
 
-    def resume(self, *records: type) -> tuple[dict[str, Any], Any] | None:
+    def resume(self) -> tuple[dict[str, Any], Any] | None:
         """What `save` was last given in this stage, with the generators put back as they were then."""
         file = self._file(self.stage)
         here = self.checkpoints is not None and self.ranks.rank == 0 and file.exists()
-        saved = self.ranks.agree(storage.read(file, "checkpoint", records) if here else None)
+        saved = self.ranks.agree(built(storage.read(file, "checkpoint")) if here else None)
         if saved is None:
             return None
         shared, each, self.generator.bit_generator.state = saved

@@ -7,17 +7,19 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from recurra.errors import InputError, require_choice, require_counts
+from recurra.store.records import stored
 
 OPTIMIZERS = ("adamw", "adam", "sgd", "rmsprop")
 MOST_MEMBERS = 100
 
 
+@stored("training")
 @dataclass(frozen=True)
 class Training:
     """Training settings. The estimator chooses those left as None from the data.
 
     Attributes:
-        steps: The budget: gradient steps for each member.
+        steps: The budget: gradient steps for each member. 0 is for a model that starts from pretrained weights.
         batch_size: Windows in a step.
         members: Networks that are trained apart and averaged.
         learning_rate: The peak of the schedule, which rises quickly and then falls to zero.
@@ -49,8 +51,10 @@ class Training:
 
     def __post_init__(self) -> None:
         require_counts(
-            **{name: value for name in ("steps", "batch_size", "members") if (value := getattr(self, name)) is not None}
+            **{name: value for name in ("batch_size", "members") if (value := getattr(self, name)) is not None}
         )
+        if self.steps is not None and (self.steps is False or self.steps != 0 or isinstance(self.steps, float)):
+            require_counts(steps=self.steps)
         require_counts(checkpoint_every=self.checkpoint_every)
         if (self.members or 0) > MOST_MEMBERS:
             raise InputError(f"members can be at most {MOST_MEMBERS}, not {self.members:,}.")
