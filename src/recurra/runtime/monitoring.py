@@ -2,25 +2,22 @@
 
 import warnings
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from recurra.data.axis import Axis
 from recurra.data.grid import ranges
 from recurra.data.panel import Panel
 from recurra.errors import FallbackWarning, InputError, counted, listing, require_counts
 from recurra.forecasting.model import Model, Origins, bound_names
 from recurra.forecasting.validation import mean_change
 from recurra.io.files import to_backend, to_pandas
+from recurra.runtime.alarms import KEYS, alarm_table, drift, drift_alarms, silences
 
-# All in units of a series' usual error, which is 0.8 standard deviations if errors are normal.
-UNUSUAL = 4.5
-_CAP = 4.0  # no one error counts for more toward an alarm
-_SIZE_SLACK, _SIZE_LIMIT = 2.0, 10.0
-_BIAS_SLACK, _BIAS_LIMIT = 1.25, 15.0
-_HEADROOM = 1.5  # of a limit: how far a sum can run past it, which bounds how long an alarm outlasts its cause
+UNUSUAL = 4.5  # mean absolute errors at validation: one normal error in 3,000 is larger
+_MOST_TOLD = 5  # alarms in the findings, which are to be read at a glance
 _PRIOR_ERRORS = 10  # what the other series' validation is worth, for one that has little of its own
 
 
@@ -30,36 +27,70 @@ class Monitoring:
 
     Attributes:
         timeline: A row per observation: `series`, `time`, `target`, `forecast` from the step before and its
-            bounds, `actual`, `error` in usual errors, `unusual`, `drift` (1 is the limit) and `alarm`.
+            bounds, `actual`, `error` as a multiple of the mean absolute error at validation, `unusual`, `drift`
+            (1 is the limit) and `alarm`.
         summary: A row per series and target: `mae` and coverage over the recent steps, beside those at
             validation, the count of `unusual` ones, `alarm` at the last step, and `since` when.
-        alarm: Whether any series is in alarm at its last step.
+        alarms: A row per alarm, ended ones too: `series`, `target`, `direction` ("above" or "below" the forecast,
+            "erratic" or "silent"), `start`, `end`, `steps`, whether it is `ongoing`, and its size: `bias` (the mean of
+            actual minus forecast), `relative_bias` (as a share of the forecast) and `error_ratio` (the mean absolute
+            error over that at validation).
+        alarm: Whether any alarm is ongoing.
     """
 
     timeline: Any
     summary: Any
+    alarms: Any
     alarm: bool
+    axis: Axis
 
     def findings(self) -> list[str]:
-        """The result in plain sentences."""
-        summary = to_pandas(self.summary)[0]
-        drifting, ratio = summary[summary.alarm], (summary.mae / summary.validation_mae).median()
-        if self.alarm:
-            since = str(drifting.since.min()).removesuffix(" 00:00:00")
-            first = (
-                f"Drift alarm since {since}: the errors of {listing(drifting.series.unique(), 3)} are lastingly off."
+        """The result in plain sentences, the first of them the headline."""
+        summary, alarms = to_pandas(self.summary)[0], to_pandas(self.alarms)[0]
+        ongoing, watched = alarms[alarms.ongoing], counted(summary.series.nunique(), "series")
+        silent, drifting = (ongoing[(ongoing.direction == "silent") == wanted] for wanted in (True, False))
+        parts = [
+            f"{kind} alarm since {_when(own.start.min())}: {problem.format(listing(own.series.unique(), 3))}."
+            for kind, own, problem in (
+                ("Drift", drifting, "the forecasts of {} keep missing"),
+                ("Silence", silent, "no new values have come for {}"),
             )
-        else:
-            first = f"No drift alarm in {counted(summary.series.nunique(), 'series')}."
+            if len(own)
+        ]
+        ended = alarms[~alarms.ongoing & (alarms.direction != "silent")]
+        if not parts and len(ended):
+            longest = ended.loc[ended.steps.idxmax()]
+            period = f"{'the longest' if len(ended) > 1 else 'it'} ran from {_when(longest.start)}"
+            parts = [f"No alarm now, but {counted(len(ended), 'earlier alarm')}: {period} to {_when(longest.end)}."]
+        ratio = (summary.mae / summary.validation_mae).median()
         size = (
             f"Recent errors are {ratio:.1f} times those at validation"
             if np.isfinite(ratio)
             else "There was no error at validation"
         )
+        several = summary.target.nunique() > 1
         return [
-            first,
+            " ".join(parts) or f"No drift alarm in {watched}.",
+            *(self._told(alarm, several) for _, alarm in alarms.head(_MOST_TOLD).iterrows()),
+            *[f"There are {counted(len(alarms), 'alarm')} in all."] * (len(alarms) > _MOST_TOLD),
             f"{size}, with {counted(summary.unusual.sum(), 'unusual observation')} among {summary.n.sum():,}.",
         ]
+
+    def _told(self, alarm: pd.Series, several_targets: bool) -> str:
+        name = f"'{alarm.series}'" + f" ({alarm.target})" * several_targets
+        length = counted(alarm.steps, "step")
+        if alarm.direction == "silent":
+            ended = " It had stopped before the monitored period, so this is no alarm." * (not alarm.ongoing)
+            return f"{name} has been silent for {length}, since {_when(alarm.start)}.{ended}"
+        period = f"since {_when(alarm.start)}" if alarm.ongoing else f"from {_when(alarm.start)} to {_when(alarm.end)}"
+        gap = f"{abs(alarm.relative_bias):.0%}" if np.isfinite(alarm.relative_bias) else f"{abs(alarm.bias):.3g}"
+        side = "on both sides of" if alarm.direction == "erratic" else f"{gap} {alarm.direction}"
+        size = f", with errors {alarm.error_ratio:.1f} times those at validation" if alarm.error_ratio < np.inf else ""
+        return f"{name}, {period} ({length}): values ran {side} the forecast{size}."
+
+
+def _when(time: object) -> str:
+    return str(time).removesuffix(" 00:00:00")
 
 
 def monitor(model: Model, data: Any, start: Any = None, recent: int = 28) -> Monitoring:
@@ -83,9 +114,13 @@ def monitor(model: Model, data: Any, start: Any = None, recent: int = 28) -> Mon
             "and the history before them. Add newer rows, or give an earlier start= (--start)."
         )
     timeline = pd.concat(parts, ignore_index=True)
-    summary = _summary(model, timeline, recent)
-    tables = [to_backend(table, panel.backend) for table in (timeline.drop(columns="usual"), summary)]
-    return Monitoring(tables[0], tables[1], bool(summary.alarm.any()))
+    silent = [row for _, block in panel.blocks() for row in silences(block, first, int(panel.ends.max()))]
+    alarms = alarm_table(silent + drift_alarms(timeline), timeline)
+    summary = _summary(model, timeline, alarms, recent)
+    timeline, summary, listed = (
+        to_backend(table, panel.backend) for table in (timeline.drop(columns="usual"), summary, alarms)
+    )
+    return Monitoring(timeline, summary, listed, bool(alarms.ongoing.any()), panel.axis)
 
 
 def _timeline(model: Model, panel: Panel, first: int) -> pd.DataFrame:
@@ -105,12 +140,38 @@ def _timeline(model: Model, panel: Panel, first: int) -> pd.DataFrame:
     )
     table["actual"] = panel.take(panel.y, origins.series, origins.places + 1).ravel()
     table["usual"] = _usual_errors(model, panel, firsts)[origins.series].ravel()
-    table = table.dropna(subset=["actual", "forecast"])
-    missed = table.actual - table.forecast
-    table["error"] = (missed / table.usual).where(missed.abs() > 1e-9 * table.actual.abs(), 0)
+    table["error"] = _errors(table, table.forecast)
     table["unusual"] = table.error.abs() > UNUSUAL
-    table["drift"] = table.groupby(["series", "target"], sort=False).error.transform(_drift)
+    # A spike also spoils the forecasts that follow it. Those errors are no drift, so a step counts with the
+    # smaller of its errors from the history as it is and from the history without its spikes.
+    without = _errors(table, _forecasts_without_spikes(model, panel, origins, table))
+    table["drift"] = without.where(without.abs() < table.error.abs(), table.error)
+    table = table.dropna(subset=["actual", "forecast"])
+    table["drift"] = table.groupby(KEYS, sort=False).drift.transform(drift)
     return table.assign(alarm=table.drift > 1)
+
+
+def _errors(table: pd.DataFrame, forecast: pd.Series | np.ndarray) -> pd.Series:
+    missed = table.actual - forecast
+    return (missed / table.usual).where(missed.abs() > 1e-9 * table.actual.abs(), 0)  # rounding is no error
+
+
+def _forecasts_without_spikes(model: Model, panel: Panel, origins: Origins, table: pd.DataFrame) -> np.ndarray:
+    """The table's forecasts, had each unusual observation that follows two calm seasons been as forecast."""
+    targets, span = panel.roles.targets, 2 * model.season_ + 2
+    so_far = table.groupby(KEYS, sort=False).unusual.cumsum()
+    lately = so_far - so_far.groupby([table.series, table.target], sort=False).shift(span, fill_value=0)
+    spikes = (table.unusual & (lately == 1)).to_numpy().reshape(-1, len(targets))
+    forecasts = table.forecast.to_numpy(copy=True).reshape(spikes.shape)
+    if len(spiked := np.unique(origins.series[spikes.any(axis=1)])):
+        calm, own = panel.select(spiked), np.isin(origins.series, spiked)
+        series, positions = (each[own] for each in origins)
+        series = np.searchsorted(spiked, series)
+        for name, replaced, expected in zip(targets, spikes[own].T, forecasts[own].T, strict=True):
+            calm.grid.values[name][(calm.grid.offsets[series] + positions + 1)[replaced]] = expected[replaced]
+        with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+            forecasts[own] = model.forecast_values(calm, Origins(series, positions))[:, :, 0, 0]
+    return forecasts.ravel()
 
 
 def _usual_errors(model: Model, panel: Panel, firsts: np.ndarray) -> np.ndarray:
@@ -125,34 +186,26 @@ def _usual_errors(model: Model, panel: Panel, firsts: np.ndarray) -> np.ndarray:
     return (errors + prior * validation.ratio * moves) / (counts + prior)
 
 
-def _drift(errors: pd.Series) -> np.ndarray:
-    """The largest of three cumulative sums (Page, 1954), over its limit: of size, and of bias up and down."""
-    capped = errors.clip(-_CAP, _CAP).to_numpy()
-    steps = (
-        (np.abs(capped) - _SIZE_SLACK) / _SIZE_LIMIT,
-        (capped - _BIAS_SLACK) / _BIAS_LIMIT,
-        (-capped - _BIAS_SLACK) / _BIAS_LIMIT,
-    )
-    sums = [
-        list(accumulate(each.tolist(), lambda total, step: min(max(total + step, 0), _HEADROOM), initial=0.0))
-        for each in steps
-    ]
-    return np.max(sums, axis=0)[1:]
-
-
-def _summary(model: Model, timeline: pd.DataFrame, recent: int) -> pd.DataFrame:
-    keys = ["series", "target"]
-    calm = (~timeline.alarm)[::-1].groupby([timeline.series, timeline.target]).cummax()
-    rows = timeline.assign(mae=(timeline.actual - timeline.forecast).abs(), since=timeline.time.where(~calm))
+def _summary(model: Model, timeline: pd.DataFrame, alarms: pd.DataFrame, recent: int) -> pd.DataFrame:
+    rows = timeline.assign(mae=(timeline.actual - timeline.forecast).abs())
     for level in model.levels_:
         rows[f"coverage_{level:g}"] = rows.actual.between(*(rows[name] for name in bound_names([level])))
-    latest = rows.groupby(keys, sort=False).tail(recent).groupby(keys, sort=False)
+    latest = rows.groupby(KEYS, sort=False).tail(recent).groupby(KEYS, sort=False)
     summary = latest.agg(n=("mae", "size"), mae=("mae", "mean"), validation_mae=("usual", "last"))
     for level, coverage in zip(model.levels_, model.validation_.coverage, strict=True):
         summary[f"coverage_{level:g}"], summary[f"validation_coverage_{level:g}"] = (
             latest[f"coverage_{level:g}"].mean(),
             coverage,
         )
-    return summary.assign(
-        unusual=latest.unusual.sum(), alarm=latest.alarm.last(), since=rows.groupby(keys).since.first()
-    ).reset_index()
+    since = alarms[alarms.ongoing].groupby(KEYS).start.min()
+    keys = summary.index.append(since.index.difference(summary.index))  # a silent series may have no new step at all
+    return (
+        summary.reindex(keys)
+        .assign(
+            n=summary.n.reindex(keys, fill_value=0),
+            unusual=latest.unusual.sum().reindex(keys, fill_value=0),
+            alarm=keys.isin(since.index),
+            since=since.reindex(keys),
+        )
+        .reset_index()
+    )

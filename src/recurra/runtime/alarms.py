@@ -1,0 +1,82 @@
+"""Turns the monitor's errors into alarms: lasting drift, and series that have fallen silent."""
+
+from itertools import accumulate
+
+import numpy as np
+import pandas as pd
+
+from recurra.data.panel import Panel
+
+# Errors are counted in a series' mean absolute error at validation, which is 0.8 standard deviations if they are
+# normal. The slacks and limits give under one false alarm in 100,000 steps of such errors.
+_CAP = 4.0  # no single error counts for more, so an alarm takes at least six steps
+_SIZE_SLACK, _SIZE_LIMIT = 2.0, 10.0
+_BIAS_SLACK, _BIAS_LIMIT = 1.25, 15.0
+_HEADROOM = 1.5  # how far a sum can run past its limit, which bounds how long an alarm outlasts its cause
+_SHORTEST_SILENCE = 6  # steps: as many as a drift alarm takes, so that a late delivery raises none
+
+KEYS = ["series", "target"]
+_COLUMNS = [*KEYS, "direction", "start", "end", "steps", "ongoing", "bias", "relative_bias", "error_ratio"]
+
+
+def drift(errors: pd.Series) -> np.ndarray:
+    """The largest of three cumulative sums (Page, 1954), over its limit: of size, and of bias up and down."""
+    capped = errors.clip(-_CAP, _CAP).to_numpy()
+    steps = (
+        (np.abs(capped) - _SIZE_SLACK) / _SIZE_LIMIT,
+        (capped - _BIAS_SLACK) / _BIAS_LIMIT,
+        (-capped - _BIAS_SLACK) / _BIAS_LIMIT,
+    )
+    sums = [
+        list(accumulate(each.tolist(), lambda total, step: min(max(total + step, 0), _HEADROOM), initial=0.0))
+        for each in steps
+    ]
+    return np.max(sums, axis=0)[1:]
+
+
+def drift_alarms(timeline: pd.DataFrame) -> list[tuple[object, ...]]:
+    """A row for each run of steps in alarm. Its size is measured from where the drift began to its last peak."""
+    rows = []
+    alarmed = timeline[timeline.groupby(KEYS, sort=False).alarm.transform("any")]
+    for key, own in alarmed.groupby(KEYS, sort=False):
+        edges = np.flatnonzero(np.diff(np.r_[False, own.alarm, False])).reshape(-1, 2)
+        calm, previous = np.flatnonzero(own.drift == 0), 0
+        for start, stop in edges:
+            peak = stop - own.drift.iloc[start:stop].to_numpy()[::-1].argmax()
+            cause = own.iloc[max(previous, calm[calm < start].max(initial=-1) + 1) : peak]
+            missed, previous = cause.actual - cause.forecast, stop
+            bias = missed.mean()
+            # At least three quarters of the error must lie on one side for the alarm to have a direction.
+            direction = "erratic" if abs(bias) < missed.abs().mean() / 2 else "above" if bias > 0 else "below"
+            sizes = bias, bias / (cause.forecast.abs().mean() or np.nan), cause.error.abs().mean()
+            times = own.time.iloc[start], own.time.iloc[stop - 1]
+            rows.append((*key, direction, *times, stop - start, stop == len(own), *sizes))
+    return rows
+
+
+def silences(panel: Panel, first: int, now: int) -> list[tuple[object, ...]]:
+    """A row for each series and target that has had no value for too long by `now`.
+
+    Too long is more than three times its own long gaps, such as weekends. A series that was already silent for that
+    long before `first` had ended, so its alarm is not ongoing.
+    """
+    rows, step = [], panel.axis.step
+    doubtful = (now - panel.ends) // step > _SHORTEST_SILENCE
+    for i in np.flatnonzero(doubtful | (len(panel.roles.targets) > 1)).tolist():
+        for target, y in zip(panel.roles.targets, panel.history(i).T, strict=True):
+            if not len(seen := np.flatnonzero(~np.isnan(y))):
+                continue
+            allowed = max(_SHORTEST_SILENCE, 3 * np.quantile(np.r_[1, np.diff(seen)], 0.95))
+            last = int(panel.grid.starts[i] + seen[-1] * step)
+            if (steps := (now - last) // step) > allowed:
+                times = panel.axis.times(np.array([last + step, last + steps * step]))
+                ongoing = (first - last) // step <= allowed
+                rows.append((panel.ids[i], target, "silent", *times, steps, ongoing, np.nan, np.nan, np.nan))
+    return rows
+
+
+def alarm_table(rows: list[tuple[object, ...]], timeline: pd.DataFrame) -> pd.DataFrame:
+    """The ongoing alarms first, and then the latest."""
+    types = {"start": timeline.time.dtype, "end": timeline.time.dtype, "steps": int, "ongoing": bool}
+    table = pd.DataFrame(rows, columns=_COLUMNS).astype(types | dict.fromkeys(_COLUMNS[-3:], float))
+    return table.sort_values(["ongoing", "end", "steps"], ascending=False, kind="stable", ignore_index=True)
