@@ -62,14 +62,36 @@ def test_stream_keeps_its_state_and_passes_over_bad_lines(run, model):
     assert_ends_with(pd.DataFrame(map(json.loads, result.out.splitlines())), model.predict(ROWS))
 
 
-def test_stream_answers_at_once_and_survives_a_kill(tmp_path, model):
+def test_the_last_training_day_sent_again_is_refused_and_changes_nothing(run, model):
+    result = run("stream m --state s", ROWS[99:101].to_csv(index=False))
+    assert (result.code, "Error in row 2" in result.err, "late or repeated" in result.err) == (2, True, True)
+    assert_ends_with(model.stream(resume="s").predict(), model.predict(ROWS[:101]))
+
+
+def test_a_series_is_reset_when_asked(run):
+    rows = pd.concat([frame(seasonal(50), 1), frame(seasonal(50, seed=1), 2)])
+    model = rc.SeasonalNaive(2, 7).fit(rows)
+    model.save("two")
+    assert "no series '3'" in run("stream two --state s --reset 3").err
+    assert run("stream two --state s --reset 2").code == 0
+    assert model.stream(resume="s").series == [1]
+    assert run("stream two --state s", rows[60:80].to_csv(index=False)).code == 0
+    np.testing.assert_allclose(model.stream(resume="s").predict().hi_80[2:], model.predict(rows[60:80]).hi_80)
+    assert run("stream two --state s --reset-all").code == 0
+    assert model.stream(resume="s").series == []
+
+
+def test_stream_answers_at_once_keeps_its_state_to_itself_and_survives_a_kill(run, tmp_path, model):
     command = [sys.executable, "-m", "recurra", "stream", "m", "--state", "s"]
     with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         for row in ROWS[100:103].to_dict("records"):
             print(json.dumps(row), file=process.stdin, flush=True)
             assert [json.loads(process.stdout.readline())["time"] for _ in range(2)] == [row["ds"] + 1, row["ds"] + 2]
+        second = run("stream m --state ./s", ROWS[103:105].to_csv(index=False))
+        assert (second.code, second.out, "Another stream is using s" in second.err) == (2, "", True)
         process.kill()
     assert_ends_with(model.stream(resume=tmp_path / "s").predict(), model.predict(ROWS[:103]))
+    assert_ends_with(run("stream m --state s", ROWS[103:].to_csv(index=False)).out, model.predict(ROWS))
 
 
 def test_stream_of_a_classifier(run):

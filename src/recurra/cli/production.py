@@ -49,12 +49,19 @@ def stream(
         Path | None, option("Keep the state in this file, and go on from it if it exists.", "FILE")
     ] = None,
     history: Annotated[str | None, option("Read this data first, unless there is a state.", "FILE")] = None,
+    reset: Annotated[list[str] | None, option("Forget this series' history first. May be repeated.", "SERIES")] = None,
+    reset_all: Annotated[bool, Option("--reset-all", help="Forget the history of every series first.")] = False,
 ) -> None:
     """Read CSV or JSON Lines on standard input, and answer each line at once in the same form."""
     from recurra.runtime.serving import serve
 
-    output.require_outputs([model, history], state)
-    if refused := serve(_load(model), sys.stdin.buffer, sys.stdout, output.note, state, history):
+    def send(answers: str) -> None:
+        with output.printing() as out:
+            out.write(answers)
+
+    output.require_outputs([model, history, "-"], None, state)
+    forget = None if reset_all else reset or []
+    if refused := serve(_load(model), sys.stdin.buffer, send, output.note, state, history, forget):
         raise InputError(f"{refused:,} of the lines could not be used.")
 
 
@@ -62,7 +69,7 @@ def export(model: ModelFile, out: Annotated[Path, Argument(help="The ONNX file t
     """Write a saved model as ONNX."""
     import recurra as rc
 
-    output.require_outputs([model], out)
+    output.require_outputs([model], None, out)
     rc.export_onnx(_load(model), out)
     output.note(f"Wrote {out}.")
 
@@ -71,7 +78,8 @@ def monitor(
     model: ModelFile,
     file: File,
     start: Annotated[
-        str | None, option("The first time to judge; by default the first after training.", "TIME")
+        str | None,
+        Option("--start", "--from", help="The first time to judge; by default after training.", metavar="TIME"),
     ] = None,
     until: Annotated[str | None, option("Ignore observations after this time.", "TIME")] = None,
     recent: Annotated[int, Option(help="Observations that the summary covers.", metavar="STEPS")] = 28,

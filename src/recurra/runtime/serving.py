@@ -3,9 +3,11 @@
 import csv
 import io
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
+import filelock
 import numpy as np
 import pandas as pd
 
@@ -66,7 +68,7 @@ class _Lines:
 
 
 class _Forecasts:
-    """Unless the user gave a state, a series whose first row is from its training data starts afresh there."""
+    """Unless the user gave a state or a history, a series that is sent again from its start is replayed."""
 
     def __init__(self, stream: Any, settled: bool, note: Callable[[str], None]) -> None:
         self.stream, self.note, self.unheard = stream, note, set() if settled else set(stream.series)
@@ -108,17 +110,54 @@ def _from_arrays(model: Any, stream: Any, table: Table) -> pd.DataFrame:
     return pd.DataFrame({"id": series} | ({"time": int(step)} if step is not None else {}) | columns)
 
 
+@contextmanager
+def _alone_with(state: Path) -> Iterator[None]:
+    """Keep a second stream from this state. The system frees the lock when the process ends, however it does."""
+    try:
+        held = filelock.FileLock(f"{state.resolve()}.lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"Another stream is using {state}. Stop it, or give this one a state of its own.") from None
+    with held:
+        yield
+
+
 def serve(
-    model: Any, source: Any, answers: TextIO, note: Callable[[str], None], state: Path | None, history: str | None
+    model: Any,
+    source: Any,
+    send: Callable[[str], None],
+    note: Callable[[str], None],
+    state: Path | None,
+    history: str | None,
+    forget: list[str] | None,
 ) -> int:
     """Answer the lines of `source` until it ends, and return how many were refused.
 
     The state is saved before the answers to the lines that it holds are sent.
+
+    Args:
+        forget: The series to reset first; None for all.
     """
-    resumed = state is not None and state.exists()
-    stream = model.stream(resume=state) if resumed else model.stream(history)
+    with nullcontext() if state is None else _alone_with(state):
+        stream = model.stream(resume=state) if state is not None and state.exists() else model.stream(history)
+        if forget != []:
+            known = {str(name): name for name in stream.series}
+            stream.reset(None if forget is None else [known.get(name, name) for name in dict.fromkeys(forget)])
+            if state is not None:
+                stream.save(state)
+        return _answer(model, stream, source, send, note, state, state is not None or history is not None)
+
+
+def _answer(
+    model: Any,
+    stream: Any,
+    source: Any,
+    send: Callable[[str], None],
+    note: Callable[[str], None],
+    state: Path | None,
+    settled: bool,
+) -> int:
     if isinstance(model, Model):
-        answer: Callable[[Table], pd.DataFrame] = _Forecasts(stream, resumed or history is not None, note)
+        answer: Callable[[Table], pd.DataFrame] = _Forecasts(stream, settled, note)
     else:
         answer = stream.update if model.columns_ else lambda table: _from_arrays(model, stream, table)
     counts_rows = isinstance(model, Model) and "counted" in model.schema_.settled
@@ -138,6 +177,5 @@ def serve(
                 note(f"Error in row {number}: {error}")
         if changed and state is not None:
             stream.save(state)
-        answers.write(out.getvalue())
-        answers.flush()
+        send(out.getvalue())
     return refused
