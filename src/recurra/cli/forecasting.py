@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from recurra.forecasting.model import Model
 
 _BASELINE = "seasonal-naive"
+# torchrun takes --start for an ambiguous abbreviation of its own options, so there is a second spelling.
+_START_HELP = "The first time to forecast; by default the latest fifth. Under torchrun, write --from."
 _MODEL_HELP = f"One of {', '.join(MODELS)}."
 
 
@@ -111,9 +113,7 @@ def backtest(
     model: Annotated[
         list[str] | None, Option(help=f"{_MODEL_HELP} May be repeated; lstm by default.", metavar="NAME")
     ] = None,
-    start: Annotated[
-        str | None, Option(help="The first time to forecast; by default the latest fifth.", metavar="TIME")
-    ] = None,
+    start: Annotated[str | None, Option("--start", "--from", help=_START_HELP, metavar="TIME")] = None,
     end: Annotated[str | None, Option(help="The last time to forecast.", metavar="TIME")] = None,
     every: Annotated[int | None, Option(help="Steps between origins; the horizon by default.", metavar="STEPS")] = None,
     refit: Annotated[bool, Option("--refit", help="Fit again at each origin.")] = False,
@@ -164,7 +164,7 @@ def inspect(file: File, data: DataOptions, report: Report = None) -> None:
     """Say what FILE holds, and give a command to forecast it."""
     from recurra.data import inspection
 
-    output.require_outputs([file], report)
+    output.require_outputs([file], None, report)
     found = inspection.inspect(file, **vars(data))
     note(*found.notes)
     show(found.columns)

@@ -4,15 +4,17 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TextIO
 
 from recurra.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from recurra.estimator import Estimator
     from recurra.report.page import Page
 
 _MOST_ROWS_SHOWN = 60
@@ -34,10 +36,24 @@ def note(*lines: str, always: bool = False) -> None:
         print(_printable(line), file=sys.stderr, flush=True)
 
 
+@contextmanager
+def printing() -> Iterator[TextIO]:
+    """Standard output, flushed at the end, so that a full disk gets a message."""
+    try:
+        yield sys.stdout
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough, and Typer ends quietly
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would fail again
+        raise InputError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
 def say(lines: Iterable[str]) -> None:
     """Print results."""
-    for line in lines if leads() else ():
-        print(_printable(line))
+    with printing() as out:
+        for line in lines if leads() else ():
+            print(_printable(line), file=out)
 
 
 def show(table: "pd.DataFrame", total: int | None = None) -> None:
@@ -67,13 +83,19 @@ def show_scores(table: "pd.DataFrame", findings: Iterable[str], as_json: bool) -
         say(["", *findings])
 
 
-def require_outputs(sources: Iterable[Any], *outputs: Path | None) -> None:
-    """Raise now, not after a long fit, if an output cannot be written, or would replace an input or another output."""
-    from recurra.io.writing import require_writable
+def require_outputs(sources: Iterable[str | Path | None], table: Path | None, *others: Path | None) -> None:
+    """Raise now, not after a long fit, if an output cannot be written, or would replace an input or another output.
 
-    paths, sources = [path for path in outputs if path is not None], list(filter(None, sources))
+    Args:
+        table: The file of `--out`, whose name must also give a format.
+    """
+    from recurra.io.writing import require_writable, table_format
+
+    if table is not None:
+        table_format(table)
+    paths, inputs = [path for path in (table, *others) if path is not None], [each for each in sources if each]
     for path in paths if leads() else ():
-        require_writable(path, *sources)
+        require_writable(path, *inputs)
         if not path.is_char_device() and [other.resolve() for other in paths].count(path.resolve()) > 1:
             raise InputError(f"Two outputs are both named {path}. Give each its own name.")
 
@@ -91,10 +113,11 @@ def deliver(batches: Iterable["pd.DataFrame"], out: Path | None) -> None:
         show(first, len(first) + sum(map(len, batches)))
     else:
         for i, batch in enumerate(batches):
-            write_csv(batch, sys.stdout, header=i == 0)
+            with printing() as pipe:
+                write_csv(batch, pipe, header=i == 0)
 
 
-def save(model: Any, file: Path | None) -> None:
+def save(model: "Estimator", file: Path | None) -> None:
     """Write the model, if a file is named."""
     if file is not None and leads():
         model.save(file)

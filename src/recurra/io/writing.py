@@ -4,96 +4,169 @@ import gzip
 import json
 import math
 import os
+import re
 import secrets
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recurra.errors import InputError
-from recurra.io.files import format_of
 from recurra.io.table import is_text
 
 _MOST_SHEET_ROWS = 1_048_575
+_MOST_SHEET_DIGITS = 15  # a spreadsheet keeps no more of a number
+_FIRST_SHEET_DAY = pd.Timestamp("1900-03-01")  # spreadsheets disagree on the two months before, and have no earlier day
+_FORMATS = {".xlsx": "workbook", ".parquet": "parquet", ".pq": "parquet", ".tsv": "tsv", ".tab": "tsv", ".json": "json"}
+_FORMATS |= {".jsonl": "lines", ".ndjson": "lines"}
+# Any other ending gets CSV, since scratch files have arbitrary ones. These promise a format that is not written.
+_NOT_WRITTEN = re.compile(
+    r"\.(xls[mb]?|xlt[xm]?|f?ods|numbers|tsf?|arff|arrow|feather|ipc|orc|avro|h5|hdf5?|nc|np[yz]|mat|pkl|pickle|rds|dta"
+    r"|sav|db|sqlite3?|duckdb|sql|xml|html?|ya?ml|toml|md|pdf|docx?|png|jpe?g|svg|zip|7z|tar|tgz|bz2|xz|zst|lz4)"
+)
+
+
+def table_format(path: Path) -> str:
+    """The format that a file's name asks for: "csv", or one of the values of `_FORMATS`."""
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    kind = _FORMATS.get(suffix, "csv")
+    if _NOT_WRITTEN.fullmatch(suffix) or (name.endswith(".gz") and kind in ("workbook", "parquet")):
+        raise InputError(
+            f"Cannot write {path}: tables are not written in that format. "
+            "End the name with .csv, .tsv, .json, .jsonl (each may be followed by .gz), .xlsx or .parquet."
+        )
+    return kind
 
 
 def require_writable(path: Path, *sources: str | os.PathLike[str]) -> None:
-    """Raise now, not after a long fit, if `path` cannot be written or is one of the `sources`."""
-    if path.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder.")
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: permission denied.")
-    if path.is_file() and any(Path(source).is_file() and path.samefile(source) for source in sources):
-        raise InputError(f"Will not write over {path}, which is an input. Choose another name.")
+    """Raise now, not after a long fit, if `path` cannot be written, or is one of the `sources` or within one."""
+    with _writing(path):
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder.")
+        if not path.parent.is_dir():
+            raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(f"Cannot write {path}: permission denied.")
+        if path.exists() and not path.is_file():  # a pipe or a device
+            return
+        for source in sources:
+            _require_apart(path, source)
+        scratch = _scratch_for(path)  # even a file that may be written is replaced through its folder
+        scratch.touch()
+        scratch.unlink()
+
+
+def _require_apart(path: Path, source: str | os.PathLike[str]) -> None:
+    given = Path(source).expanduser()
+    folder = source != "-" and given.is_dir()
+    if folder and any(map(given.samefile, filter(Path.exists, path.resolve().parents))):
+        raise InputError(f"Will not write {path} into the folder {source}, which is an input. Choose another.")
+    for file in () if not path.exists() else given.rglob("*") if folder else [given]:
+        with suppress(OSError):  # the input is missing, or standard input is no file
+            if os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()) if source == "-" else file.stat()):
+                raise InputError(f"Will not write over {path}, which is an input. Choose another name.")
+
+
+def _scratch_for(path: Path) -> Path:
+    return path.resolve().with_name(f".{secrets.token_hex(4)}.{path.name[-40:]}")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch file beside `path`, which takes its place only once it is whole."""
-    if path.exists() and not path.is_file():  # a pipe or a device
-        yield path
-        return
-    target = path.resolve()
-    scratch = target.with_name(f".{secrets.token_hex(4)}.{path.name}")
-    try:
+    with _writing(path):
+        if path.exists() and not path.is_file():  # a pipe or a device
+            yield path
+            return
+        target, scratch = path.resolve(), _scratch_for(path)
         scratch.touch(target.stat().st_mode & 0o777 if target.exists() else 0o666)
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
-    finally:
-        scratch.unlink(missing_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
-def _guarded(text: Any) -> Any:
+def _guarded(text: pd.Series | pd.Index) -> pd.Series | pd.Index:
     return text.astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
 
 
-def write_csv(table: pd.DataFrame, to: Any, header: bool = True) -> None:
+def write_csv(table: pd.DataFrame, to: TextIO, header: bool = True, delimiter: str = ",") -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     table = table.assign(**{str(name): _guarded(column) for name, column in table.items() if is_text(column)})
-    table.to_csv(to, index=False, header=header and list(_guarded(table.columns)), lineterminator="\n")
+    table.to_csv(to, sep=delimiter, index=False, header=header and list(_guarded(table.columns)), lineterminator="\n")
 
 
 def write_table(batches: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> int:
-    """Write Parquet, a workbook or JSON Lines if the name says so, and otherwise CSV. Returns the number of rows."""
+    """Write the rows in the `table_format` of `path`, and return how many there were."""
     return sum(map(len, written([batches] if isinstance(batches, pd.DataFrame) else batches, path)))
 
 
 def written(batches: Iterable[pd.DataFrame], path: Path) -> Iterator[pd.DataFrame]:
     """The batches, each written as it passes. The file takes its place after the last."""
-    kind, kept = format_of(path), []
-    with replacing(path) as scratch, ExitStack() as stack:
-        file: Any = None
-        for batch in batches:
-            if kind == "parquet":
-                rows = pa.Table.from_pandas(batch, file and file.schema, preserve_index=False)
-                file = file or stack.enter_context(pq.ParquetWriter(scratch, rows.schema))
-                file.write_table(rows)
-            elif kind == "workbook":
+    kind = table_format(path)
+    with replacing(path) as scratch:
+        if kind == "parquet":
+            yield from _as_parquet(batches, scratch)
+        elif kind == "workbook":
+            kept = []
+            for batch in batches:
                 kept.append(batch)
                 if sum(map(len, kept)) > _MOST_SHEET_ROWS:
                     raise InputError(
                         f"Cannot write {path}: a sheet holds {_MOST_SHEET_ROWS:,} rows. Write CSV or Parquet."
                     )
-            else:
-                first, opener = file is None, gzip.open if path.suffix.lower() == ".gz" else open
-                file = file or stack.enter_context(opener(scratch, "wt", encoding="utf-8", newline=""))
-                file.write(as_json_lines(batch)) if kind == "json" else write_csv(batch, file, first)
-            yield batch
-        if kept:
+                yield batch
             _write_sheet(pd.concat(kept), scratch)
+        else:
+            opener = gzip.open if path.suffix.lower() == ".gz" else open
+            with opener(scratch, "wt", encoding="utf-8", newline="") as file:
+                yield from _as_text(batches, file, kind)
 
 
-def as_records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+def _as_parquet(batches: Iterable[pd.DataFrame], path: Path) -> Iterator[pd.DataFrame]:
+    with ExitStack() as stack:
+        file = None
+        for batch in batches:
+            rows = pa.Table.from_pandas(batch, file and file.schema, preserve_index=False)
+            file = file or stack.enter_context(pq.ParquetWriter(path, rows.schema))
+            file.write_table(rows)
+            yield batch
+
+
+def _as_text(batches: Iterable[pd.DataFrame], file: TextIO, kind: str) -> Iterator[pd.DataFrame]:
+    file.write("[" * (kind == "json"))
+    separator = "\n"
+    for i, batch in enumerate(batches):
+        if kind == "lines":
+            file.write(as_json_lines(batch))
+        elif kind == "json":
+            for line in as_json_lines(batch).splitlines():
+                file.write(separator + line)
+                separator = ",\n"
+        else:
+            write_csv(batch, file, i == 0, "\t" if kind == "tsv" else ",")
+        yield batch
+    file.write("\n]\n" * (kind == "json"))
+
+
+def as_records(table: pd.DataFrame) -> list[dict[str, object]]:
     """The rows as JSON can hold them: times as text, and null for what is missing or infinite."""
     times = {
         str(name): table[name].astype(str).where(table[name].notna()) for name in table if table[name].dtype.kind == "M"
@@ -116,6 +189,20 @@ def _write_sheet(table: pd.DataFrame, path: Path) -> None:
         sheet.add_write_handler(
             str, lambda sheet, row, column, text, *style: sheet.write_string(row, column, text, *style) if text else 0
         )
-        zoned = {str(name): table[name].astype(str) for name in table if getattr(table[name].dtype, "tz", None)}
-        table.assign(**zoned).to_excel(book, index=False)
+        texts = {str(name): _as_cells(column) for name, column in table.items() if not _fits_a_sheet(column)}
+        table.assign(**texts).to_excel(book, index=False)
         sheet.set_column(0, table.shape[1], 19)
+
+
+def _as_cells(column: pd.Series) -> pd.Series:
+    return column.astype(str).where(column.notna())
+
+
+def _fits_a_sheet(column: pd.Series) -> bool:
+    """Whether a spreadsheet's numbers and dates can hold every value of a column as it is."""
+    values = pd.Series(column.dropna().unique().tolist()) if column.dtype.kind == "O" else column.dropna()
+    if values.dtype.kind == "M":
+        return values.dt.tz is None and bool(((values >= _FIRST_SHEET_DAY) & (values.dt.microsecond % 1000 == 0)).all())
+    if values.dtype.kind in "iu":
+        return bool((values.astype(float).abs() < 10.0**_MOST_SHEET_DIGITS).all())
+    return values.dtype != object  # Python's own objects: dates, decimals, or integers beyond 64 bits
