@@ -68,7 +68,7 @@ MODELS = {
     "own module": (classifier(own_module), numbers),
     "text": (classifier(text=rc.Text(size=6)), text),
     "video": (classifier(rc.Recurrent(hidden=6)), video),
-    "own frames": (classifier(rc.Recurrent(hidden=6), frames=own_frames()), video),
+    "own frames": (classifier(rc.Recurrent(hidden=6, conv=POOLED), frames=own_frames()), video),
     "step labels": (classifier(output="step"), each_step(lambda x: np.where(x[:, 0] > 100, "up", "down"))),
     "responses": (regressor(filters=True, network=rc.Linear()), responses),
     "step values": (

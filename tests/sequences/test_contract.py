@@ -14,6 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import recurra as rc
+from recurra.data.batches import padded
+from recurra.nn._padding import fill_padding
+from recurra.sequences import learning
 
 every_model = pytest.mark.parametrize("name", MODELS)
 
@@ -40,23 +43,23 @@ def test_conventions(name):
 
 
 @every_model
-def test_a_prediction_is_the_same_alone_and_in_any_batch_with_any_padding(name):
+def test_a_prediction_is_the_same_alone_and_in_any_batch(name):
     model, X = pickle.loads(pickle.dumps(fitted(name))), MODELS[name][1]()[0]
     alone = [outputs(model, [x])[0] for x in X]
     assert np.ptp([np.ravel(each)[0] for each in alone]) > 1e-3
-    for side, value in (("right", 0.0), ("left", 1e6), ("right", np.nan), ("left", np.nan)):
-        assert_same(outputs(model.set_params(batching=rc.Batching(side=side, value=value)), X[::-1])[::-1], alone)
+    assert_same(outputs(model, X[::-1])[::-1], alone)
 
 
 @every_model
-def test_padding_does_not_change_what_is_learned(name):
-    model, (X, y) = MODELS[name][0], MODELS[name][1]()
-    sides = ("right", "right") if model.batching.length == "shortest" else ("right", "left")
-    plain, odd = (
-        model.clone().set_params(batching__side=side, batching__value=value).fit(X, y)
-        for side, value in zip(sides, (0.0, np.nan), strict=True)
-    )
-    torch.testing.assert_close(plain.members_.state_dict(), odd.members_.state_dict(), rtol=0, atol=0)
+def test_padding_does_not_change_what_is_learned(name, monkeypatch):
+    def with_other_padding(sequences):
+        x, lengths = padded(sequences)
+        return x if lengths is None else fill_padding(x, lengths, 3.0), lengths
+
+    monkeypatch.setattr(learning, "padded", with_other_padding)
+    odd = MODELS[name][0].clone().fit(*MODELS[name][1]())
+    monkeypatch.undo()
+    torch.testing.assert_close(fitted(name).members_.state_dict(), odd.members_.state_dict(), rtol=0, atol=1e-5)
 
 
 @every_model

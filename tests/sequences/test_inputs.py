@@ -120,6 +120,7 @@ def test_bad_data(cases, labels, message):
         ({"class_weight": {"other": 2}}, "class 'other'"),
         ({"batching": rc.Batching(5), "network": rc.Recurrent(bidirectional=True)}, "bidirectional"),
         ({"output": "step"}, "sequence 0 has .* steps"),
+        ({"batching": rc.Batching(value=-1)}, "no effect, since padding is always masked"),
         ({"channels": 3}, "channels= has 3"),
     ],
 )
@@ -142,10 +143,10 @@ def test_new_cases_must_be_like_the_old():
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=5), st.sampled_from(["longest", "shortest"]), st.booleans())
 def test_padding_equals_pytorchs(lengths, length, left):
     rows, side = [torch.randn(n, 2) for n in lengths], "left" if left else "right"
-    batch, found = (batching := rc.Batching(length, side, -7)).pad([row.numpy() for row in rows])
+    batch, found = rc.Batching(length, side, -7).pad([row.numpy() for row in rows])
     kept = [(row[-min(lengths) :] if left else row[: min(lengths)]) if length == "shortest" else row for row in rows]
     assert torch.equal(batch, torch.nn.utils.rnn.pad_sequence(kept, True, -7, side))
-    assert torch.equal(batching.unpadded(batch, found), torch.nn.utils.rnn.pad_sequence(kept, True))
+    assert found.tolist() == list(map(len, kept))
 
 
 def test_batches_are_grouped_by_length():

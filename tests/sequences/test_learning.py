@@ -132,7 +132,7 @@ def test_the_banks_readout_and_its_left_out_scores_are_ridge_regressions(monkeyp
     x, y, weights = rng.normal(size=(30, 48)).astype(np.float32), rng.normal(size=(30, 2)), np.tile([0.5, 1.5], 15)
     ours, left_out = filters.Bank.fit(bank, x, y, weights)
     z = x / (x.std(axis=0) + 0.05 * x.std(axis=0).mean())
-    np.testing.assert_allclose(ours.scores(x), Ridge(0.3 * 48).fit(z, y, weights).predict(z), atol=1e-3)
+    np.testing.assert_allclose(x @ ours.weight + ours.bias, Ridge(0.3 * 48).fit(z, y, weights).predict(z), atol=1e-3)
     np.testing.assert_allclose(left_out[:1], Ridge(0.3 * 48).fit(z[1:], y[1:], weights[1:]).predict(z[:1]), atol=1e-3)
 
 

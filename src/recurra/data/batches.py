@@ -18,7 +18,7 @@ class Batching:
         length: "longest" pads to the longest of a batch, and "shortest" cuts to its shortest. A number
             splits the batch into chunks of that many steps, with the state carried across them.
         side: Where a sequence is padded or cut: "right" (its end) or "left".
-        value: What it is padded with. No result depends on it.
+        value: What `pad` fills with. Estimators mask all padding, so they refuse any other value than 0.
     """
 
     length: str | int = "longest"
@@ -44,12 +44,17 @@ class Batching:
             row[kept] = sequence[kept]
         return torch.from_numpy(batch), torch.from_numpy(lengths.clip(max=steps))
 
-    def unpadded(self, batch: Tensor, lengths: Tensor, fill: float = 0.0) -> Tensor:
-        """What `pad` gave, with every row starting at step 0 and `fill` after its end."""
-        steps, shape = torch.arange(batch.shape[1]), (*batch.shape[:2], *[1] * (batch.dim() - 2))
-        if self.side == "left":
-            batch = batch.take_along_dim(((steps - lengths[:, None]) % len(steps)).view(shape), dim=1)
-        return batch.where((steps < lengths[:, None]).view(shape), fill)
+
+def padded(sequences: Sequence[np.ndarray]) -> tuple[Tensor, Tensor | None]:
+    """One `(batch, time, ...)` tensor with zeros after each row's end, and the lengths unless all are equal."""
+    lengths = [len(sequence) for sequence in sequences]
+    if min(lengths) == max(lengths):
+        return torch.from_numpy(np.stack(sequences)), None
+    dtype = np.result_type(*{sequence.dtype for sequence in sequences})
+    batch = np.zeros((len(sequences), max(lengths), *sequences[0].shape[1:]), dtype)
+    for row, sequence in zip(batch, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    return torch.from_numpy(batch), torch.tensor(lengths)
 
 
 def like_lengths(lengths: np.ndarray, size: int, generator: np.random.Generator, count: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from recurra.io.numbers import looks_numeric, read_labels, read_numbers
 from recurra.io.table import MISSING_MARKS, Reading, Table, as_text, is_text
 from recurra.io.times import looks_like_dates, read_times
 
-_USUAL_NAMES = {
+_COMMON_NAMES = {
     "id": r"unique.?id|id|(?:case|sequence|series|sample)(?:.?id)?",
     "time": r"ds|t|time|timestamp|step|date|datetime|frame|cycle",
     "label": r"y|label|class|target|sentiment",
@@ -53,7 +53,7 @@ class Sequences(Sequence[np.ndarray]):
 
     Attributes:
         ids: Each case's name.
-        times, places: Each case's times, and the steps that they fall on.
+        times, positions: Each case's times, and the steps that they fall on.
         notes: What was left out or inferred.
     """
 
@@ -74,12 +74,12 @@ class Sequences(Sequence[np.ndarray]):
             return [name for name in table.cells if name not in (id, time, *labels, *wanted)]
 
         counters = [name for name in free() if _numbers_rows(table.cells[name])]
-        id = id or _usual(table, "id", [name for name in free() if name not in counters])
+        id = id or _by_name(table, "id", [name for name in free() if name not in counters])
         dated = [name for name in time_candidates(table, free()) if looks_like_dates(table.cells[name])]
-        time = time or _usual(table, "time", free()) or (dated[0] if len(dated) == 1 else None)
+        time = time or _by_name(table, "time", free()) or (dated[0] if len(dated) == 1 else None)
         # Beside an "x", a "y" is an axis of a sensor.
         labels = labels or as_names(
-            _usual(table, "label", [n for n in free() if n.lower() != "y" or not table.has("x")])
+            _by_name(table, "label", [n for n in free() if n.lower() != "y" or not table.has("x")])
         )
         _drop_last_rows(table, id, time)
         if not wanted:
@@ -142,16 +142,16 @@ class Sequences(Sequence[np.ndarray]):
             table.notes.append(f"{counted(missing, 'step')} without a row are missing values.")
         cuts = np.flatnonzero(~within) + 1
         self._cuts = self._rows[cuts]
-        self.places = [rows - rows[0] for rows in np.split(self._rows, cuts)]
+        self.positions = [rows - rows[0] for rows in np.split(self._rows, cuts)]
         self.times = [times[rows] for rows in np.split(order, cuts)]
         if text:
             self._cases: Any = list(as_text(table.cells[columns.channels[0]]).groupby(case).agg(" ".join))
         else:
-            self._cases = self._spread(np.stack([read_numbers(table, name) for name in columns.channels], axis=1))
+            self._cases = self._by_case(np.stack([read_numbers(table, name) for name in columns.channels], axis=1))
         self._table, self.source, self.notes, self.backend = table, table.source, table.notes, table.backend
         self.columns = replace(columns, step=step, settled=table.settled)
 
-    def _spread(self, values: np.ndarray) -> list[np.ndarray]:
+    def _by_case(self, values: np.ndarray) -> list[np.ndarray]:
         steps = np.full((self._rows[-1] + 1, *values.shape[1:]), np.nan)
         steps[self._rows] = values[self._order]
         return np.split(steps, self._cuts)
@@ -179,7 +179,7 @@ class Sequences(Sequence[np.ndarray]):
             marks = MISSING_MARKS if looks_numeric(table, names[0]) else ()
             absent = np.array([*(str(label).casefold() in marks for label in classes), True])
             values = np.where(absent[codes], np.nan, codes)[:, None]
-        steps = self._spread(values)
+        steps = self._by_case(values)
         lowest, highest = (np.array([reduce(each) for each in steps]) for reduce in (np.fmin.reduce, np.fmax.reduce))
         changes = (lowest < highest).any(axis=1)
         if output != "step" and changes.any():
@@ -189,7 +189,7 @@ class Sequences(Sequence[np.ndarray]):
             odd = own.index[own != own.mode()[0]]
             # One odd row, where every other case keeps to one label, is more likely a slip than an event.
             if output or (changes.sum() == len(odd) == 1 and len(np.unique(lowest[~changes], axis=0)) > 1):
-                row = self._spread(np.arange(len(values)))[case][odd[0]]
+                row = self._by_case(np.arange(len(values)))[case][odd[0]]
                 raise table.error(
                     names[column],
                     table.cells.index[int(row)],
@@ -234,8 +234,8 @@ def _regular_step(gaps: np.ndarray) -> float | None:
     return step if regular else None
 
 
-def _usual(table: Table, role: str, columns: list[str]) -> str | None:
-    found = [name for name in columns if re.fullmatch(_USUAL_NAMES[role], name, re.IGNORECASE)]
+def _by_name(table: Table, role: str, columns: list[str]) -> str | None:
+    found = [name for name in columns if re.fullmatch(_COMMON_NAMES[role], name, re.IGNORECASE)]
     found = [name for name in found if name.lower() != "y"] or found
     if len(found) > 1:
         raise InputError(

@@ -14,7 +14,6 @@ from recurra.forecasting.live_classical import LiveClassical
 from recurra.forecasting.model import Model, bound_names
 from recurra.io.writing import replacing, require_writable
 from recurra.sequences.estimators import SequenceModel
-from recurra.sequences.live import LiveSequence
 from recurra.store import storage
 from recurra.training.arrays import State, zeros
 
@@ -26,6 +25,7 @@ except ImportError:
 
 from recurra.runtime import operators  # noqa: F401 (it registers them)
 from recurra.runtime.graph import OPSET, Graph, Symbol
+from recurra.runtime.sequence_export import sequence_model
 
 
 class _Builder:
@@ -124,23 +124,6 @@ def _forecaster(model: Model, live: Live) -> Any:
     )
 
 
-def _sequences(model: SequenceModel) -> Any:
-    live, encoding = LiveSequence(model), model.encoding_
-    builder = _Builder(model.members_.first.backbone.stride)
-    if encoding.vocabulary:
-        x = builder.labels("x", encoding.vocabulary.known, 0)
-    else:
-        x = builder.input("x", np.float64 if encoding.kind == "numbers" else np.float32, 0, *encoding.shape)
-    outputs, state = live.advance(builder.state(live.blank, x, live.resumable), x)
-    classes = getattr(model, "classes_", None)
-    builder.output("prediction" if classes is None else "probabilities", outputs)
-    about = {
-        "classes": classes if classes is None else classes.tolist(),
-        "channels": model.columns_ and model.columns_.channels,
-    }
-    return builder.model(state, about)
-
-
 def export_onnx(model: Any, file: storage.File) -> None:
     """Write a fitted forecaster, classifier or regressor for ONNX Runtime. docs/production.md lists its inputs."""
     if not isinstance(model, Model | SequenceModel):
@@ -150,7 +133,7 @@ def export_onnx(model: Any, file: storage.File) -> None:
     model._require_fitted()
     require_writable(path := Path(file).expanduser())
     if isinstance(model, SequenceModel):
-        graph = _sequences(model)
+        graph = sequence_model(model)
     elif isinstance(live := model.live(), LiveClassical):
         raise InputError(
             f"{type(model).__name__} has parameters for each series, so it cannot be one graph. Use its stream."

@@ -136,6 +136,12 @@ def _flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return _reshape(x, *x.shape[:start], math.prod(x.shape[start:end]), *x.shape[end:])
 
 
+def _unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """The exporter's own takes the sizes of the example for constants from there on."""
+    dim %= x.dim()
+    return _reshape(x, *x.shape[:dim], *sizes, *x.shape[dim + 1 :])
+
+
 def _cumsum(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     return x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64)).cumsum(dim)
 
@@ -184,6 +190,7 @@ _BY_NAME: dict[str, Callable[..., object]] = {
     "sinh": lambda x: (_expm1(x) - _expm1(-x)) / 2,
     "sort": _sort,
     "take_along_dim": _take_along_dim,
+    "unflatten": _unflatten,
 }
 
 EQUIVALENTS: dict[object, Callable[..., object]] = {

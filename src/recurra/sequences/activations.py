@@ -3,20 +3,17 @@
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import Module
 
 from recurra import nn
-from recurra.networks.backbones import Custom, PooledConvolutions
+from recurra.networks.backbones import Custom, PooledConvolutions, RecurrentLayer
 from recurra.nn._equations import insides
-from recurra.sequences.encoding import StepEncoding
-from recurra.sequences.network import Member, Words
-from recurra.sequences.reading import network_inputs
+from recurra.sequences.network import Words
 
-_RECURRENT = nn.LSTM | nn.GRU | nn.RNN
 _NAMES = {
     Words: "embedding",
     nn.PerFrame: "frames",
@@ -29,18 +26,18 @@ _NAMES = {
 
 
 @torch.no_grad()
-def activations(member: Member, encoding: StepEncoding, case: np.ndarray) -> dict[str, np.ndarray]:
+def activations(member: Module, inputs: np.ndarray) -> dict[str, np.ndarray]:
     """The outputs of the layers by name, in the order in which they run. The last is "head"."""
-    x = network_inputs(encoding, torch.from_numpy(case)[None])
+    x = torch.tensor(inputs[None])
     found, counts = {"input": x[0]}, Counter[str]()
 
-    def record(kind: str, layer: Module, inputs: Any, output: Any) -> None:
+    def record(kind: str, layer: Module, given: tuple[Tensor, ...], output: Tensor | tuple[Tensor, ...]) -> None:
         counts[kind] += 1
         name = "head" if kind == "head" else f"{kind}{counts[kind]}"
         found[name] = (output[0] if isinstance(output, tuple) else output)[0]
-        if isinstance(layer, _RECURRENT):
+        if isinstance(layer, RecurrentLayer):
             sides = [
-                insides(*each, inputs[0][0], i == 1)
+                insides(*each, given[0][0], i == 1)
                 for i, each in enumerate(zip(layer._specs, layer._weights(), strict=True))
             ]
             found.update({f"{name}.{part}": torch.cat([side[part] for side in sides], dim=1) for part in sides[0]})
@@ -56,5 +53,5 @@ def activations(member: Member, encoding: StepEncoding, case: np.ndarray) -> dic
             if type(layer) in _NAMES and not any(layer is inner for inner in own):
                 kind = "head" if layer is member.head else _NAMES[type(layer)]
                 hooks.enter_context(layer.register_forward_hook(partial(record, kind)))
-        member(x, torch.tensor([len(case)]))
+        member(x, {}, None, None)
     return {name: values.numpy() for name, values in found.items()}

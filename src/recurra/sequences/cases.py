@@ -29,7 +29,9 @@ class Cases:
         labels: Those that came with a file other than a long table.
     """
 
-    def __init__(self, data: Any, columns: TableColumns | None = None, label: Any = None, trim: bool = False) -> None:
+    def __init__(
+        self, data: Any, columns: TableColumns | None = None, label: str | None = None, trim: bool = False
+    ) -> None:
         self.labels, self.trim = None, trim and isinstance(data, np.ndarray | torch.Tensor) and data.ndim > 1
         frame = nw.from_native(data, pass_through=True, allow_series=True)
         if isinstance(frame, nw.Series):
@@ -64,7 +66,7 @@ class Cases:
     def __getitem__(self, index: int) -> Case:
         return self.with_label(index)[0]
 
-    def with_label(self, index: int) -> tuple[Case, Any]:
+    def with_label(self, index: int) -> tuple[Case, object]:
         """A case, and the label that a data set of pairs gives with it."""
         item = self.data[int(index)]
         case, label = item if self.paired else (item, None)
@@ -75,7 +77,7 @@ class Cases:
         return case, label.numpy()[()] if isinstance(label, torch.Tensor) else label
 
 
-def as_case(case: Any, name: str) -> Case:
+def as_case(case: object, name: str) -> Case:
     """Check one case. An array of one axis is one channel."""
     if isinstance(case, str):
         return case
@@ -84,7 +86,8 @@ def as_case(case: Any, name: str) -> Case:
     if isinstance(case, Sequence | np.ndarray) and np.ndim(case[:1]) == 1 and len(case) and isinstance(case[0], str):
         return list(map(str, case))
     try:
-        array = case.detach().cpu().numpy() if isinstance(case, torch.Tensor) else np.ma.asarray(case)
+        array = case.detach().cpu().numpy() if isinstance(case, torch.Tensor) else case
+        array = array if type(array) is np.ndarray else np.ma.asarray(array)
         array = np.asarray(
             array
             if array.dtype.kind in "iuf" and not np.ma.is_masked(array)

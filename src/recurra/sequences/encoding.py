@@ -3,11 +3,15 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from recurra.errors import InputError, require_choice
+from recurra.networks.backbones import State
 from recurra.sequences.cases import Case, Cases, refuse_transposed, require_shape
 from recurra.sequences.text import UNKNOWN, Text, Vocabulary, tokens, unit_of
 from recurra.store.records import stored
@@ -44,11 +48,11 @@ class StepEncoding:
 
     @property
     def width(self) -> int:
-        """How many channels `inputs` gives."""
+        """How many channels `advance` gives."""
         return self.shape[0] * (1 + (self.change_factor is not None) + self.gappy)
 
-    def apply(self, case: Case, name: str = "A sequence") -> np.ndarray:
-        """A case as float32: normalised numbers with NaN where they are missing, or the codes of tokens."""
+    def checked(self, case: Case, name: str = "A sequence") -> np.ndarray:
+        """A case as `advance` takes it: numbers in the training data's shape, or the codes of tokens."""
         if isinstance(case, np.ndarray) == bool(self.vocabulary):
             raise InputError(
                 f"{name} is {'numbers' if self.vocabulary else 'text'}, but the model was fitted on {self.kind}."
@@ -57,19 +61,29 @@ class StepEncoding:
             assert self.vocabulary
             return np.array(self.vocabulary.encode(case) or [UNKNOWN], np.float32)
         require_shape(case, name, self.shape, "the training data")
-        return self.normalised(case)
+        return case if case.dtype == np.uint8 else np.ascontiguousarray(case, float)
 
-    def normalised(self, x: Any) -> Any:
-        return np.clip((x - self.mean) * self.factor, -self.limit, self.limit).astype(np.float32)
+    @cached_property
+    def _tensors(self) -> dict[str, Tensor]:
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return {name: torch.tensor(value) for name, value in (arrays | {"lowest": -self.limit}).items()}
 
-    def inputs(self, x: Any, before: Any) -> Any:
-        """What a network reads of `(batch, time, channels)`, given the step `before`. Missing values read as 0."""
-        missing = np.isnan(x)
-        parts = [np.where(missing, np.float32(0), x)]
-        if self.change_factor is not None:
-            change = (x - np.concatenate([before, x], axis=1)[:, :-1]) * self.change_factor
-            parts.append(np.where(np.isnan(change), np.float32(0), change))
-        return np.concatenate([*parts, missing.astype(np.float32)] if self.gappy else parts, axis=2)
+    def normalised(self, x: Tensor) -> Tensor:
+        """As float32, with NaN where a value is missing. The codes of tokens stay as they are."""
+        if self.vocabulary:
+            return x.float()
+        own = self._tensors
+        return ((x.double() - own["mean"]) * own["factor"]).clamp(own["lowest"], own["limit"]).float()
+
+    def advance(self, x: Tensor, state: State) -> tuple[Tensor, State]:
+        """What a network reads of `(batch, time, ...)`, and this part of the state. Missing values read as 0."""
+        values = self.normalised(x)
+        if self.change_factor is None:
+            return values.nan_to_num(0), {}
+        before = state["previous"].where(state["count"].view(-1, 1, 1) > 0, torch.nan) if state else values[:, :1]
+        changes = (values - torch.cat([before, values], dim=1)[:, :-1]) * self._tensors["change_factor"]
+        parts = [values, changes, values.isnan().float()] if self.gappy else [values, changes]
+        return torch.cat(parts, dim=2).nan_to_num(0), {"previous": values[:, -1:]}
 
 
 class _Moments(NamedTuple):

@@ -1,9 +1,10 @@
 """`SequenceClassifier` and `SequenceRegressor`."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,21 +18,25 @@ from recurra.networks.specifications import Network, Specification
 from recurra.sequences.activations import activations
 from recurra.sequences.cases import Cases
 from recurra.sequences.encoding import StepEncoding, Survey
-from recurra.sequences.filters import Bank, Filters
+from recurra.sequences.filters import STEPS_AT_ONCE, Bank
 from recurra.sequences.learning import Learner
 from recurra.sequences.network import Members, Shape
-from recurra.sequences.plan import shape_for, training_for, worth
-from recurra.sequences.reading import Encoded, member_scores
+from recurra.sequences.plan import independent_cases, readout_for, shape_for, training_for
+from recurra.sequences.predictor import SequencePredictor
+from recurra.sequences.reading import Inputs, checked_cases, read_each, steps_at_once
+from recurra.sequences.stream import SequenceStream
+from recurra.sequences.tables import prediction_table
 from recurra.sequences.targets import Classes, Responses, Targets, flattened
 from recurra.sequences.text import Text
+from recurra.store import storage
 from recurra.store.records import stored
 from recurra.training.loop import history_of
-from recurra.training.ranks import Ranks
 from recurra.training.run import Run, ranks_of, running
 from recurra.training.settings import Training
 
-if TYPE_CHECKING:
-    from recurra.sequences.stream import SequenceStream
+Predictions = np.ndarray | list[np.ndarray]  # a row for each sequence or, for output="step", an array for each
+
+_FEWEST_TO_CALIBRATE = 6  # held-out rows
 
 
 class SequenceModel(Estimator):
@@ -57,7 +62,7 @@ class SequenceModel(Estimator):
     """
 
     _kind: type[Classes] | type[Responses]
-    class_weight: Any = None
+    class_weight: str | Mapping[Hashable, float] | None = None
     shape_: Shape
     encoding_: StepEncoding
     columns_: TableColumns | None
@@ -96,7 +101,7 @@ class SequenceModel(Estimator):
             input_tags=utils.InputTags(three_d_array=True, string=True, allow_nan=True),
         )
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:
         """Learn from sequences and their labels. If this fails or is interrupted, the model stays as it was.
 
         Args:
@@ -110,31 +115,47 @@ class SequenceModel(Estimator):
         for name, kind in (("batching", Batching), ("text", Text)):
             if not isinstance(getattr(self, name), kind):
                 raise InputError(f"{name} must be like {kind.__name__}(), not {getattr(self, name)!r}.")
+        if self.batching.value != 0:
+            raise InputError(
+                f"Batching(value={self.batching.value!r}) would have no effect, since padding is always masked. Leave "
+                "it out. If your own array is padded, write NaN there."
+            )
         with self._refitted(self.clone()) as fitted:
             fitted._fit(X, y, sample_weight)
         return self
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
-        cases, survey, labels = self._surveyed(X, y, None, ranks_of(self.training))
+    @property
+    def _per_step(self) -> bool:
+        return self.output == "step"
+
+    def _fit(self, X: object, y: object, sample_weight: object) -> None:
+        cases, per_step = self._labelled_cases(X, y, None), self._per_step
+        survey = Survey(cases, self.text, ranks_of(self.training), self.channels)
+        labels = flattened(self._labels(cases, y, survey.labels), survey.lengths, per_step)
         self.columns_, self.targets_ = cases.table.columns if cases.table else None, self._kind.fit(labels)
         self.encoding_ = survey.encoding(self.normalization, isinstance(self.network, Specification | None))
-        self.shape_ = shape_for(self, self.encoding_, survey.lengths, self.targets_.outputs)
-        fixed = self.encoding_.change_factor is not None and self.output == "sequence"
-        if self.filters and not fixed:
+        readout, steps, default = (
+            readout_for(self.readout, per_step),
+            int(np.median(survey.lengths)),
+            self.network is None,
+        )
+        self.shape_ = shape_for(default, readout, self.training.members, self.encoding_, steps, self.targets_.outputs)
+        can_filter = self.encoding_.change_factor is not None and not per_step
+        if self.filters and not can_filter:
             raise InputError(
                 "filters=True needs sequences of numbers, output='sequence', and one of Recurra's networks."
             )
         with running(self, lambda: (survey.digest, labels, sample_weight, self.text.embeddings)) as run:
             self.members_ = self._members()
-            learner = self._learner(cases, survey, labels, sample_weight, run)
+            learner = self._learner(cases, survey.lengths, labels, sample_weight, run)
             checks, rows, scores = learner.learn()
             experts, self.bank_ = np.stack([scores, np.zeros_like(scores)]), None
-            if fixed and (self.network is None if self.filters is None else self.filters):
-                self.bank_, judged, left_out = self._bank(learner, None)
+            if can_filter and (default if self.filters is None else self.filters):
+                self.bank_, judged, left_out = learner.fit_bank(None)
                 experts[1] = left_out[judged.searchsorted(rows)]
-        if len(rows) >= 6:
+        if len(rows) >= _FEWEST_TO_CALIBRATE:
             weights = learner.weights[rows] / learner.weights[rows].mean()
-            weights *= worth(learner.lengths, self.output == "step") / len(learner.y)
+            weights *= independent_cases(learner.lengths, per_step) / len(learner.y)
             self.targets_ = self.targets_.calibrated(experts, learner.y[rows], weights)
         elif self.bank_:
             self.targets_ = replace(self.targets_, blend=(0.7, 8.0) if self._kind is Classes else (0.5, 0.5))
@@ -142,19 +163,11 @@ class SequenceModel(Estimator):
             self.notes_.append("Held-out cases show little sure gain over the mean, so predictions stay close to it.")
         self.history_, self.device_ = history_of(checks), run.device
 
-    def _surveyed(self, X: Any, y: Any, columns: TableColumns | None, ranks: Ranks) -> tuple[Cases, Survey, np.ndarray]:
-        cases = Cases(X, columns, y if isinstance(y, str) else None, trim=self.output == "sequence")
-        survey = Survey(
-            cases,
-            self.text,
-            ranks,
-            self.channels if not hasattr(self, "encoding_") else (self.encoding_.shape or [None])[-1],
-        )
-        if hasattr(self, "encoding_") and self.encoding_.vocabulary:
-            survey.lengths = np.array([len(self.encoding_.apply(cases[i])) for i in range(len(cases))])
-        return cases, survey, flattened(self._labels(cases, y, survey.labels), survey.lengths, self.output == "step")
+    def _labelled_cases(self, X: object, y: object, columns: TableColumns | None) -> Cases:
+        return Cases(X, columns, y if isinstance(y, str) else None, trim=not self._per_step)
 
-    def _labels(self, cases: Cases, y: Any, paired: Any) -> Any:
+    def _labels(self, cases: Cases, y: object, paired: object) -> object:
+        """The labels that were given, or else those that came with the cases."""
         if cases.table is not None and (y is None or isinstance(y, str)):
             return cases.table.labels(self._kind is Responses, self.output)
         if cases.table is not None and isinstance(y, pd.Series | pd.DataFrame) and set(y.index) == set(cases.table.ids):
@@ -162,131 +175,112 @@ class SequenceModel(Estimator):
         return y if y is not None else paired if cases.paired else cases.labels
 
     def _members(self) -> Members:
-        return Members(self.shape_, self.network, self.encoding_, self.text, self.frames)
+        network = self.shape_.network or self.network
+        assert network is not None
+        return Members(self.shape_, network, self.encoding_, self.text, self.frames)
 
-    def _learner(self, cases: Cases, survey: Survey, labels: np.ndarray, sample_weight: Any, run: Run) -> Learner:
-        stepwise, lengths, y = self.output == "step", survey.lengths, self.targets_.encode(labels)
+    def _learner(
+        self, cases: Cases, lengths: np.ndarray, labels: np.ndarray, sample_weight: object, run: Run
+    ) -> Learner:
         if isinstance(self.batching.length, int) and not self.members_.first.backbone.resumable:
             raise InputError(
                 "Chunks carry a state forward, which a bidirectional network or your own module cannot. Use "
                 "length='longest'."
             )
-        weights = (
-            self.targets_.weights(y, self.class_weight)
-            * _weights(sample_weight, lengths, stepwise)
-            * ~np.isnan(y).all(axis=1)
-        )
+        y = self.targets_.encode(labels)
+        weights = self.targets_.weights(y, self.class_weight) * _weights(sample_weight, lengths, self._per_step)
+        weights *= ~np.isnan(y).all(axis=1)
         if not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
             raise InputError("Weights must be finite and 0 or more, and some labelled sequence must have one above 0.")
-        encoded = Encoded(cases, self.encoding_, keep=True)
-        training = training_for(self.training, self.encoding_, lengths, stepwise)
-        augment = self.network is None and self.encoding_.kind == "numbers"
-        return Learner(
-            self.members_, encoded, lengths, self.targets_, y, weights, training, self.batching, augment, run
+        inputs, training = (
+            Inputs(cases, self.encoding_),
+            training_for(self.training, self.encoding_, lengths, self._per_step),
         )
+        augment = self.network is None and self.encoding_.kind == "numbers"
+        return Learner(self.members_, inputs, lengths, self.targets_, y, weights, training, self.batching, augment, run)
 
-    def _bank(self, learner: Learner, filters: Filters | None) -> tuple[Bank, np.ndarray, np.ndarray]:
-        """A bank fitted on the judged cases, their rows, and their scores had each been left out."""
-        rows = learner.judged[learner.weights[learner.judged] > 0]
-        rows = rows if len(rows) else np.flatnonzero(learner.weights)[: len(learner.judged)]
-        filters = filters or Filters.draw(self.encoding_, learner.cases, rows, learner.lengths, learner.run.generator)
-        features = np.concatenate([filters.of(self.encoding_, group) for group in learner.cases.groups(rows)])
-        bank, left_out = Bank.fit(filters, features, self.targets_.linear(learner.y[rows]), learner.weights[rows])
-        return bank, rows, left_out
-
-    def train_further(self, X: Any, y: Any = None, sample_weight: Any = None, steps: int | None = None) -> Self:
+    def train_further(
+        self, X: object, y: object = None, sample_weight: object = None, steps: int | None = None
+    ) -> Self:
         """Go on training on newer cases, gently. The scaling, vocabulary and classes stay as they are."""
         self._require_fitted()
         with self._refitted(copy.copy(self)) as model:
             model.members_ = copy.deepcopy(self.members_)
-            cases, survey, labels = model._surveyed(X, y, self.columns_, ranks_of(self.training))
+            cases, encoding = self._labelled_cases(X, y, self.columns_), self.encoding_
+            survey = Survey(cases, self.text, ranks_of(self.training), encoding.shape[-1] if encoding.shape else None)
+            lengths = (
+                np.array(list(map(len, checked_cases(cases, encoding)))) if encoding.vocabulary else survey.lengths
+            )
+            labels = flattened(self._labels(cases, y, survey.labels), lengths, self._per_step)
             with running(self, lambda: (survey.digest, labels, sample_weight, self.history_, steps)) as run:
-                learner = model._learner(cases, survey, labels, sample_weight, run)
-                model.history_ = history_of(
-                    learner.finish((learner.training.steps or 2) // 2 or 1 if steps is None else steps)
-                )
+                learner = model._learner(cases, lengths, labels, sample_weight, run)
+                half = max(1, (learner.training.steps or 0) // 2)
+                model.history_ = history_of(learner.finish(half if steps is None else steps))
                 if self.bank_:
-                    model.bank_ = self.bank_.merged(model._bank(learner, self.bank_.filters)[0])
+                    model.bank_ = self.bank_.merged(learner.fit_bank(self.bank_.filters)[0])
         return self
 
-    def _cases(self, X: Any) -> Cases:
+    def predictor(self) -> SequencePredictor:
+        """The fitted model as a function of some steps and a state."""
         self._require_fitted()
-        return Cases(X, self.columns_, trim=self.output == "sequence")
+        return SequencePredictor(self.encoding_, self.members_, self.bank_, self.targets_)
 
-    def _finished(self, cases: Cases) -> Any:
-        """Probabilities or values: an array with a row for each case, or a list with an array for each."""
-        found, (network, bank) = list[np.ndarray](), self.targets_.blend
-        for group in Encoded(cases, self.encoding_).groups(range(len(cases))):
-            scores = [
-                network * each.mean(axis=0, dtype=float)
-                for each in member_scores(self.members_, self.encoding_, group, self.batching)
-            ]
-            if self.bank_:
-                scores = scores + bank * self.bank_.scores(self.bank_.filters.of(self.encoding_, group))
-            found += map(self.targets_.finish, scores)
-        return found if self.output == "step" else np.stack(found)
+    def _cases(self, X: object) -> Cases:
+        self._require_fitted()
+        return Cases(X, self.columns_, trim=not self._per_step)
 
-    def _predictions(self, finished: Any) -> Any:
-        return (
-            list(map(self.targets_.predictions, finished))
-            if self.output == "step"
-            else self.targets_.predictions(finished)
-        )
+    def _finished(self, cases: Cases) -> list[np.ndarray]:
+        """What the predictor gives for each case."""
+        backbone, given = self.members_.first.backbone, checked_cases(cases, self.encoding_)
+        steps = STEPS_AT_ONCE if self.bank_ else steps_at_once(backbone.outputs, math.prod(self.encoding_.shape))
+        return list(read_each(self.predictor().advance, given, steps, self._per_step, backbone.resumable))
 
-    def predict(self, X: Any) -> Any:
+    def _each(self, finished: list[np.ndarray], part: Callable[[np.ndarray], np.ndarray]) -> Predictions:
+        """A part of the predictor's outputs, in the form that `predict` returns."""
+        return list(map(part, finished)) if self._per_step else part(np.stack(finished))
+
+    def predict(self, X: object) -> Predictions:
         """A prediction for each sequence or, for output="step", a list with an array for each."""
-        return self._predictions(self._finished(self._cases(X)))
+        return self._each(self._finished(self._cases(X)), self.targets_.predictions)
 
-    def predict_table(self, X: Any) -> pd.DataFrame:
+    def predict_table(self, X: object) -> pd.DataFrame:
         """The predictions as a table: `id`, any `time`, `prediction`, and a classifier's `p_` for each class."""
         cases = self._cases(X)
-        return self.table_of(cases.data, self._finished(cases))
+        return prediction_table(self.targets_, cases.data, self._finished(cases), self._per_step)
 
-    def table_of(self, cases: Any, finished: Any) -> pd.DataFrame:
-        """The table of these probabilities or values. A long table gets a row for each of its own."""
-        columns: dict[str, Any] = {"id": getattr(cases, "ids", np.arange(len(finished)))}
-        if self.output == "step":
-            places = getattr(cases, "places", None) or [np.arange(len(each)) for each in finished]
-            first, *times = getattr(cases, "times", None) or [pd.Index(each + 1) for each in places]
-            columns = {"id": columns["id"].repeat(list(map(len, places))), "time": first.append(times)}
-            finished = np.concatenate([each[steps] for each, steps in zip(finished, places, strict=True)])
-        return pd.DataFrame(columns | self.targets_.columns(np.asarray(finished)))
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: object, y: object = None, sample_weight: object = None) -> float:
         """A classifier's accuracy or a regressor's R², over the sequences or steps that have a label."""
         from sklearn import metrics
 
-        cases, stepwise = self._cases(X), self.output == "step"
-        predicted = self._predictions(self._finished(cases))
-        lengths = np.array([len(each) if stepwise else 1 for each in predicted])
+        cases, per_step = self._cases(X), self._per_step
+        predicted = self._each(self._finished(cases), self.targets_.predictions)
+        lengths = np.array([len(each) if per_step else 1 for each in predicted])
         paired = cases.paired and y is None and [cases.with_label(i)[1] for i in range(len(cases))]
-        actual = flattened(self._labels(cases, y, paired), lengths, stepwise)
-        predicted, weights = flattened(predicted, lengths, stepwise), _weights(sample_weight, lengths, stepwise)
+        actual = flattened(self._labels(cases, y, paired), lengths, per_step)
+        predicted, weights = flattened(predicted, lengths, per_step), _weights(sample_weight, lengths, per_step)
         known = ~pd.isna(actual).reshape(len(actual), -1).any(axis=1)
         if self._kind is Classes:
             return float(np.average(predicted[known].astype(object) == actual[known].ravel(), weights=weights[known]))
         return float(metrics.r2_score(actual[known].astype(float), predicted[known], sample_weight=weights[known]))
 
-    def activations(self, X: Any, member: int = 0) -> list[dict[str, np.ndarray]]:
+    def activations(self, X: object, member: int = 0) -> list[dict[str, np.ndarray]]:
         """For each sequence, every layer's output by name, with time first.
 
         A recurrent layer such as "lstm1" adds "lstm1.hidden", an LSTM's "lstm1.cell", and each gate.
         """
-        encoded = Encoded(self._cases(X), self.encoding_)
-        return [activations(self.members_.each[member], self.encoding_, encoded[i]) for i in range(len(encoded.cases))]
+        inputs = Inputs(cases := self._cases(X), self.encoding_)
+        return [activations(self.members_[member], inputs[i]) for i in range(len(cases))]
 
-    def stream(self, X: Any = None, *, resume: Any = None) -> "SequenceStream":
+    def stream(self, X: object = None, *, resume: storage.File | None = None) -> SequenceStream:
         """A live stream of this model, which has read the sequences of `X`, if given, as series 0, 1 and so on.
 
         Args:
             resume: A file from the `save` of this model's stream, to go on from.
         """
-        from recurra.sequences.stream import SequenceStream
+        history = None if X is None else self._cases(X)
+        return SequenceStream(self.predictor(), self.columns_, copy.copy(self).identity, resume, history)
 
-        self._require_fitted()
-        return SequenceStream(self, X, resume)
-
-    def _fitted(self) -> dict[str, Any]:
+    def _fitted(self) -> dict[str, object]:
         parts = {name: getattr(self, f"{name}_") for name in ("shape", "encoding", "columns", "targets", "bank")}
         return parts | {"weights": self.members_.state_dict(), "history": self.history_.to_numpy()}
 
@@ -297,12 +291,12 @@ class SequenceModel(Estimator):
         self.history_, self.device_ = history_of(fitted["history"]), "cpu"
 
 
-def _weights(given: Any, lengths: np.ndarray, stepwise: bool) -> np.ndarray:
+def _weights(given: Any, lengths: np.ndarray, per_step: bool) -> np.ndarray:
     if given is None:
-        return np.ones(lengths.sum() if stepwise else len(lengths))
-    each_step = stepwise and np.ndim(next(iter(given), 0)) > 0
+        return np.ones(lengths.sum() if per_step else len(lengths))
+    each_step = per_step and np.ndim(next(iter(given), 0)) > 0
     weights = flattened(given, lengths, each_step, "sample_weight").astype(float)
-    return weights.repeat(lengths) if stepwise and not each_step else weights
+    return weights.repeat(lengths) if per_step and not each_step else weights
 
 
 @stored("sequence classifier")
@@ -322,7 +316,7 @@ class SequenceClassifier(SequenceModel):
         output: str = "sequence",
         seed: int = 0,
         *,
-        class_weight: str | Mapping[Any, float] | None = None,
+        class_weight: str | Mapping[Hashable, float] | None = None,
         readout: str | Sequence[str] | None = None,
         filters: bool | None = None,
         batching: Batching = Batching(),  # noqa: B008 (frozen)
@@ -331,9 +325,18 @@ class SequenceClassifier(SequenceModel):
         frames: Module | None = None,
         channels: int | None = None,
     ) -> None:
-        reading: Any = {"normalization": normalization, "text": text, "frames": frames, "channels": channels}
         super().__init__(
-            network, training, output, seed, readout=readout, filters=filters, batching=batching, **reading
+            network,
+            training,
+            output,
+            seed,
+            readout=readout,
+            filters=filters,
+            batching=batching,
+            normalization=normalization,
+            text=text,
+            frames=frames,
+            channels=channels,
         )
         self.class_weight = class_weight
 
@@ -342,9 +345,9 @@ class SequenceClassifier(SequenceModel):
         """The labels, sorted, in the order of the probabilities."""
         return self.targets_.names  # type: ignore[union-attr]
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: object) -> Predictions:
         """`(sequences, classes)` or, for output="step", a list of `(time, classes)`."""
-        return self._finished(self._cases(X))
+        return self._each(self._finished(self._cases(X)), np.asarray)
 
 
 @stored("sequence regressor")

@@ -12,6 +12,7 @@ from recurra.data.sequence_files import open_sequences
 from recurra.errors import InputError, counted
 from recurra.sequences.cases import Cases
 from recurra.sequences.estimators import SequenceClassifier, SequenceModel
+from recurra.sequences.tables import prediction_table
 from recurra.sequences.targets import flattened
 
 _HELD_OUT = 0.25
@@ -60,7 +61,7 @@ class _Part:
     def __init__(self, cases: Any, rows: np.ndarray) -> None:
         self.cases, self.rows, self.ids = cases, rows, getattr(cases, "ids", np.arange(len(cases)))[rows]
         if isinstance(cases, Sequences):
-            self.times, self.places = [cases.times[row] for row in rows], [cases.places[row] for row in rows]
+            self.times, self.positions = [cases.times[row] for row in rows], [cases.positions[row] for row in rows]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -142,11 +143,13 @@ def evaluate(model: SequenceModel, X: Any, y: Any, test: str | None, refit: bool
     )
     finished = model.fit(train, labels)._finished(model._cases(cases))
     lengths = np.array([len(each) if stepwise else 1 for each in finished])
-    actual, predicted = (flattened(each, lengths, stepwise) for each in (truths, model._predictions(finished)))
-    table = model.table_of(cases, finished)
+    actual, predicted = (
+        flattened(each, lengths, stepwise) for each in (truths, model._each(finished, model.targets_.predictions))
+    )
+    table = prediction_table(model.targets_, cases, finished, stepwise)
     rows = (
-        np.concatenate([start + own for start, own in zip(np.cumsum(lengths) - lengths, cases.places, strict=True)])
-        if stepwise and hasattr(cases, "places")
+        np.concatenate([start + own for start, own in zip(np.cumsum(lengths) - lengths, cases.positions, strict=True)])
+        if stepwise and hasattr(cases, "positions")
         else slice(None)
     )
     for i, column in enumerate(responses := actual.reshape(len(actual), -1)[rows].T):

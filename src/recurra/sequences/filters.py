@@ -5,25 +5,31 @@ and Hydra (2023), which counts how often it beats the others of its group. Here 
 causal, so that they stream, and both counts are soft, so that rounding cannot flip one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
-from recurra.data.batches import Batching, in_order_of_length
-from recurra.sequences.encoding import StepEncoding
-from recurra.sequences.reading import Encoded
+from recurra.networks.backbones import State
+from recurra.nn._padding import real_steps
+from recurra.sequences.network import counted_steps
+from recurra.sequences.reading import read_each
 from recurra.store.records import stored
-from recurra.training.arrays import State, positions, taps
 
-MOST_CASES = 1500
-_TAPS, _RIVALS, _LEVELS, _GROUPS = 9, 8, 10, 64
+MOST_CASES = 1500  # the readout's fit takes time in the cube of the cases
+STEPS_AT_ONCE = 1024  # so that the outputs of one dilation stay in the processor's cache
+_TAPS, _RIVALS, _GROUPS = 9, 8, 64  # Hydra's sizes
+_DILATIONS = 10  # from 1 to at most 256, each is then less than twice the one before
 _SHARPNESS = 4  # a count goes from 0 to 1 over one in this many standard deviations
-_STEPS_AT_ONCE = 512
-_BUDGET = 3e9  # outputs of filters in a fit
+_BUDGET = 3e9  # outputs of filters in a fit, which take a few seconds; past it there are fewer groups
 _BALANCES = (0.03, 0.25, 0.5, 0.75, 0.97)  # the weight of the filters on values, against those on changes
-_PENALTIES = (0.003, 0.03, 0.3, 3, 30, 300)
+_PENALTIES = (0.003, 0.03, 0.3, 3, 30, 300)  # from nearly none to nearly the mean, as the features have variance 1
+_INTERCEPT = 100  # a constant feature of this variance, which the penalty hardly shrinks
 
 
 @stored("filters")
@@ -44,37 +50,30 @@ class Filters:
 
     @classmethod
     def draw(
-        cls,
-        encoding: StepEncoding,
-        cases: Encoded,
-        rows: np.ndarray,
-        lengths: np.ndarray,
-        generator: np.random.Generator,
+        cls, sample: Sequence[np.ndarray], lengths: np.ndarray, channels: int, generator: np.random.Generator
     ) -> Self:
-        """Draw the filters, and take their scales and thresholds from what they give on some of these `rows`."""
-        lengths, channels = lengths[rows], encoding.shape[0]
+        """Draw filters for cases of these `lengths`, and take their scales and thresholds from a `sample` of inputs."""
         widest = np.clip((np.median(lengths) - 1) / (_TAPS - 1), 1, 256)
-        groups = 4 * int(np.clip(_BUDGET / sum(lengths) / _LEVELS / _RIVALS / 4, 2, _GROUPS // 4))
-        shape = _LEVELS, channels, groups
+        groups = 4 * int(np.clip(_BUDGET / sum(lengths) / _DILATIONS / _RIVALS / 4, 2, _GROUPS // 4))
+        shape = _DILATIONS, channels, groups
         chosen = (
             generator.random(shape).argsort(axis=1)
-            < (min(channels, 9) + 1) ** generator.random((_LEVELS, 1, groups)) - 1
+            < (min(channels, 9) + 1) ** generator.random((_DILATIONS, 1, groups)) - 1
         )
         signs, odd = chosen * generator.choice([-1, 1], shape), np.arange(groups) % 2
-        flags = np.zeros((_LEVELS, encoding.width - 2 * channels, groups))
+        flags = np.zeros((_DILATIONS, sample[0].shape[1] - 2 * channels, groups))
         mixes = np.concatenate([signs * (1 - odd), signs * odd, flags], axis=1)
-        kernels = generator.normal(size=(_LEVELS, groups, _RIVALS, _TAPS))
+        kernels = generator.normal(size=(_DILATIONS, groups, _RIVALS, _TAPS))
         kernels -= kernels.mean(axis=3, keepdims=True)
         kernels /= np.abs(kernels).sum(axis=3, keepdims=True)
         kernels[:, ::4] += 0.1 * generator.normal(size=kernels[:, ::4, :, :1].shape)  # these see the level too
-        dilations = np.geomspace(1, widest, _LEVELS).round().astype(int).tolist()
+        dilations = np.geomspace(1, widest, _DILATIONS).round().astype(int).tolist()
         raw = cls(dilations, mixes.astype(np.float32), kernels.astype(np.float32), np.zeros(0))
 
-        sample = [cases[i][:4096] for i in generator.permutation(rows)[:32]]
-        inputs = [np.pad(_inputs(encoding, case[None]), ((0, 0), (raw.memory, 0), (0, 0))) for case in sample]
+        histories = [_with_sums(F.pad(torch.from_numpy(x)[None], (0, 0, raw.memory, 0))) for x in sample]
         scales, thresholds = [], []
-        for level in range(_LEVELS):
-            outputs = (raw._filtered(each, level)[0] for each in inputs)
+        for level in range(_DILATIONS):
+            outputs = (raw._filtered(*history, level)[:, :, 0].numpy() for history in histories)
             y = np.concatenate([each[..., generator.integers(each.shape[2], size=32)] for each in outputs], axis=2)
             deviation = y.std(axis=(1, 2), keepdims=True)
             scales.append(np.where(deviation > 1e-6 * deviation.max(), _SHARPNESS / deviation.clip(min=1e-20), 0))
@@ -84,62 +83,72 @@ class Filters:
 
     @property
     def memory(self) -> int:
+        """How many earlier steps an output depends on."""
         return _TAPS * self.dilations[-1] + 1
 
-    def _filtered(self, seen: Any, level: int) -> Any:
-        """`(batch, groups, rivals, time)`, from inputs with `memory` steps before them."""
-        dilation, groups = self.dilations[level], self.mixes.shape[2]
-        mixed = (seen[:, self.memory - _TAPS * dilation - 1 :] @ self.mixes[level]).transpose(0, 2, 1)
+    @cached_property
+    def _tensors(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        """For each dilation: the mix of the means and then of the plain inputs, the kernels and the thresholds."""
         # Three groups in four read the mean between their taps, so that noise does not pass for shape.
-        earlier, later = taps(np.cumsum(mixed.astype(np.float64), axis=2), 2, dilation + 1, axis=2)
-        means = ((later - earlier) / (dilation + 1)).astype(np.float32)
-        read = np.where(np.arange(groups)[:, None] % 4 == 3, mixed[:, :, dilation + 1 :], means)
-        return self.kernels[level] @ np.stack(taps(read, _TAPS, dilation, axis=2), axis=2)
+        plain = np.arange(self.mixes.shape[2]) % 4 == 3
+        mixes = np.concatenate([self.mixes * ~plain, self.mixes * plain], axis=1).transpose(0, 2, 1)
+        a, b, c = (
+            [torch.tensor(each).float() for each in x] for x in (mixes, self.kernels, self.thresholds[..., None])
+        )
+        return a, b, c
 
-    def start(self, batch: int) -> State:
-        """The state before any step."""
-        recent = np.zeros((batch, self.memory, self.mixes.shape[1]), np.float32)
-        return {"filter_inputs": recent, "filter_counts": np.zeros((batch, *self.kernels.shape[:3], 3))}
+    def _filtered(self, seen: Tensor, sums: Tensor, level: int) -> Tensor:
+        """`(groups, rivals, batch, time)`, from what `_with_sums` gives for inputs with `memory` steps before them."""
+        (mixes, kernels, _), dilation, groups = self._tensors, self.dilations[level], self.mixes.shape[2]
+        start = self.memory - (_TAPS - 1) * dilation
+        means = (sums[..., start:] - sums[..., start - dilation - 1 : -dilation - 1]) / (dilation + 1)
+        both = torch.cat([means.float(), seen[..., start:]])
+        read = (mixes[level] @ both.flatten(1)).view(groups, seen.shape[1], -1)
+        taps = torch.stack([read[..., i * dilation : (i + 1 - _TAPS) * dilation or None] for i in range(_TAPS)], dim=1)
+        return (kernels[level] @ taps.flatten(2)).view(groups, _RIVALS, seen.shape[1], -1)
 
-    def advance(self, inputs: Any, state: State, count: Any, real: Any = None) -> State:
-        """Take in `(batch, time, inputs)`, after `count` earlier steps. Only `real` steps are counted."""
-        seen = np.concatenate([state["filter_inputs"], inputs], axis=1)
-        times = (count[:, None] + positions(inputs, 1)).astype(np.float32)
-        weights = np.stack([times * 0 + 1, times], axis=2)
-        weights = (weights if real is None else weights * real[..., None])[:, None]
-        counts = []
-        for level in range(len(self.dilations)):
-            y = self._filtered(seen, level)
-            passes = np.clip(y - self.thresholds[level], 0, 1) @ weights
-            wins = np.clip(y - (y.max(axis=2, keepdims=True) - 1), 0, 1) @ weights[..., :1]
-            counts.append(np.concatenate([passes, wins], axis=3))
-        return {
-            "filter_inputs": seen[:, -self.memory :],
-            "filter_counts": state["filter_counts"] + np.stack(counts, axis=1),
-        }
+    def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
+        """Read `(batch, time, inputs)`, and return `(batch, features)` and this part of the state.
 
-    def features(self, state: State, count: Any) -> Any:
-        """`(batch, features)`: how often each filter has passed, how late, and how often it has won."""
-        steps = count.astype(np.float64)[:, None, None, None]
-        passes, late, wins = (state["filter_counts"][..., i] / steps for i in range(3))
-        found = np.stack([passes, late / steps, np.sqrt(wins + 1e-3)], axis=4)
-        return found.reshape(-1, 3 * self.thresholds.size)
+        The features are how often each filter has passed its threshold, how late it has, and how often it has won.
+        """
+        count = state.get("count")
+        seen = torch.cat([state["filter_inputs"], x], dim=1) if state else F.pad(x, (0, 0, self.memory, 0))
+        steps = counted_steps(x, count, lengths)
+        real = torch.ones_like(x[..., :1]) if lengths is None else real_steps(lengths, x).float()
+        times = torch.arange(x.shape[1]) + (0 if count is None else count[:, None])
+        weights, history, parts = torch.cat([real, real * times[..., None].float()], dim=2), _with_sums(seen), []
+        for level, thresholds in enumerate(self._tensors[2]):
+            y = self._filtered(*history, level)
+            passes = _summed((y - thresholds).clamp(0, 1), weights)
+            wins = _summed((y - (y.amax(dim=1, keepdim=True) - 1)).relu(), real)
+            parts.append(torch.cat([passes, wins], dim=2))
+        counts = torch.stack(parts, dim=1).double().view(-1, *self.kernels.shape[:3], 3)
+        counts = state["filter_counts"] + counts if state else counts
+        size = steps.double().view(-1, 1, 1, 1)
+        passes, late, wins = (counts[..., i] / size for i in range(3))
+        features = torch.stack([passes, late / size, (wins + 1e-3).sqrt()], dim=4).flatten(1)
+        return features, {"filter_inputs": seen[:, x.shape[1] :], "filter_counts": counts}
 
-    def of(self, encoding: StepEncoding, cases: Sequence[np.ndarray]) -> np.ndarray:
-        """The `features` of whole encoded cases."""
-        found = np.empty((len(cases), 3 * self.thresholds.size), np.float32)
-        for rows in in_order_of_length(np.array([len(case) for case in cases]), _STEPS_AT_ONCE):
-            x, lengths = (part.numpy() for part in Batching().pad([cases[row] for row in rows]))
-            inputs, state = _inputs(encoding, x), self.start(len(rows))
-            for at in range(0, x.shape[1], _STEPS_AT_ONCE):
-                chunk = inputs[:, at : at + _STEPS_AT_ONCE]
-                state = self.advance(chunk, state, np.array([at]), at + np.arange(chunk.shape[1]) < lengths[:, None])
-            found[rows] = self.features(state, lengths)
-        return found
+    def features(self, cases: Iterable[np.ndarray]) -> np.ndarray:
+        """`(cases, features)` of whole cases' inputs."""
+
+        def advance(x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
+            features, after = self.advance(x, state, lengths)
+            return features.float(), after | {"count": counted_steps(x, state.get("count"), lengths)}
+
+        return np.stack(list(read_each(advance, cases, STEPS_AT_ONCE, per_step=False)))
 
 
-def _inputs(encoding: StepEncoding, x: np.ndarray) -> np.ndarray:
-    return encoding.inputs(x, x[:, :1] * np.nan)
+def _with_sums(seen: Tensor) -> tuple[Tensor, Tensor]:
+    """`(batch, time, inputs)` as `(inputs, batch, time)`, and its running sums."""
+    seen = seen.permute(2, 0, 1)
+    return seen, seen.double().cumsum(dim=2)
+
+
+def _summed(y: Tensor, weights: Tensor) -> Tensor:
+    """`(batch, filters, n)`: the sums over time of `(groups, rivals, batch, time)` with `(batch, time, n)` weights."""
+    return y.flatten(0, 1).transpose(0, 1) @ weights
 
 
 @stored("filter bank")
@@ -167,7 +176,9 @@ class Bank:
         grams = [(part @ part.T / part.shape[1]).astype(float) for part in (x[:, ~odd], x[:, odd])]
         trials = []
         for balance in _BALANCES:
-            values, vectors = np.linalg.eigh((balance * grams[0] + (1 - balance) * grams[1] + 100) * root * root.T)
+            values, vectors = np.linalg.eigh(
+                (balance * grams[0] + (1 - balance) * grams[1] + _INTERCEPT) * root * root.T
+            )
             for penalty in _PENALTIES:
                 inverse = 1 / (values.clip(min=0) + penalty)
                 dual = vectors @ (inverse[:, None] * (vectors.T @ (y * root)))
@@ -177,7 +188,7 @@ class Bank:
         shares /= shares.sum()
         weight, intercept = (
             np.empty((x.shape[1], y.shape[1])),
-            100 * sum(s * t[1].sum(axis=0) for s, t in zip(shares, trials, strict=True)),
+            _INTERCEPT * sum(s * t[1].sum(axis=0) for s, t in zip(shares, trials, strict=True)),
         )
         for changes, part in enumerate((~odd, odd)):
             dual = sum(s * (1 - b if changes else b) * d for s, (b, d, _) in zip(shares, trials, strict=True))
@@ -186,9 +197,14 @@ class Bank:
         left_out = y - sum(share * missed for share, (*_, missed) in zip(shares, trials, strict=True)) / root
         return cls(filters, weight, intercept - mean.astype(float) @ weight, len(y)), left_out
 
-    def scores(self, features: Any) -> Any:
-        """`(batch, outputs)`, in float64."""
-        return features.astype(np.float64) @ self.weight + self.bias
+    @cached_property
+    def _tensors(self) -> tuple[Tensor, Tensor]:
+        return torch.tensor(self.weight).double(), torch.tensor(self.bias)
+
+    def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
+        """`(batch, outputs)` scores in float64, and the filters' state."""
+        (features, state), (weight, bias) = self.filters.advance(x, state, lengths), self._tensors
+        return features @ weight + bias, state
 
     def merged(self, other: "Bank") -> "Bank":
         """The mean of two readouts of the same filters, by the cases that each has seen."""

@@ -10,21 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.data.batches import Batching, in_order_of_length, like_lengths
+from recurra.data.batches import Batching, in_order_of_length, like_lengths, padded
 from recurra.errors import InputError, require_counts
 from recurra.estimator import Estimator, rebuilt
 from recurra.networks.specifications import Recurrent
 from recurra.sequences.cases import Cases
 from recurra.sequences.decoder import Translator
 from recurra.sequences.encoding import StepEncoding, Survey
-from recurra.sequences.reading import Encoded, network_inputs
+from recurra.sequences.reading import Inputs, checked_cases, groups
 from recurra.sequences.text import Text
 from recurra.store.records import stored
 from recurra.training.loop import device_of, history_of, moved, train
 from recurra.training.run import Run, ranks_of, running
 from recurra.training.settings import Training
 
-_MOST_HELD_OUT = 512
+Output = np.ndarray | str | list[str]
+
+_MOST_HELD_OUT = 512  # pairs, which are scored in one batch
+_STEPS_AT_ONCE = 1 << 14  # of the inputs that are decoded together, each of which every output step attends to
 
 
 @stored("encoder-decoder")
@@ -62,10 +65,10 @@ class EncoderDecoder(Estimator):
 
         return Tags(None, TargetTags(required=True))
 
-    def _inputs(self, X: Any) -> Cases:
+    def _inputs(self, X: object) -> Cases:
         return Cases(X, trim=True)
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: object, y: object) -> Self:
         """Learn from pairs of sequences. If this fails or is interrupted, the model stays as it was."""
         if not isinstance(self.network, Recurrent):
             raise InputError(f"network must be like Recurrent('gru'), not {self.network!r}.")
@@ -73,14 +76,14 @@ class EncoderDecoder(Estimator):
             fitted._learn(X, y, None)
         return self
 
-    def train_further(self, X: Any, y: Any, steps: int = 200) -> Self:
+    def train_further(self, X: object, y: object, steps: int = 200) -> Self:
         """Go on training on newer pairs, gently. The scaling and vocabularies stay as they are."""
         self._require_fitted()
         with self._refitted(copy.deepcopy(self)) as model:
             model._learn(X, y, steps)
         return self
 
-    def _learn(self, X: Any, y: Any, further: int | None) -> None:
+    def _learn(self, X: object, y: object, further: int | None) -> None:
         sides, ranks = (self._inputs(X), Cases(y, trim=True)), ranks_of(self.training)
         if len(sides[0]) != len(sides[1]):
             raise InputError(f"X has {len(sides[0]):,} sequences, but y has {len(sides[1]):,}.")
@@ -90,6 +93,7 @@ class EncoderDecoder(Estimator):
             Survey(cases, text, ranks, _channels(cases))
             for cases, text in zip(sides, (self.text, self.output_text), strict=True)
         )
+        # Small sets are learned in a few hundred steps, and large ones need each pair only a few times.
         steps = int(np.clip(15 * len(sides[0]) ** 0.5, 400, 20_000))
         rate = 0.008 if self.training.optimizer == "adamw" else None
         training = self.training.with_defaults(steps=steps, batch_size=64, learning_rate=rate, weight_decay=0.05)
@@ -102,7 +106,7 @@ class EncoderDecoder(Estimator):
         else:
             training = replace(training, steps=further, learning_rate=0.3 * (training.learning_rate or 0.005))
         self.longest_ = max(self.longest_, int(wanted.lengths.max()))
-        encoded = [Encoded(cases, encoding, keep=True) for cases, encoding in zip(sides, self.encodings_, strict=True)]
+        encoded = Inputs(sides[0], self.encodings_[0]), sides[1]
         with running(self, lambda: (given.digest, wanted.digest, further)) as run:
             if further is None:
                 self.network_ = self._network()
@@ -125,32 +129,34 @@ class EncoderDecoder(Estimator):
         return Translator(self.network, *self.encodings_, self.text, self.output_text)
 
     def _draw(
-        self, encoded: list[Encoded], rows: np.ndarray, lengths: np.ndarray, size: int, run: Run, _: Any
+        self, encoded: tuple[Inputs, Cases], rows: np.ndarray, lengths: np.ndarray, size: int, run: Run, _: object
     ) -> Iterator[tuple[Tensor, float]]:
         for batch in like_lengths(lengths[rows], max(min(size, len(rows)), run.ranks.count), run.generator, 8):
             yield self._loss(encoded, rows[batch[run.ranks.share]])
 
-    def _loss(self, encoded: list[Encoded], rows: np.ndarray) -> tuple[Tensor, float]:
-        (x, lengths), (y, counts) = (Batching().pad([side[row] for row in rows]) for side in encoded)
-        x, y = moved((network_inputs(self.encodings_[0], x), y), device_of(self.network_))
+    def _loss(self, encoded: tuple[Inputs, Cases], rows: np.ndarray) -> tuple[Tensor, float]:
+        (inputs, outputs), wanted = encoded, self.encodings_[1]
+        x, lengths = Batching().pad([inputs[row] for row in rows])
+        written = [wanted.checked(outputs[row], f"Output {row}") for row in rows]
+        y, counts = wanted.normalised(padded(written)[0]), torch.tensor(list(map(len, written)))
+        x, y = moved((x, y), device_of(self.network_))
         return self.network_.loss(x, lengths, y, counts), float(counts.sum() + len(rows))
 
-    def predict(self, X: Any) -> list[Any]:
+    def predict(self, X: object) -> list[Output]:
         """The output for each of `X`, in the form that `y` had."""
         self._require_fitted()
         require_counts(max_length=(most := 2 * self.longest_ if self.max_length is None else self.max_length))
-        encoded, outputs = Encoded(self._inputs(X), self.encodings_[0]), []
-        for group in encoded.groups(range(len(encoded.cases))):
+        outputs = []
+        for group in groups(checked_cases(self._inputs(X), self.encodings_[0])):
             found: dict[int, np.ndarray] = {}
-            for rows in in_order_of_length(np.array([len(case) for case in group]), 1 << 14):
-                x, lengths = Batching().pad([group[row] for row in rows])
-                found.update(
-                    zip(rows, self.network_.decode(network_inputs(encoded.encoding, x), lengths, most), strict=True)
-                )
+            lengths = np.array([len(case) for case in group])
+            for rows in in_order_of_length(lengths, _STEPS_AT_ONCE):
+                x, _ = self.encodings_[0].advance(padded([group[row] for row in rows])[0], {})
+                found.update(zip(rows, self.network_.decode(x, torch.from_numpy(lengths[rows]), most), strict=True))
             outputs += [self._decoded(found[row]) for row in range(len(group))]
         return outputs
 
-    def _decoded(self, steps: np.ndarray) -> Any:
+    def _decoded(self, steps: np.ndarray) -> Output:
         encoding: StepEncoding = self.encodings_[1]
         if not (vocabulary := encoding.vocabulary):
             values = steps / np.where(encoding.factor > 0, encoding.factor, np.inf) + encoding.mean
@@ -158,7 +164,7 @@ class EncoderDecoder(Estimator):
         tokens = [vocabulary.known[int(code) - 1] for code in steps if code]
         return (" " * (vocabulary.unit == "word")).join(tokens) if self.form_ == "text" else tokens
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: object, y: object) -> float:
         """For text, the share of exact matches. For numbers, R², with an output's last step held if it ends early."""
         from sklearn.metrics import r2_score
 
@@ -185,7 +191,7 @@ class EncoderDecoder(Estimator):
 class VectorToSequence(EncoderDecoder):
     """Writes a sequence from each row of `(cases, features)`. It takes the arguments of `EncoderDecoder`."""
 
-    def _inputs(self, X: Any) -> Cases:
+    def _inputs(self, X: object) -> Cases:
         vectors = X.numpy() if isinstance(X, torch.Tensor) else np.asarray(X)
         if vectors.ndim != 2:
             raise InputError(f"X must be (cases, features), but has shape {vectors.shape}.")

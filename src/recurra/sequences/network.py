@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from recurra import nn
 from recurra.errors import InputError
-from recurra.networks.backbones import Custom, DenseStack, RecurrentStack
+from recurra.networks.backbones import Custom, DenseStack, RecurrentStack, State, at_ends
 from recurra.networks.specifications import Network, build_backbone
 from recurra.nn._padding import real_steps
 from recurra.sequences.encoding import StepEncoding
@@ -20,6 +20,7 @@ from recurra.store.records import stored
 
 READOUTS = ("last", "mean", "max")
 _HIDDEN_WORDS = 0.2  # of tokens that training hides, so that the code for an unknown one is learned
+_LOWEST = -1e30  # below any output. Infinity would give NaN gradients for a row that has no step in a chunk.
 
 
 @stored("sequence shape")
@@ -29,6 +30,8 @@ class Shape:
 
     Attributes:
         network: None stands for the estimator's setting.
+        width, dropout: The backbone's, where its specification leaves them open.
+        outputs: The size of the head.
         readout: Empty for an output at each step.
         steps: The length of a typical sequence.
     """
@@ -92,13 +95,13 @@ def reader_for(
 
 
 class Member(Module):
-    """Its state is the backbone's, and what the readout has gathered so far."""
+    """One network. Its state is the backbone's, and the sum and maximum that its readout has gathered."""
 
     def __init__(
         self, shape: Shape, network: Network, encoding: StepEncoding, text: Text, frames: Module | None
     ) -> None:
         super().__init__()
-        self.readout, self.dropout = shape.readout, shape.dropout
+        self.readout = shape.readout
         self.reader, width = reader_for(encoding, text, frames)
         self.backbone = backbone = build_backbone(network, shape.width, shape.dropout, width)
         if isinstance(backbone, Custom):
@@ -114,60 +117,65 @@ class Member(Module):
         self.skips = backbone.stride > 1 and (not self.readout or "last" in self.readout)
         self.head = Linear(backbone.outputs * max(1, len(self.readout)) + width * self.skips, shape.outputs)
 
-    def forward(self, x: Tensor, lengths: Tensor, state: Any = None) -> tuple[Tensor, Any]:
-        """`(batch, outputs)` for all that has been read, or `(batch, time, outputs)`. Later chunks may be empty."""
-        inner, gathered = state or (None, None)
+    def forward(self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None) -> tuple[Tensor, State]:
+        """`(batch, outputs)` for all that has been read, or `(batch, time, outputs)`: see `Backbone.advance`."""
+        backbone = self.backbone
         x = x if self.reader is None else self.reader(x, lengths)
-        y, inner = self.backbone(x if self.to_backbone is None else self.to_backbone(x), inner, lengths)
-        stride = self.backbone.stride
+        inputs = x if self.to_backbone is None else self.to_backbone(x)
         if self.readout:
-            ends = -(-lengths // stride) if self.backbone.keeps_time else lengths.clamp(max=1)
-            gathered = self._gather(y, ends.to(y.device), _at_ends(x, lengths) if self.skips else y[:, 0, :0], gathered)
-            count, total, most, last, step = gathered
-            found = {"last": last, "mean": total / count.clamp(min=1), "max": most}
-            features = torch.cat([*(found[name] for name in self.readout), step], dim=1)
+            features, state = self._summed_up(inputs, state, count, lengths)
         else:
-            features = torch.cat([y.repeat_interleave(stride, dim=1)[:, : x.shape[1]], x], dim=2) if self.skips else y
-        return self.head(F.dropout(features, self.backbone.dropout, self.training)), (inner, gathered)
+            features, state = backbone.each_step(inputs, state, count, lengths)
+        if self.skips:
+            features = torch.cat([features, at_ends(x, lengths) if self.readout else x], dim=-1)
+        return self.head(F.dropout(features, backbone.dropout) if self.training else features), state
 
-    def _gather(self, y: Tensor, lengths: Tensor, step: Tensor, before: Any) -> list[Tensor]:
-        real, last = real_steps(lengths, y), _at_ends(y, lengths)
-        if isinstance(self.backbone, RecurrentStack) and not self.backbone.causal:  # the backward half ends at step 0
-            half = y.shape[2] // 2
-            last = torch.cat([last[:, :half], y[:, 0, half:]], dim=1)
-        count, total, most = (
-            lengths[:, None].to(y),
-            y.where(real, 0).sum(dim=1),
-            y.where(real, -torch.inf).max(dim=1)[0],
-        )
-        if before is None:
-            return [count, total, most, last, step]
-        latest = (new.where(count > 0, old) for new, old in zip((last, step), before[3:], strict=True))
-        return [before[0] + count, before[1] + total, torch.maximum(before[2], most), *latest]
+    def _summed_up(self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None) -> tuple[Tensor, State]:
+        backbone = self.backbone
+        y, ends, after = backbone.advance(x, state, count, lengths)
+        if not backbone.keeps_time:
+            return y[:, 0].repeat(1, len(self.readout)), after
+        real, found = None if ends is None else real_steps(ends, y), {"last": backbone.summary(y, ends, after)}
+        if "mean" in self.readout:
+            total = (y if real is None else y.where(real, 0)).sum(dim=1).double()
+            after["total"] = state["total"] + total if state else total
+            outputs = (counted_steps(x, count, lengths) + (backbone.stride - 1)) // backbone.stride
+            found["mean"] = (after["total"] / outputs.clamp(min=1)[:, None].to(total)).float()
+        if "max" in self.readout:
+            most = (y if real is None else y.where(real, _LOWEST)).amax(dim=1)
+            if count is not None:
+                most = torch.maximum(most, state["most"].where(count[:, None].to(y.device) > 0, _LOWEST))
+            after["most"] = found["max"] = most
+        return torch.cat([found[name] for name in self.readout], dim=1), after
 
 
-def _at_ends(x: Tensor, lengths: Tensor) -> Tensor:
-    return x[torch.arange(len(x)), (lengths - 1).clamp(min=0)]
+def counted_steps(x: Tensor, count: Tensor | None, lengths: Tensor | None) -> Tensor:
+    """How many steps each row has read once it has read the chunk `x`."""
+    before = torch.zeros(x.shape[0], dtype=torch.int64) if count is None else count
+    return before + (x.shape[1] if lengths is None else lengths)
 
 
 class Members(ModuleList):
-    """All read the same batch. Their outputs are stacked on a first axis."""
+    """The networks of an ensemble, which all read the same batch."""
 
-    def __init__(self, shape: Shape, network: Any, encoding: StepEncoding, text: Text, frames: Module | None) -> None:
-        super().__init__(Member(shape, shape.network or network, encoding, text, frames) for _ in range(shape.members))
-
-    @property
-    def each(self) -> list[Member]:
-        return list(self)  # type: ignore[arg-type]
+    def __init__(
+        self, shape: Shape, network: Network, encoding: StepEncoding, text: Text, frames: Module | None
+    ) -> None:
+        super().__init__(Member(shape, network, encoding, text, frames) for _ in range(shape.members))
 
     @property
     def first(self) -> Member:
         """The one to ask what they all are like."""
-        return self.each[0]
+        return cast(Member, self[0])
 
-    def forward(self, x: Tensor, lengths: Tensor, state: Any = None) -> tuple[Tensor, list[Any]]:
-        outputs, states = zip(
-            *(member(x, lengths, own) for member, own in zip(self, state or [None] * len(self), strict=True)),
-            strict=True,
-        )
-        return torch.stack(outputs), list(states)
+    def forward(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
+        """Their scores, as `(batch, members, outputs)` or `(batch, time, members, outputs)`, and the new state."""
+        count, scores = state.get("count"), []
+        after = {"count": counted_steps(x, count, lengths)}
+        for i, member in enumerate(self):
+            prefix = f"member{i}_"
+            own = {key.removeprefix(prefix): rows for key, rows in state.items() if key.startswith(prefix)}
+            outputs, own = member(x, own, count, lengths)
+            scores.append(outputs)
+            after |= {prefix + key: rows for key, rows in own.items()}
+        return torch.stack(scores, dim=-2), after

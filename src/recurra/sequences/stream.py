@@ -1,59 +1,75 @@
 """`SequenceStream`: keeps each series' state, and predicts as new steps arrive."""
 
-import copy
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import torch
 
 from recurra.data.grid import LONGEST_GAP_TO_A_STRAY
-from recurra.data.long_table import Sequences, as_clock
+from recurra.data.long_table import Sequences, TableColumns, as_clock
 from recurra.errors import InputError, counted, suggestion
 from recurra.io.files import to_backend
 from recurra.io.table import Table
-from recurra.sequences.cases import as_case, require_shape
-from recurra.sequences.live import LiveSequence
+from recurra.networks.backbones import Custom
+from recurra.sequences.cases import Cases, as_case
+from recurra.sequences.filters import STEPS_AT_ONCE
+from recurra.sequences.predictor import SequencePredictor
+from recurra.sequences.reading import in_chunks
+from recurra.sequences.tables import prediction_table
 from recurra.store import storage
 from recurra.store.slots import Slots, read_state, save_state
-from recurra.training.arrays import State
 
-if TYPE_CHECKING:
-    from recurra.sequences.estimators import SequenceModel
+Span = tuple[float, float]  # the times of a chunk's first and last step
 
-_POSITIONS_AT_ONCE = 1024
+_MANY = list | range | np.ndarray
 
 
 class SequenceStream:
     """A causal model's state for any number of series. A step's time and memory do not grow with their history.
 
-    A call that raises leaves the state as it was.
+    A call that raises leaves the state as it was. A model's `stream` method makes one.
+
+    Args:
+        columns: How the model reads a long table, if it was fitted on one.
+        identity: Gives what tells the model from any other.
+        resume: A file from `save`.
+        history: Cases to read first.
     """
 
-    def __init__(self, model: "SequenceModel", X: Any, resume: storage.File | None) -> None:
-        if not model.members_.first.backbone.resumable:
+    def __init__(
+        self,
+        predictor: SequencePredictor,
+        columns: TableColumns | None,
+        identity: Callable[[], str],
+        resume: storage.File | None,
+        history: Cases | None,
+    ) -> None:
+        if not (first := predictor.members.first).backbone.resumable:
             reason = (
-                "A bidirectional network needs the end of a sequence first"
-                if getattr(model.network, "bidirectional", False)
-                else "Your own module has no state that can be carried"
+                "Your own module has no state that can be carried"
+                if isinstance(first.backbone, Custom)
+                else "A bidirectional network needs the end of a sequence first"
             )
             raise InputError(f"{reason}, so it cannot stream. Fit a one-way Recurrent or a WaveNet, or use predict.")
-        self._model, self._live = copy.copy(model), LiveSequence(model)
-        self._slots = Slots(self._live.blank | {"clock": np.float64(0), "timed": np.False_})
+        self._predictor, self._columns, self._identity, self._per_step = predictor, columns, identity, not first.readout
+        blank = {key: row.numpy() for key, row in predictor.blank().items()}
+        # "clock" is the time of a series' latest step, and "timed" whether it has ever been given a time.
+        self._keys, self._slots = list(blank), Slots(blank | {"clock": np.zeros(()), "timed": np.zeros((), bool)})
         if resume is not None:
-            contents = read_state(resume, self._digest)
+            contents = read_state(resume, identity())
             with storage.restoring(resume):
                 self._slots.restore(contents)
-        if X is not None and (cases := model._cases(X)).table is not None:
-            self._take(cases.table)
-        elif X is not None:
-            for i in range(len(cases)):
-                self.update(cases[i], i)
+        if history is not None and history.table is not None:
+            self._take(history.table)
+        elif history is not None:
+            for i in range(len(history)):
+                self.update(history[i], i)
 
     @property
-    def series(self) -> list[Any]:
+    def series(self) -> list[Hashable]:
         """The series that have a state."""
         return list(self._slots.rows)
 
@@ -69,111 +85,106 @@ class SequenceStream:
             time: The number of the first step of `x`. Skipped steps are missing, and a late one is refused.
             proba: Return a classifier's probabilities.
         """
-        if isinstance(x, Mapping | Table) or isinstance(nw.from_native(x, pass_through=True), nw.DataFrame):
-            if self._model.columns_ is None:
+        if not isinstance(x, np.ndarray) and _is_table(x):
+            if self._columns is None:
                 raise InputError("The model was fitted on arrays, so it has no names for columns. Give an array.")
-            rows = Sequences.like(pd.DataFrame([x]) if isinstance(x, Mapping) else x, self._model.columns_)
+            rows = Sequences.like(pd.DataFrame([x]) if isinstance(x, Mapping) else x, self._columns)
             return to_backend(self._take(rows), rows.backend)
-        many = isinstance(series, list | range | np.ndarray)
-        names = np.asarray(series).tolist() if isinstance(series, np.ndarray) else list(series) if many else [series]
+        many = isinstance(series, _MANY)
+        names = series.tolist() if isinstance(series, np.ndarray) else list(series) if many else [series]
         if many and (not names or len(set(names)) < len(names) or len(x) != len(names)):
             raise InputError(f"x must have one entry for each series, named once, but has {len(x)} for {len(names)}.")
         chunks, singles = zip(*map(self._chunk, x if many else [x]), strict=True)
-        clocks = None if time is None else [time + np.array([0, len(chunk) - 1]) for chunk in chunks]
+        clocks = None if time is None else [(time, time + len(chunk) - 1) for chunk in chunks]
         found = self._advance(names, chunks, clocks, 1)
-        found = [
-            each[0] if single and self._model.output == "step" else each
-            for each, single in zip(found, singles, strict=True)
-        ]
-        found = found if proba else [self._model.targets_.predictions(each)[()] for each in found]
+        found = [each[0] if single and self._per_step else each for each, single in zip(found, singles, strict=True)]
+        found = found if proba else [self._predictor.targets.predictions(each)[()] for each in found]
         return found[0] if not many else np.stack(found) if len({np.shape(each) for each in found}) == 1 else found
 
-    def known_as(self, series: str) -> Any:
+    def known_as(self, series: str) -> Hashable:
         """The name that the stream has for a series that a file names in text."""
         return self._slots.known_as(series)
 
-    def reset(self, series: Any = None) -> None:
+    def reset(self, series: Hashable | Sequence[Hashable] | np.ndarray = None) -> None:
         """Forget a series, a list of them, or all."""
-        names = None if series is None else list(series) if isinstance(series, list | range | np.ndarray) else [series]
+        names = None if series is None else list(series) if isinstance(series, _MANY) else [series]
         for name in set(names or ()) - set(self._slots.rows):
             raise InputError(f"The stream has no series {name!r}.{suggestion(name, self._slots.rows)}")
         self._slots.drop(names)
 
     def save(self, file: storage.File) -> None:
         """Write the state, for `model.stream(resume=file)`. An earlier file stays whole until this one is."""
-        save_state(file, self._digest, self._slots.contents())
-
-    @cached_property
-    def _digest(self) -> str:
-        return self._model.identity()
+        save_state(file, self._identity(), self._slots.contents())
 
     def _chunk(self, x: Any) -> tuple[np.ndarray, bool]:
-        """Steps as `LiveSequence` takes them, and whether one was given alone."""
-        encoding = self._live.encoding
+        """Steps as the predictor takes them, and whether one was given alone."""
+        encoding = self._predictor.encoding
         if encoding.vocabulary:
             if not isinstance(case := as_case(x, "x"), str | list) or not (codes := encoding.vocabulary.encode(case)):
                 raise InputError("x must be text with at least one token, since the model was fitted on text.")
             return np.array(codes), False
         axes = np.ndim(np.asarray(x, object) if isinstance(x, list | tuple) else x)
         single = axes == 0 or (axes == len(encoding.shape) and (encoding.shape != (1,) or len(x) == 1))
-        case = as_case([x] if single else x, "x")
-        if not isinstance(case, np.ndarray):
-            raise InputError(f"x is text, but the model was fitted on {encoding.kind}.")
-        require_shape(case, "x", encoding.shape, "the training data")
-        return case, single
+        return encoding.checked(as_case((x[None] if type(x) is np.ndarray else [x]) if single else x, "x"), "x"), single
 
     def _take(self, rows: Sequences) -> pd.DataFrame:
         names = [self._slots.known_as(name) for name in rows.ids.tolist()]
-        clocks = [as_clock(times)[[0, -1]] for times in rows.times] if rows.columns.time else None
-        return self._model.table_of(
-            rows, self._advance(names, [self._chunk(case)[0] for case in rows], clocks, rows.columns.step)
-        )
+        clocks = [tuple(as_clock(times)[[0, -1]]) for times in rows.times] if rows.columns.time else None
+        found = self._advance(names, [self._chunk(case)[0] for case in rows], clocks, rows.columns.step)
+        return prediction_table(self._predictor.targets, rows, found, self._per_step)
 
-    def _advance(
-        self, names: list[Any], chunks: Sequence[np.ndarray], clocks: Any, step: float | None
-    ) -> list[np.ndarray]:
-        """What each series' chunk gives. `clocks` has the times of each one's first and last step."""
-        known, gaps = self._slots.get(names, "count", "clock", "timed"), np.zeros(len(names), int)
-        for i in np.flatnonzero(known["timed"]) if clocks is not None else ():
+    def _skipped(self, names: list[Hashable], clocks: Sequence[Span], step: float | None) -> list[int]:
+        """How many steps each series has missed since its last. A late or a stray time is refused."""
+        known, gaps = self._slots.get(names, "count", "clock", "timed"), [0] * len(names)
+        for i in np.flatnonzero(known["timed"]):
             if (passed := clocks[i][0] - known["clock"][i]) <= 0:
                 raise InputError(
                     f"The row for series '{names[i]}' is late or repeated. Leave it out, or reset the series."
                 )
-            gaps[i] = max(0, min(round(passed / step), 2**40) - 1) if step and not self._live.encoding.vocabulary else 0
+            if step and not self._predictor.encoding.vocabulary:
+                gaps[i] = max(0, min(round(passed / step), 2**40) - 1)
             if gaps[i] > max(LONGEST_GAP_TO_A_STRAY, known["count"][i] // 2):
                 raise InputError(
                     f"The row for series '{names[i]}' is {counted(gaps[i], 'step')} from its last. Correct "
                     "the time, or reset the series."
                 )
-        sizes, found, done = gaps + [len(chunk) for chunk in chunks], dict[int, np.ndarray](), []
-        for size in np.unique(sizes):
-            alike = np.flatnonzero(sizes == size)
-            for rows in np.split(alike, range(_POSITIONS_AT_ONCE, len(alike), _POSITIONS_AT_ONCE)):
-                these = [names[i] for i in rows]
-                x = np.stack(
-                    [
-                        np.r_[np.full((gaps[i], *chunks[i].shape[1:]), np.nan), chunks[i]] if gaps[i] else chunks[i]
-                        for i in rows
-                    ]
-                )
-                outputs, state = self._run(self._slots.get(these), x)
-                found |= {
-                    i: each[gaps[i] :] if self._model.output == "step" else each
-                    for i, each in zip(rows, outputs, strict=True)
-                }
+        return gaps
+
+    def _advance(
+        self, names: list[Hashable], chunks: Sequence[np.ndarray], clocks: Sequence[Span] | None, step: float | None
+    ) -> list[np.ndarray]:
+        """What each series' chunk gives. Chunks of one length share a batch."""
+        gaps = [0] * len(names) if clocks is None else self._skipped(names, clocks, step)
+        filled, by_length = list(chunks), dict[int, list[int]]()
+        for i, gap in enumerate(gaps):
+            if gap:
+                filled[i] = np.concatenate([np.full((gap, *chunks[i].shape[1:]), np.nan), chunks[i]])
+            by_length.setdefault(len(filled[i]), []).append(i)
+        found, done = dict[int, np.ndarray](), []
+        for length, alike in by_length.items():
+            for at in range(0, len(alike), STEPS_AT_ONCE):
+                rows = alike[at : at + STEPS_AT_ONCE]
+                state = self._slots.get(these := [names[i] for i in rows])
+                outputs, state = self._run(np.array([filled[i] for i in rows]), state)
+                for i, own in zip(rows, outputs, strict=True):
+                    found[i] = own[gaps[i] :] if self._per_step else own
                 if clocks is None:
-                    state["clock"] = state["clock"] + size * ((self._model.columns_ and self._model.columns_.step) or 1)
+                    state["clock"] = state["clock"] + length * ((self._columns and self._columns.step) or 1)
                 else:
-                    state["clock"], state["timed"] = [clocks[i][1] for i in rows], True
+                    state["clock"], state["timed"] = np.array([clocks[i][1] for i in rows]), np.ones(len(rows), bool)
                 done.append((these, state))
-        self._slots.add(names)
+        if len(done) > 1:
+            self._slots.add(names)  # so that new series keep the order in which they were named
         for these, state in done:
             self._slots.put(these, state)
         return [found[i] for i in range(len(names))]
 
-    def _run(self, state: State, x: np.ndarray) -> tuple[np.ndarray, State]:
-        parts, size = [], _POSITIONS_AT_ONCE // len(x)
-        for at in range(0, x.shape[1], size):
-            outputs, state = self._live.advance(state, x[:, at : at + size])
-            parts.append(outputs)
-        return np.concatenate(parts, axis=1) if self._model.output == "step" else parts[-1], state
+    def _run(self, x: np.ndarray, rows: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        with torch.inference_mode():
+            state, size = {key: torch.from_numpy(rows[key]) for key in self._keys}, STEPS_AT_ONCE // len(x)
+            outputs, state = in_chunks(self._predictor.advance, torch.from_numpy(x), state, size, self._per_step)
+        return outputs.numpy(), rows | {key: value.numpy() for key, value in state.items()}
+
+
+def _is_table(x: object) -> bool:
+    return isinstance(x, Mapping | Table) or isinstance(nw.from_native(x, pass_through=True), nw.DataFrame)

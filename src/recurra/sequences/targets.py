@@ -19,14 +19,14 @@ _SMOOTHING = 0.1
 _USUAL_FACTORS = 1.3, 10.0  # from the network's scores, and from the bank's, to logits
 
 
-def flattened(y: Any, lengths: np.ndarray, stepwise: bool, name: str = "y") -> np.ndarray:
-    """A row for each case or, if `stepwise`, for each step of one case after another."""
+def flattened(y: Any, lengths: np.ndarray, per_step: bool, name: str = "y") -> np.ndarray:
+    """A row for each case or, if `per_step`, for each step of one case after another."""
     if y is None or isinstance(y, str) or not hasattr(y, "__len__"):
-        raise InputError(f"{name} must have {'an array' if stepwise else 'a value'} for each sequence, not {y!r}.")
+        raise InputError(f"{name} must have {'an array' if per_step else 'a value'} for each sequence, not {y!r}.")
     if len(y) != len(lengths):
         raise InputError(f"X has {len(lengths):,} sequences, but {name} has {len(y):,} entries.")
     rows = list(y.to_numpy() if hasattr(y, "to_numpy") else y.numpy() if isinstance(y, Tensor) else y)
-    if not stepwise:
+    if not per_step:
         if len({np.shape(row) for row in rows}) > 1 or np.ndim(rows[0]) > 1:
             raise InputError(f"{name} has arrays of several shapes. For a label at each step, use output='step'.")
         return _array(rows)
@@ -96,9 +96,9 @@ class Classes:
         return each[codes]
 
     def loss(self, scores: Tensor, y: Tensor) -> Tensor:
-        """For each of `(members, ...)`; 0 stands in for a missing label."""
+        """For each of `(..., members)`. Class 0 stands in for a missing label."""
         logs = scores.log_softmax(dim=-1)
-        own = logs.take_along_dim(y.nan_to_num(0).long()[None], dim=-1)[..., 0]
+        own = logs.take_along_dim(y.nan_to_num(0).long()[..., None], dim=-1)[..., 0]
         return -torch.lerp(own, logs.mean(dim=-1), _SMOOTHING)
 
     def linear(self, y: np.ndarray) -> np.ndarray:
@@ -127,11 +127,13 @@ class Classes:
         shares /= shares.sum()
         return replace(self, prior=shares @ priors * prior, blend=tuple((shares * factors).tolist()))
 
-    def finish(self, scores: Any) -> Any:
-        """Probabilities, from the blend of scores."""
-        logits = scores + self.prior
-        powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-        return powers / powers.sum(axis=-1, keepdims=True)
+    def finish(self, network: Tensor, bank: Tensor | None) -> Tensor:
+        """Probabilities, from the scores of the network and of any bank."""
+        return (_blended(self.blend, network, bank) + torch.from_numpy(self.prior)).softmax(dim=-1)
+
+    def graph_outputs(self, finished: Tensor) -> dict[str, Tensor]:
+        """The outputs of the ONNX graph."""
+        return {"probabilities": finished}
 
     def predictions(self, finished: np.ndarray) -> np.ndarray:
         return self.names[finished.argmax(axis=-1, keepdims=True)][..., 0]
@@ -173,8 +175,8 @@ class Responses:
         return np.ones(len(y))
 
     def loss(self, scores: Tensor, y: Tensor) -> Tensor:
-        """For each of `(members, ...)`: the squared error, but linear far out."""
-        errors = (scores - y).where(~y.isnan(), 0)
+        """For each of `(..., members)`: the squared error, but linear far out."""
+        errors = (scores - y[..., None, :]).where(~y[..., None, :].isnan(), 0)
         return F.huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=3).mean(dim=-1)
 
     def linear(self, y: np.ndarray) -> np.ndarray:
@@ -190,15 +192,23 @@ class Responses:
         blend *= max(0, 1 - 2 * left / max(weights.sum(), 1e-9) / max(wanted @ wanted - left, 1e-12))
         return replace(self, blend=tuple(map(float, blend / max(1, blend.sum() / 1.1))))  # type: ignore[arg-type]
 
-    def finish(self, scores: Any) -> Any:
-        """Values in the data's units, from the blend of scores."""
-        return scores * self.deviation + self.mean
+    def finish(self, network: Tensor, bank: Tensor | None) -> Tensor:
+        """Values in the data's units, from the scores of the network and of any bank."""
+        return _blended(self.blend, network, bank) * torch.from_numpy(self.deviation) + torch.from_numpy(self.mean)
+
+    def graph_outputs(self, finished: Tensor) -> dict[str, Tensor]:
+        """The outputs of the ONNX graph."""
+        return {"prediction": finished}
 
     def predictions(self, finished: np.ndarray) -> np.ndarray:
         return finished[..., 0] if self.flat else finished
 
     def columns(self, finished: np.ndarray) -> dict[str, np.ndarray]:
         return {"prediction" + f"_{i + 1}" * (self.outputs > 1): finished[:, i] for i in range(self.outputs)}
+
+
+def _blended(blend: tuple[float, float], network: Tensor, bank: Tensor | None) -> Tensor:
+    return blend[0] * network if bank is None else blend[0] * network + blend[1] * bank
 
 
 def _numbers(y: np.ndarray) -> np.ndarray:

@@ -1,0 +1,25 @@
+"""Predictions as a table."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from recurra.sequences.targets import Targets
+
+
+def prediction_table(targets: Targets, cases: object, finished: Sequence[np.ndarray], per_step: bool) -> pd.DataFrame:
+    """A row for each case or step. A long table gets one for each of its own rows, and none for its gaps."""
+    ids = getattr(cases, "ids", np.arange(len(finished)))
+    if not per_step:
+        return pd.DataFrame({"id": ids} | targets.columns(np.asarray(finished)))
+    positions = row_positions(cases, finished)
+    first, *times = getattr(cases, "times", None) or [pd.Index(each + 1) for each in positions]
+    rows = np.concatenate([each[steps] for each, steps in zip(finished, positions, strict=True)])
+    keys = {"id": ids.repeat(list(map(len, positions))), "time": first.append(times)}
+    return pd.DataFrame(keys | targets.columns(rows))
+
+
+def row_positions(cases: object, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """For each case, the steps that have a row in its table."""
+    return getattr(cases, "positions", None) or [np.arange(len(each)) for each in outputs]
