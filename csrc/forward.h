@@ -14,6 +14,11 @@ constexpr Index kSharedProduct = 1 << 17;
 // A lone row cannot fill a tile, so its inputs are multiplied this many steps at a time instead.
 constexpr Index kStepsAhead = 24;
 
+// Packing the weights takes about as long as reading them where they lie for this many rows and steps.
+constexpr Index kMostUnpacked = 2;
+
+inline bool runs_unpacked(const Job& job) { return !job.packed && job.batch * job.steps <= kMostUnpacked; }
+
 class ForwardTask {
 public:
     ForwardTask(const Job& job, const Packed& weights, Arena& arena)
@@ -35,7 +40,7 @@ public:
 
         const Cursor x = strip.cursor(job_.x), y = strip.cursor(io.y);
         active_ = strip.rows;
-        alone_ = strip.rows == 1;
+        alone_ = strip.rows == 1 && !runs_unpacked(job_);
         for (Index step = 0; step < strip.length(0); ++step) {
             while (strip.length(active_ - 1) <= step) --active_;
             if (alone_ && step % kStepsAhead == 0) multiply_inputs(x, step, least(kStepsAhead, strip.length(0) - step));
@@ -83,7 +88,12 @@ private:
                 store(out[r] + j, gates(r, 3 * width + j) * f.value(cell));
             });
         });
-        if (spec_.projection) multiply(active_, spec_.hidden, layout_.padded_output, out, weights_.projection, after_);
+        if (!spec_.projection) return;
+        if (!runs_unpacked(job_)) return multiply(active_, spec_.hidden, layout_.padded_output, out, weights_.projection, after_);
+        for (Index r = 0; r < active_; ++r) {
+            clear(after_[r], layout_.padded_output);
+            add_plain_product(after_[r], out[r], job_.weights.hr, layout_.output, spec_.hidden);
+        }
     }
 
     void gru() {
@@ -128,8 +138,25 @@ private:
         }
     }
 
+    void unpacked_product(const Run& run) {
+        const Weights& w = job_.weights;
+        const Index hidden = spec_.hidden, recurrent_at = run.recurrent == Source::extra ? layout_.extra_at : 0;
+        for (Index b = run.first; b < run.first + run.count; ++b)
+            for (Index r = 0; r < active_; ++r) {
+                float* to = blocks_[r] + b * layout_.block;
+                auto add_part = [&, row = layout_.weight_row(b)](const float* weight, const float* bias, Index at, Index width) {
+                    add_plain_product(to, operand_[r] + at, weight + row * width, hidden, width);
+                    if (bias) add(to, bias + row, hidden);
+                };
+                clear(to, layout_.block);
+                if (run.input) add_part(w.ih, w.bias_ih, layout_.input_at, spec_.input);
+                if (run.recurrent != Source::none) add_part(w.hh, w.bias_hh, recurrent_at, layout_.output);
+            }
+    }
+
     void product(Index index) {
         const Run& run = layout_.run[index];
+        if (runs_unpacked(job_)) return unpacked_product(run);
         if (alone_ && run.recurrent == Source::none) return;
         const Index begin = alone_ && run.recurrent == Source::extra ? layout_.extra_at : layout_.begin(run);
         const Index depth = alone_ ? layout_.output : layout_.depth(run), columns = run.count * layout_.block;

@@ -32,7 +32,7 @@ void forward(const Job& job, const Forward& io, float* scratch) {
     const Layout layout(job.spec);
     const Packed weights(layout, job.packed ? job.packed : scratch);
     if (!job.packed) {
-        weights.pack(job.weights);
+        runs_unpacked(job) ? weights.affine.pack(layout, job.weights) : weights.pack(job.weights);
         scratch += weights.space.used;
     }
     const Index size = forward_task_size(job, weights);

@@ -53,16 +53,18 @@ struct Pass {
 template <int M, int N, bool Transposed>
 RECURRA_INLINE void tile(Pass& pass, const float* a, Matrix b, Matrix c) {
     const Index a_stride = pass.a_stride;
-    Vec sums[M][N];
+    // With too few sums to hide the latency of a multiply-add, odd rows of b get sums of their own.
+    constexpr bool split = M * N < 8;
+    Vec sums[M][N], odd[M][N];
 #pragma GCC unroll 8
     for (int i = 0; i < M; ++i) {
 #pragma GCC unroll 8
         for (int j = 0; j < N; ++j) {
-            sums[i][j] = Vec{};
+            sums[i][j] = odd[i][j] = Vec{};
             if (Transposed && j * kLanes % kLine == 0) __builtin_prefetch(c.at(i, j * kLanes), 1);
         }
     }
-    auto advance = [&]() __attribute__((always_inline)) {
+    auto advance = [&](Vec (&to)[M][N]) __attribute__((always_inline)) {
         Vec right[N];
 #pragma GCC unroll 8
         for (int j = 0; j < N; ++j) right[j] = load(b.at(0, j * kLanes));
@@ -70,23 +72,24 @@ RECURRA_INLINE void tile(Pass& pass, const float* a, Matrix b, Matrix c) {
         for (int i = 0; i < M; ++i) {
             const Vec left = splat(Transposed ? a[i] : a[i * a_stride]);
 #pragma GCC unroll 8
-            for (int j = 0; j < N; ++j) sums[i][j] += left * right[j];
+            for (int j = 0; j < N; ++j) to[i][j] += left * right[j];
         }
         a += Transposed ? a_stride : 1;
         b.data += Transposed ? b.row_stride : kPanel;
     };
     for (Index k = pass.depth >> 2; k > 0; --k) {
         if (!Transposed && M > 1) __builtin_prefetch(reinterpret_cast<const void*>(pass.ahead += pass.pace), 0, 2);
-        advance(), advance(), advance(), advance();
+        advance(sums), advance(split ? odd : sums), advance(sums), advance(split ? odd : sums);
     }
 #pragma GCC unroll 1
-    for (Index k = pass.depth & 3; k > 0; --k) advance();
+    for (Index k = pass.depth & 3; k > 0; --k) advance(sums);
 
 #pragma GCC unroll 8
     for (int i = 0; i < M; ++i, c.data += c.row_stride)
 #pragma GCC unroll 8
         for (int j = 0; j < N; ++j) {
             float* to = c.at(0, j * kLanes);
+            if (split) sums[i][j] += odd[i][j];
             store(to, pass.accumulate ? sums[i][j] + load(to) : sums[i][j]);
         }
 }
@@ -155,33 +158,55 @@ inline void add_row_product(Index depth, Index columns, Rows a, Matrix b, Matrix
     if (rest < columns) tiles_of<false, 1, 7>(1, (columns - rest) / kLanes, pass, 1, a.data, b.from(0, rest), c.from(0, rest));
 }
 
+// to += v w^T, where w is a caller's row-major (units, width) matrix and `to` is padded to whole
+// vectors. It reads w once, so for a row or two it costs less than packing w does.
+inline void add_plain_product(float* to, const float* v, const float* w, Index units, Index width) {
+    const Index whole = width / kLanes * kLanes;
+    const Vec tail = load_first(v + whole, width - whole);
+    for (Index u = 0; u < units; u += kLanes) {
+        Vec sums[kLanes];
+        for (Index i = 0; i < kLanes; i += 4) {
+            const float* row[4];
+            Vec part[4] = {};
+#pragma GCC unroll 4
+            for (int j = 0; j < 4; ++j) row[j] = w + least(u + i + j, units - 1) * width;
+            for (Index k = 0; k < whole; k += kLanes)
+#pragma GCC unroll 4
+                for (int j = 0; j < 4; ++j) part[j] += load(row[j] + k) * load(v + k);
+#pragma GCC unroll 4
+            for (int j = 0; j < 4; ++j)
+                sums[i + j] = whole < width ? part[j] + load_first(row[j] + whole, width - whole) * tail : part[j];
+        }
+        store(to + u, load(to + u) + sum_each(sums));
+    }
+}
+
 // Transposes between a caller's row-major (units, width) matrix and the part of `packed` that
-// starts at (row, column): into `packed` with Pack, out of it without.
+// starts at (row, column): into `packed` with Pack, out of it without. Packing zeroes the padding.
 template <bool Pack>
 void transpose(float* plain, Index units, Index width, Matrix packed, Index row, Index column) {
-    for (Index u = 0; u < units; u += 4) {
-        float* theirs = plain + u * width;
-        float* ours = packed.at(row, column + u);
-        Index k = 0;
-        for (; u + 4 <= units && k + 4 <= width; k += 4) {
-            const float* from = Pack ? theirs + k : ours + k * kPanel;
-            float* to = Pack ? ours + k * kPanel : theirs + k;
-            const Index from_stride = Pack ? width : kPanel, to_stride = Pack ? kPanel : width;
-            Quad q[4];
-            for (int i = 0; i < 4; ++i) q[i] = load<Quad>(from + i * from_stride);
-            const Quad low01{q[0][0], q[1][0], q[0][1], q[1][1]}, high01{q[0][2], q[1][2], q[0][3], q[1][3]};
-            const Quad low23{q[2][0], q[3][0], q[2][1], q[3][1]}, high23{q[2][2], q[3][2], q[2][3], q[3][3]};
-            store(to, Quad{low01[0], low01[1], low23[0], low23[1]});
-            store(to + to_stride, Quad{low01[2], low01[3], low23[2], low23[3]});
-            store(to + 2 * to_stride, Quad{high01[0], high01[1], high23[0], high23[1]});
-            store(to + 3 * to_stride, Quad{high01[2], high01[3], high23[2], high23[3]});
+    for (Index u = 0; u < units; u += kLanes)
+        for (Index k = 0; k < width; k += kLanes) {
+            float* theirs = plain + u * width + k;
+            float* ours = packed.at(row + k, column + u);
+            auto square = [&](Index high, Index wide) __attribute__((always_inline)) {
+                Vec v[kLanes];
+#pragma GCC unroll 16
+                for (Index i = 0; i < kLanes; ++i) {
+                    if (i >= (Pack ? high : wide)) v[i] = Vec{};
+                    else if (!Pack) v[i] = load(ours + i * kPanel);
+                    else v[i] = wide == kLanes ? load(theirs + i * width) : load_first(theirs + i * width, wide);
+                }
+                transpose_square(v);
+#pragma GCC unroll 16
+                for (Index i = 0; i < kLanes; ++i) {
+                    if (Pack && i < wide) store(ours + i * kPanel, v[i]);
+                    if (!Pack && i < high) store_first(theirs + i * width, v[i], wide);
+                }
+            };
+            if (u + kLanes <= units && k + kLanes <= width) square(kLanes, kLanes);
+            else square(least(kLanes, units - u), least(kLanes, width - k));
         }
-        for (; k < width; ++k)
-            for (Index i = 0; i < least(4, units - u); ++i) {
-                if (Pack) ours[k * kPanel + i] = theirs[i * width + k];
-                else theirs[i * width + k] = ours[k * kPanel + i];
-            }
-    }
 }
 
 }  // namespace

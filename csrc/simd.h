@@ -22,6 +22,7 @@ constexpr Index kRegisters = RECURRA_REGISTERS;
 constexpr Index kLine = 16;  // floats in a cache line
 
 typedef float Vec __attribute__((vector_size(4 * kLanes), may_alias));
+typedef std::int32_t Bits __attribute__((vector_size(4 * kLanes)));
 typedef float Quad __attribute__((vector_size(16)));
 
 constexpr Index least(Index a, Index b) { return a < b ? a : b; }
@@ -61,10 +62,7 @@ RECURRA_INLINE Vec splat(float value) { return value - Vec{}; }
 RECURRA_INLINE Vec at_most(Vec v, float limit) { return RECURRA_CLIP(min, >); }
 RECURRA_INLINE Vec at_least(Vec v, float limit) { return RECURRA_CLIP(max, <); }
 
-RECURRA_INLINE Vec absolute(Vec v) {
-    typedef std::int32_t Bits __attribute__((vector_size(sizeof(Vec))));
-    return (Vec)((Bits)v & 0x7fffffff);
-}
+RECURRA_INLINE Vec absolute(Vec v) { return (Vec)((Bits)v & 0x7fffffff); }
 
 RECURRA_INLINE float sum(Vec v) {
     Quad quads[kLanes / 4];
@@ -74,6 +72,69 @@ RECURRA_INLINE float sum(Vec v) {
     total += Quad{total[2], total[3], total[2], total[3]};
     return total[0] + total[1];
 }
+
+// Alternates the lanes of the first half of `a` and of `b`, or of their second halves.
+template <int Half>
+RECURRA_INLINE Vec interleave(Vec a, Vec b) {
+#if defined(__clang__)
+    Vec result;
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) result[i] = (i % 2 ? b : a)[Half * kLanes / 2 + i / 2];
+    return result;
+#else
+    Bits lanes{};
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) lanes[i] = i % 2 * kLanes + Half * kLanes / 2 + i / 2;
+    return __builtin_shuffle(a, b, lanes);
+#endif
+}
+
+// Lane i of the result is the sum of v[i], for kLanes vectors. It overwrites them.
+template <int Count = kLanes>
+RECURRA_INLINE Vec sum_each(Vec* v) {
+    if constexpr (Count == 1) return v[0];
+    else {
+#pragma GCC unroll 8
+        for (int i = 0; i < Count / 2; ++i) v[i] = interleave<0>(v[i], v[i + Count / 2]) + interleave<1>(v[i], v[i + Count / 2]);
+        return sum_each<Count / 2>(v);
+    }
+}
+
+// Transposes kLanes vectors in place. Each round moves one bit of a lane's number into its vector's.
+template <int Left = kLanes>
+RECURRA_INLINE void transpose_square(Vec* v) {
+    if constexpr (Left > 1) {
+        Vec old[kLanes];
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) old[i] = v[i];
+#pragma GCC unroll 8
+        for (int i = 0; i < kLanes / 2; ++i) {
+            v[2 * i] = interleave<0>(old[i], old[i + kLanes / 2]);
+            v[2 * i + 1] = interleave<1>(old[i], old[i + kLanes / 2]);
+        }
+        transpose_square<Left / 2>(v);
+    }
+}
+
+// These touch only the first `count` floats, from 0 to kLanes. The other lanes load as zeros.
+#if defined(__AVX512F__) && RECURRA_LANES == 16
+RECURRA_INLINE Vec load_first(const float* from, Index count) { return _mm512_maskz_loadu_ps((1 << count) - 1, from); }
+RECURRA_INLINE void store_first(float* to, Vec v, Index count) { _mm512_mask_storeu_ps(to, (1 << count) - 1, v); }
+#else
+RECURRA_INLINE Vec load_first(const float* from, Index count) {
+#if defined(__AVX2__) && RECURRA_LANES == 8
+    return _mm256_maskload_ps(from, (__m256i)(Bits{0, 1, 2, 3, 4, 5, 6, 7} < int(count)));
+#else
+    Vec v{};
+    for (Index i = 0; i < kLanes; ++i) v[i] = i < count ? from[i] : 0.f;
+    return v;
+#endif
+}
+RECURRA_INLINE void store_first(float* to, Vec v, Index count) {
+    if (count == kLanes) return store(to, v);
+    for (Index i = 0; i < count; ++i) to[i] = v[i];
+}
+#endif
 
 RECURRA_INLINE void clear(float* to, Index count) { __builtin_memset(to, 0, count * sizeof(float)); }
 
@@ -91,10 +152,11 @@ RECURRA_INLINE void copy(float* to, const float* from, Index count) {
     }
 }
 
+// `to` must be padded to whole vectors.
 RECURRA_INLINE void add(float* to, const float* from, Index count) {
     Index j = 0;
     for (; j + kLanes <= count; j += kLanes) store(to + j, load(to + j) + load(from + j));
-    for (; j < count; ++j) to[j] += from[j];
+    if (j < count) store(to + j, load(to + j) + load_first(from + j, count - j));
 }
 
 // Rows in the kernel's own memory: aligned, and padded to whole vectors.

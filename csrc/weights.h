@@ -51,12 +51,6 @@ struct Packed {
     static Index size(const Layout& layout) { return Packed(layout, nullptr).space.used; }
 
     void pack(const Weights& w) const {
-        // Zero the last vector of each block, which is where any padding lies.
-        for (Index i = 0; layout.block != layout.spec.hidden && i < layout.runs; ++i)
-            for (Index b = 1; b <= layout.run[i].count; ++b)
-                for (Index k = 0; k < layout.depth(layout.run[i]); ++k) store(run[i].at(k, b * layout.block - kLanes), Vec{});
-        for (Index k = 0; layout.spec.projection && k < layout.spec.hidden; ++k)
-            store(projection.at(k, layout.padded_output - kLanes), Vec{});
         affine.pack(layout, w);
         move<true>(w);
     }
@@ -81,11 +75,15 @@ private:
                     const Index at = r.recurrent == Source::state ? 0 : layout.extra_at - begin;
                     transpose<Pack>(w.hh + row * output, hidden, output, run[i], at, column);
                 }
-                for (Index u = 0; u < hidden; ++u) {
-                    float& bias = *run[i].at(layout.one_at - begin, column + u);
-                    if (Pack) bias = 0.f;
-                    if (w.bias_ih && r.input) Pack ? bias += w.bias_ih[row + u] : w.bias_ih[row + u] = bias;
-                    if (w.bias_hh && recurrent) Pack ? bias += w.bias_hh[row + u] : w.bias_hh[row + u] = bias;
+                float* const biases[] = {r.input ? w.bias_ih : nullptr, recurrent ? w.bias_hh : nullptr};
+                for (Index u = 0; u < hidden; u += kLanes) {
+                    float* ours = run[i].at(layout.one_at - begin, column + u);
+                    const Index count = least(kLanes, hidden - u);
+                    if (Pack) store(ours, Vec{});
+                    for (float* bias : biases) {
+                        if (bias && Pack) add(ours, bias + row + u, count);
+                        if (bias && !Pack) store_first(bias + row + u, load(ours), count);
+                    }
                 }
             }
         }
@@ -105,12 +103,9 @@ struct Pullback {
 
     // Copies `count` rows of a row-major matrix to rows `first` on, and zeroes up to `padded` rows.
     void pack(const float* from, Index count, Index first, Index padded) const {
-        for (Index j = 0; j < width; j += kPanel)
-            for (Index u = 0; u < padded; ++u) {
-                float* to = matrix.at(first + u, j);
-                if (u >= count || j + kPanel > width) clear(to, kPanel);
-                if (u < count) copy(to, from + u * width + j, least(kPanel, width - j));
-            }
+        for (Index u = 0; u < padded; ++u)
+            for (Index j = 0; j < width; j += kLanes)
+                store(matrix.at(first + u, j), u < count ? load_first(from + u * width + j, least(kLanes, width - j)) : Vec{});
     }
 
     void pack_blocks(const Layout& layout, const float* from) const {

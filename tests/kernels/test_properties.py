@@ -61,6 +61,7 @@ def _same_masks_in_any_dtype(monkeypatch):
     torch.set_num_threads(threads)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     layer=layers(),
@@ -169,3 +170,16 @@ def test_denormals_are_flushed_inside_and_kept_outside(variant):
     assert y[126] == 2.0**-126
     assert not y[127:].any()
     assert torch.tensor(1e-39) * 0.5 > 0
+
+
+@given(layer=layers(), batch=st.integers(1, 3))
+def test_single_steps_follow_weights_that_change_behind_autograd(variant, layer, batch):
+    layer.eval().batch_first = True
+    x, state = torch.randn(batch, 1, layer.input_size), random_state(layer, batch)
+    for _ in range(2):
+        with kernel("reference"):
+            expected = layer(x, state)
+        with kernel(variant), torch.inference_mode():
+            assert_close(layer(x, state), expected)
+        for parameter in layer.parameters():
+            parameter.data.numpy()[...] *= -0.9
