@@ -1,8 +1,11 @@
+import sys
+
 import pytest
 import torch
 from layer_checks import FUSED, assert_close, kernel, values_and_gradients
 
 from recurra import kernels, nn
+from recurra.kernels import _backend
 
 
 def test_the_kernel_is_built_and_is_the_default():
@@ -17,7 +20,7 @@ def test_a_back_end_can_be_forced():
         assert kernels.info()["instruction_set"] == "baseline"
     with kernel("reference"):
         assert kernels.info()["backend"] == "reference"
-        assert "Stack" in nn.LSTM(2, 3)(torch.randn(4, 1, 2))[0].grad_fn.name()
+        assert "Recurrence" not in nn.LSTM(2, 3)(torch.randn(4, 1, 2))[0].grad_fn.name()
 
 
 def test_one_that_cannot_run_is_refused():
@@ -38,3 +41,9 @@ def test_threads_may_change_between_forward_and_backward():
         assert_close(values_and_gradients(layer, x, call=call), values_and_gradients(layer, x), 1e-5)
     finally:
         torch.set_num_threads(threads)
+
+
+def test_a_pytorch_without_its_parallel_loop_leaves_one_thread_and_a_note(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")  # so it looks for a library that is not here
+    assert _backend._parallel_for() == 0
+    assert "one thread" in kernels.info()["note"]

@@ -1,8 +1,12 @@
 """The layers under the rest of PyTorch: each feature works, or fails aloud."""
 
 import copy
+import io
 import pickle
+import subprocess
+import sys
 
+import onnxruntime
 import pytest
 import torch
 from layer_checks import assert_close, kernel, values_and_gradients
@@ -77,7 +81,7 @@ def test_another_device(layer, x, lengths):
     assert (y.device.type, y.shape) == ("meta", layer(x)[0].shape)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def test_compile_keeps_the_kernel_in_one_graph(backend, x):
     torch._dynamo.reset()
     layer = nn.LSTM(3, 6, bidirectional=backend == "aot_eager", layer_norm=True)
@@ -91,6 +95,84 @@ def test_compile_keeps_the_kernel_in_one_graph(backend, x):
         compiled(x.requires_grad_(), lengths=torch.tensor([1, 8, 5]))
     with torch.no_grad():
         assert_close(compiled(x), layer(x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["torch._dynamo", "recurra.nn"])
+def test_compile_admits_our_layers_alone_whichever_is_imported_first(first):
+    script = f"""
+import sys, {first}, torch, recurra.nn
+assert ("torch._dynamo" in sys.modules) == {first == "torch._dynamo"}
+for library in (recurra.nn, torch.nn):
+    torch.compile(library.GRU(2, 3), fullgraph=True, backend="eager")(torch.ones(4, 2))
+    print(library.__name__)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout == "recurra.nn\n" and "does not support RNN" in result.stderr
+
+
+def test_compile_takes_the_kernel_where_the_compiler_says_that_it_exports(x, monkeypatch):
+    """As PyTorch 2.10's does."""
+    from torch._dynamo.variables import torch as functions
+
+    constants = functions.tracing_state_functions() | {torch.compiler.is_exporting: True}
+    monkeypatch.setattr(functions, "tracing_state_functions", lambda: constants)
+    torch._dynamo.reset()
+    graphs = []
+    torch.compile(nn.GRU(3, 6), fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)(x)
+    assert "recurra" in graphs[0].print_readable(print_output=False)
+
+
+@pytest.mark.parametrize("name", ["RNN", "LSTM", "GRU", "RNNCell", "LSTMCell", "GRUCell"])
+def test_each_is_an_instance_of_pytorchs_class_and_no_tool_drops_its_options(name, x):
+    layer = getattr(nn, name)(3, 6, layer_norm=True, activation="softsign").eval()
+    assert isinstance(layer, getattr(torch.nn, name))
+    x = x[0] if "Cell" in name else x
+    expected = layer(x)
+    quantized = torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(layer))
+    assert_close(quantized(x), expected, 0)
+    with pytest.raises(RuntimeError, match="cannot compile"):
+        torch.jit.script(layer)
+    fresh = torch.nn.utils.skip_init(type(layer), 3, 6, layer_norm=True, activation="softsign")
+    fresh.load_state_dict(layer.state_dict())
+    if "Cell" not in name:
+        fresh.flatten_parameters()
+    assert_close(fresh(x), expected, 0)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_quantizable_copy_is_refused_if_it_would_differ(x):
+    convert, config = torch.ao.nn.quantizable.LSTM.from_float, torch.ao.quantization.default_qconfig
+    for options in ({"layer_norm": True}, {"learn_initial_state": True}, {"recurrent_dropout": 0.1}):
+        with pytest.raises(ValueError, match=next(iter(options))):
+            convert(nn.LSTM(3, 6, **options), config)
+    plain = nn.LSTM(3, 6, forget_bias=1.0).eval()
+    assert_close(convert(plain, config)(x), plain(x))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::UserWarning")
+def test_pytorchs_onnx_exporter_takes_a_layer_itself(layer, x):
+    file = io.BytesIO()
+    torch.onnx.export(layer, (x,), file, input_names=["x"], dynamo=False)
+    y = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": x.numpy()})[0]
+    assert_close(torch.from_numpy(y), layer(x)[0])
+
+
+@pytest.mark.parametrize("negated", [torch._neg_view, lambda t: torch.complex(t, t).conj().imag], ids=["dense", "imag"])
+@pytest.mark.parametrize("inputs", [1, 3])
+def test_a_tensor_with_the_negative_bit_is_read_with_its_sign(negated, inputs):
+    layer, dy = nn.LSTM(inputs, 6, layer_norm=True), torch.randn(4, 2, 6)
+    given = [torch.randn(4, 2, inputs), torch.randn(1, 2, 6), torch.randn(1, 2, 6), *layer.state_dict().values()]
+
+    def results(negate):
+        x, h, c, *weights = leaves = [negate(t).requires_grad_() for t in given]
+        parameters = dict(zip(layer.state_dict(), weights, strict=True))
+        y, _ = torch.func.functional_call(layer, parameters, (x, (h, c), torch._neg_view(torch.tensor([-4, -3]))))
+        with torch.no_grad():
+            inferred = torch.func.functional_call(layer, parameters, (x, (h, c)))
+        return y, inferred, torch.autograd.grad(y, leaves, negate(dy))
+
+    assert_close(results(negated), results(torch.neg), 0)
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -152,18 +234,19 @@ def test_pruned_and_parametrised_weights(change, x):
         ({"input": torch.zeros(4, 2, 3).long()}, "float32.*int64"),
         ({"input": [[1.0, 2.0, 3.0]]}, "got list"),
         ({"state": torch.zeros(1, 2, 6)}, r"pair \(h, c\)"),
-        ({"state": (torch.zeros(1, 3, 6), torch.zeros(1, 2, 6))}, r"\(1, 2, 6\), got \(1, 3, 6\)"),
+        ({"state": (torch.zeros(1, 3, 6), torch.zeros(1, 2, 6))}, r"\(1, 2, 6\).* got \(1, 3, 6\)"),
         ({"state": (torch.zeros(1, 2, 6), None)}, "state c.*NoneType"),
         ({"state": (torch.zeros(1, 2, 6), torch.zeros(1, 2, 6).double())}, "state c.*float64"),
-        ({"state": (torch.zeros(1, 2, 6), torch.zeros(1, 2, 6, device="meta"))}, "state c on cpu.*meta"),
+        ({"state": (torch.zeros(1, 2, 6), torch.zeros(1, 2, 6, device="meta"))}, "(?i)state c.*cpu.*meta"),
         ({"lengths": [4]}, r"\(2,\), got \(1,\)"),
         ({"lengths": [4, 5]}, "0 to 4.*5 in row 1"),
         ({"lengths": [-1, 2]}, "-1 in row 0"),
         ({"lengths": [1.5, 2]}, "integers"),
     ],
 )
-def test_bad_arguments_raise_in_python(arguments, message, x):
-    with pytest.raises(nn.ShapeError, match=message):
+@pytest.mark.parametrize("gradients", [False, True])
+def test_bad_arguments_raise_in_python(arguments, message, x, gradients):
+    with pytest.raises(nn.ShapeError, match=message), torch.set_grad_enabled(gradients):
         nn.LSTM(3, 6)(**{"input": x, **arguments})
 
 

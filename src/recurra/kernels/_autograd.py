@@ -1,16 +1,17 @@
 """Decides when the kernel may run, and joins it to autograd."""
 
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling, is_exporting
+from torch.compiler import is_compiling
 
 from recurra.kernels import _backend, _fused, _ops
 from recurra.kernels._backend import TRITON
-from recurra.kernels._fused import Call
+from recurra.kernels._fused import Call, Tensors
 from recurra.kernels._spec import Spec, Weights
 
 Result = tuple[Tensor, Tensor, Tensor | None]
@@ -44,7 +45,7 @@ def usable_variant(choice: str, spec: Spec, x: Tensor, weight: Tensor) -> int | 
     return variant
 
 
-def _eager(variant: int) -> Any:
+def _eager(variant: int) -> ModuleType:
     if variant != TRITON:
         return _fused
     from recurra.kernels import _triton
@@ -56,8 +57,15 @@ def _threads_when_compiled() -> int:
     return torch.get_num_threads()
 
 
-# What `torch.compiler.assume_constant_result` does, without the seconds that its import takes.
-_threads_when_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
+def is_exporting() -> bool:
+    """The compiler of PyTorch 2.10 replaces a direct call of `torch.compiler.is_exporting` by True."""
+    return torch.compiler.is_exporting()
+
+
+# What `torch.compiler.assume_constant_result` does, without the seconds that its import takes: the compiler calls
+# these functions, and does not look inside them.
+for _function in (_threads_when_compiled, is_exporting):
+    _function._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def run(
@@ -127,7 +135,7 @@ _apply_directly = super(torch.autograd.Function, _Recurrence).apply
 
 
 def _plain_backward(
-    ctx: Any, lengths: Tensor | None, mask: Tensor | None, inputs: Sequence[Any], gradients: Sequence[Tensor | None]
+    ctx: Any, lengths: Tensor | None, mask: Tensor | None, inputs: Tensors, gradients: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
     """For second derivatives and batched gradients: run the layer again in plain PyTorch."""
     create_graph = torch.is_grad_enabled()
@@ -135,13 +143,13 @@ def _plain_backward(
         # A view stops each derivative here, also where one input was computed from another.
         inputs = [t if t is None else t.view_as(t) for t in inputs]
         x, h, c, *weights = inputs
-        outputs = ctx.plain(ctx.spec, Weights(*weights), x, h, c, lengths, mask, *ctx.call[2:])
+        outputs = ctx.plain(ctx.spec, Weights._make(weights), x, h, c, lengths, mask, *ctx.call[2:])
     pairs = [(output, g) for output, g in zip(outputs, gradients, strict=True) if g is not None]
     needed = [t is not None and t.requires_grad for t in inputs]
     found = iter(
         torch.autograd.grad(
             [output for output, _ in pairs],
-            [t for t, need in zip(inputs, needed, strict=True) if need],
+            [t for t in inputs if t is not None and t.requires_grad],
             [g for _, g in pairs],
             create_graph=create_graph,
             allow_unused=True,

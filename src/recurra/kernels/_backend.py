@@ -2,8 +2,22 @@
 
 import ctypes
 import os
+import sys
+from pathlib import Path
 
 import torch
+
+
+def _parallel_for() -> int:
+    """The address of PyTorch's parallel loop, or 0 if it has none. With it the process keeps one thread pool."""
+    # Windows looks for a symbol only in the library that it is given, not in those that the library depends on.
+    windows = sys.platform == "win32"
+    library = Path(torch.__file__).parent / "lib" / "torch_cpu.dll" if windows else torch._C.__file__
+    try:
+        return ctypes.cast(ctypes.CDLL(str(library)).torch_parallel_for, ctypes.c_void_p).value or 0
+    except (OSError, AttributeError):
+        return 0
+
 
 try:
     from recurra.kernels import _core
@@ -11,8 +25,7 @@ except ImportError:
     _VARIANTS: list[str] = []
 else:
     _VARIANTS = _core.variants()
-    # Borrowing PyTorch's parallel loop keeps one thread pool in the process.
-    _core.use_thread_pool(ctypes.cast(ctypes.CDLL(torch._C.__file__).torch_parallel_for, ctypes.c_void_p).value or 0)
+    _core.use_thread_pool(_parallel_for())
 
 TRITON = -1  # in place of the number of a build
 WIDEST_ON_TRITON = 512
@@ -56,4 +69,5 @@ def info() -> dict[str, str | None]:
     chosen = variant(forced())
     if chosen is None:
         return {"backend": "reference", "instruction_set": None, "note": None if _VARIANTS else NOT_BUILT}
-    return {"backend": "fused", "instruction_set": "triton" if chosen == TRITON else _VARIANTS[chosen], "note": None}
+    note = None if _parallel_for() else "PyTorch's thread pool was not found, so the kernel runs on one thread."
+    return {"backend": "fused", "instruction_set": "triton" if chosen == TRITON else _VARIANTS[chosen], "note": note}

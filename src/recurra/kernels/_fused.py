@@ -4,6 +4,7 @@ A small layer runs in about the time that this file's Python takes, so it is kep
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -17,14 +18,18 @@ Tensors = Sequence[Tensor | None]
 Call = tuple[int, int, int, int]
 
 _FLOAT = torch.float32
-_NAMES = (*Weights._fields, "mask", "h", "c")
+_NAMES = (*Weights._fields, "mask", "state h", "state c")
+
+
+@lru_cache(256)
+def _shapes(spec: Spec, batch: int) -> tuple[tuple[int, ...], ...]:
+    output = spec.projection or spec.hidden
+    return (*weight_shapes(spec), (batch, output), (1, batch, output), (1, batch, spec.hidden))
 
 
 def _addresses(spec: Spec, batch: int, tensors: Tensors, alive: list[Tensor]) -> list[int]:
     """Where the values of each of `_NAMES` lie in row-major order. Any copies go in `alive`."""
-    _, _, _, norm, _, hidden, projection = spec
-    output = projection or hidden
-    shapes = (*weight_shapes(spec), (batch, output), (1, batch, output), (1, batch, hidden))
+    shapes = _shapes(spec, batch)
     found: list[int] = []
     for tensor in tensors:
         if tensor is None:
@@ -35,10 +40,10 @@ def _addresses(spec: Spec, batch: int, tensors: Tensors, alive: list[Tensor]) ->
                 f"Expected {_NAMES[len(found)]} of shape {shapes[len(found)]}, {_FLOAT}, on the CPU, "
                 f"got {tuple(tensor.shape)}, {tensor.dtype}, on {tensor.device}."
             )
-        if not tensor.is_contiguous():
-            alive.append(tensor := tensor.contiguous())
+        if not tensor.is_contiguous() or tensor.is_neg():  # a negated view leaves the memory as it was
+            alive.append(tensor := tensor.clone(memory_format=torch.contiguous_format))
         found.append(tensor.data_ptr())
-    if not (found[0] and found[1] and (found[4] or not projection) and ((found[5] and found[6]) or not norm)):
+    if not (found[0] and found[1] and (found[4] or not spec.projection) and ((found[5] and found[6]) or not spec.norm)):
         raise ShapeError("The layer lacks a weight that it needs: was one set to None?")
     return found
 
@@ -46,7 +51,7 @@ def _addresses(spec: Spec, batch: int, tensors: Tensors, alive: list[Tensor]) ->
 def _strided(tensor: Tensor, alive: list[Tensor]) -> tuple[int, int, int]:
     """The address of a 3-D tensor whose last axis is contiguous, and its other two strides."""
     first, second, last = tensor.stride()
-    if last != 1:
+    if last != 1 or tensor.is_neg():
         alive.append(tensor := tensor.clone(memory_format=torch.contiguous_format))
         first, second, _ = tensor.stride()
     return tensor.data_ptr(), first, second

@@ -50,7 +50,7 @@ def weight_shapes(spec: Spec) -> tuple[tuple[int, ...], ...]:
     return (rows, spec.input), (rows, output), (rows,), (rows,), (output, spec.hidden), (rows,), (rows,)
 
 
-def require_shape(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
+def require_shape(name: str, tensor: object, shape: Sequence[int]) -> None:
     """Raise unless `tensor` has this shape."""
     if not isinstance(tensor, Tensor):
         raise ShapeError(f"Expected {name} to be a tensor of shape {tuple(shape)}, got {type(tensor).__name__}.")
@@ -64,7 +64,7 @@ def as_lengths(lengths: Tensor | Sequence[int], batch: int, steps: int) -> Tenso
     require_shape("lengths", lengths, (batch,))
     if batch and (lengths.is_floating_point() or lengths.is_complex() or lengths.dtype == torch.bool):
         raise ShapeError(f"Expected lengths to be integers, got {lengths.dtype}.")
-    lengths = lengths.to(torch.int64).contiguous()
+    lengths = lengths.to(torch.int64).contiguous().resolve_neg()
     if torch.compiler.is_compiling():
         torch._assert_async(
             ((lengths >= 0) & (lengths <= steps)).all(), "Expected lengths from 0 to the input's steps."

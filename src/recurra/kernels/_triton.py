@@ -16,7 +16,12 @@ from recurra.kernels._spec import GATES, GRU, GRU_RESET_BEFORE, LSTM, ShapeError
 MOST_LONE_READS = 1 << 25
 
 
-def _launch(kernel: Any, spec: Spec, x: Tensor, batch: int, *arguments: Any) -> None:
+def _stored(tensor: Tensor) -> Tensor:
+    """A tensor whose memory holds its values in row-major order."""
+    return tensor.contiguous().resolve_neg()
+
+
+def _launch(kernel: Any, spec: Spec, x: Tensor, batch: int, *arguments: object) -> None:
     gates, width = GATES[spec.cell], max(16, 1 << (spec.hidden - 1).bit_length())
     rows = 1 if batch * gates * spec.hidden**2 <= MOST_LONE_READS else 16
     maths = spec.cell, spec.activation, 3 + spec.gate_activation, gates, spec.hidden, width, rows
@@ -24,7 +29,9 @@ def _launch(kernel: Any, spec: Spec, x: Tensor, batch: int, *arguments: Any) -> 
         kernel[-(-batch // rows),](*arguments, *maths, num_warps=min(8, width // 16))
 
 
-def _shared(spec: Spec, call: Call, x: Tensor, lengths: Tensor | None, mask: Tensor | None, w: Weights) -> Any:
+def _shared(
+    spec: Spec, call: Call, x: Tensor, lengths: Tensor | None, mask: Tensor | None, w: Weights
+) -> tuple[Tensor, tuple[Tensor | None, Tensor, Tensor], tuple[int, int, int, int]]:
     """The input without its padding; the kernels' `affine`, `mask` and `lengths`; and their sizes."""
     for name, weight, shape in zip(w._fields, w, weight_shapes(spec), strict=True):
         if weight is not None and (weight.shape, weight.dtype, weight.device) != (shape, x.dtype, x.device):
@@ -71,8 +78,8 @@ def forward(
     h, c = _states(spec, x, batch, h, c)
     y = x.new_empty(*x.shape[:2], spec.hidden)
     tape = x.new_empty(batch * sizes[1] if train else batch, record)
-    bias = x.new_zeros(len(w.hh)) if w.bias_hh is None else w.bias_hh.contiguous()
-    tensors = F.linear(x, w.ih, w.bias_ih).contiguous(), w.hh.T.contiguous(), bias, *options, h, c, y, tape
+    bias = x.new_zeros(len(w.hh)) if w.bias_hh is None else _stored(w.bias_hh)
+    tensors = F.linear(x, w.ih, w.bias_ih).contiguous(), _stored(w.hh.T), bias, *options, h, c, y, tape
     _launch(_triton_kernels.forward, spec, x, batch, *tensors, *sizes, *(sizes[2:] if train else (1, 0)), call[3])
     return y, h, c if spec.cell == LSTM else None, tape if train else None
 
@@ -92,11 +99,11 @@ def backward(
     w, size = Weights(*weights), spec.hidden  # type: ignore[arg-type]
     x, options, sizes = _shared(spec, call, x, lengths, mask, w)
     dy, units = gradients[0], len(w.hh)
-    dy = x.new_zeros(len(tape), size) if dy is None else dy.contiguous()
+    dy = x.new_zeros(len(tape), size) if dy is None else _stored(dy)
     dh, dc = _states(spec, x, sizes[0], *gradients[1:])
     out = x.new_empty(len(tape), 2 * units + size)
     _launch(
-        _triton_kernels.backward, spec, x, sizes[0], dy, w.hh.contiguous(), *options, dh, dc, tape, out, *sizes, call[3]
+        _triton_kernels.backward, spec, x, sizes[0], dy, _stored(w.hh), *options, dh, dc, tape, out, *sizes, call[3]
     )
 
     before, after, candidate = out.split([units, units, size], dim=1)

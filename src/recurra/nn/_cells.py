@@ -1,15 +1,16 @@
 """One step of each recurrent layer, standing in for `torch.nn`'s cells."""
 
-from typing import Any, Unpack
+from typing import Any, NoReturn, Unpack
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.types import Device
 
 from recurra.kernels import _autograd, _backend
 from recurra.kernels._spec import CELLS, GATES, ShapeError, require_shape
 from recurra.nn._equations import step, unroll
-from recurra.nn._options import Keywords, Options, gather_weights, require_like, split_state
+from recurra.nn._options import NOT_SCRIPTABLE, Keywords, Options, State, gather_weights, require_like, split_state
 
 # The kernel packs the weights on every call, which one step repays only for a small cell that
 # PyTorch has no operator for.
@@ -25,12 +26,13 @@ class _Cell(nn.RNNCellBase):
         input_size: int,
         hidden_size: int,
         bias: bool = True,
-        device: Any = None,
+        device: Device = None,
         dtype: torch.dtype | None = None,
         **keywords: Unpack[Keywords],
     ) -> None:
         options = Options(self._cell, **keywords)
-        super().__init__(input_size, hidden_size, bias, GATES[CELLS.index(self._cell)], device=device, dtype=dtype)
+        gates = GATES[CELLS.index(self._cell)]
+        nn.RNNCellBase.__init__(self, input_size, hidden_size, bias, gates, device=device, dtype=dtype)
         self._configure(options)
         self.reset_parameters()
 
@@ -44,10 +46,13 @@ class _Cell(nn.RNNCellBase):
         if hasattr(self, "options"):  # RNNCellBase's constructor calls this too early
             self.options.initialise(gather_weights(self, self._names), self.hidden_size)
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(NOT_SCRIPTABLE)
+
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}{'' if self.bias else ', bias=False'}{self.options.describe()}"
 
-    def forward(self, input: Tensor, state: Any = None, *, hx: Any = None) -> Any:
+    def forward(self, input: Tensor, state: State | None = None, hx: State | None = None) -> Any:
         """Take one step.
 
         Args:
@@ -74,7 +79,7 @@ class _Cell(nn.RNNCellBase):
             h, c = split_state(self._cell, state)
             for name, part in (("state h", h), ("state c", c))[: 1 + (self._cell == "lstm")]:
                 require_shape(name, part, shape)
-                require_like(name, part, weights.ih)
+                require_like(name, part, weights.ih)  # type: ignore[arg-type]
 
         mask = None
         if self.training and self.options.recurrent_dropout:
@@ -101,7 +106,7 @@ class _Cell(nn.RNNCellBase):
         return h if c is None else (h, c)
 
 
-class RNNCell(_Cell):
+class RNNCell(_Cell, nn.RNNCell):  # type: ignore[misc]
     """One step of `RNN`. It takes `torch.nn.RNNCell`'s arguments and the keywords of `Options`."""
 
     _cell = "rnn"
@@ -112,20 +117,21 @@ class RNNCell(_Cell):
         hidden_size: int,
         bias: bool = True,
         nonlinearity: str = "tanh",
-        *args: Any,
-        **kwargs: Any,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        **keywords: Unpack[Keywords],
     ) -> None:
-        self.nonlinearity = kwargs.setdefault("activation", nonlinearity)
-        super().__init__(input_size, hidden_size, bias, *args, **kwargs)
+        self.nonlinearity = keywords.setdefault("activation", nonlinearity)
+        super().__init__(input_size, hidden_size, bias, device, dtype, **keywords)
 
 
-class LSTMCell(_Cell):
+class LSTMCell(_Cell, nn.LSTMCell):  # type: ignore[misc]
     """One step of `LSTM`. It takes `torch.nn.LSTMCell`'s arguments and the keywords of `Options`."""
 
     _cell = "lstm"
 
 
-class GRUCell(_Cell):
+class GRUCell(_Cell, nn.GRUCell):  # type: ignore[misc]
     """One step of `GRU`. It takes `torch.nn.GRUCell`'s arguments and the keywords of `Options`."""
 
     _cell = "gru"

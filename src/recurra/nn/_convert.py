@@ -1,14 +1,14 @@
 """Swaps the recurrent layers of an existing model for ours."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torch import nn
 
-from recurra.nn._cells import GRUCell, LSTMCell, RNNCell
+from recurra.nn._cells import GRUCell, LSTMCell, RNNCell, _Cell
 from recurra.nn._options import Options
-from recurra.nn._recurrent import GRU, LSTM, RNN
+from recurra.nn._recurrent import GRU, LSTM, RNN, _Stack
 
-_OURS: dict[type, Any] = {
+_OURS: dict[type, type[_Stack | _Cell]] = {
     nn.RNN: RNN,
     nn.LSTM: LSTM,
     nn.GRU: GRU,
@@ -32,5 +32,5 @@ def convert(model: Model) -> Model:
     for module in model.modules():
         if ours := _OURS.get(type(module)):
             module.__class__ = ours
-            ours._configure(module, Options(ours._cell, activation=getattr(module, "nonlinearity", "tanh")))
+            ours._configure(module, Options(ours._cell, activation=getattr(module, "nonlinearity", "tanh")))  # type: ignore[arg-type]
     return model

@@ -1,12 +1,17 @@
 """The options that recurrent layers and cells have beyond `torch.nn`'s."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import torch
 from torch import Tensor, nn
 
 from recurra.kernels._spec import ACTIVATIONS, CELLS, GATE_ACTIVATIONS, ShapeError, Spec, Weights
+
+NOT_SCRIPTABLE = "torch.jit.script cannot compile Recurra's layers. Use torch.compile, torch.export or torch.jit.trace."
+
+State = Tensor | Sequence[Tensor]  # h, or an LSTM's h and c
 
 
 class Keywords(TypedDict, total=False):
@@ -122,7 +127,7 @@ class Options:
 def gather_weights(module: nn.Module, names: tuple[str | None, ...]) -> Weights:
     """Look the weights up afresh: pruning, parametrisations and `functional_call` all swap them."""
     own = module._parameters
-    found: list[Any] = [name and (own[name] if name in own else getattr(module, name)) for name in names]
+    found = [name and (own[name] if name in own else getattr(module, name)) for name in names]
     return tuple.__new__(Weights, found)
 
 
@@ -138,10 +143,10 @@ def require_like(name: str, tensor: Tensor, weight: Tensor) -> None:
         )
 
 
-def split_state(cell: str, state: Any) -> tuple[Any, Any]:
-    """`h` and, for an LSTM, `c`."""
+def split_state(cell: str, state: State) -> tuple[Tensor, Tensor | None]:
+    """`h` and, for an LSTM, `c`. The caller checks that they are tensors."""
     if cell != "lstm":
-        return state, None
+        return state, None  # type: ignore[return-value]
     if not isinstance(state, tuple | list) or len(state) != 2:
         raise ShapeError(f"Expected an LSTM's state to be a pair (h, c), got {type(state).__name__}.")
     return state[0], state[1]

@@ -13,11 +13,11 @@ def unpack(packed: PackedSequence) -> tuple[Tensor, Tensor, Tensor]:
     time, row = (torch.arange(batch) < sizes[:, None]).nonzero(as_tuple=True)
     if packed.sorted_indices is not None:
         row = packed.sorted_indices.cpu()[row]
-    places = (time * batch + row).to(data.device)
-    padded = data.new_zeros(steps * batch, data.shape[1]).index_copy_(0, places, data)
-    return padded.unflatten(0, (steps, batch)), row.bincount(minlength=batch), places
+    positions = (time * batch + row).to(data.device)
+    padded = data.new_zeros(steps * batch, data.shape[1]).index_copy_(0, positions, data)
+    return padded.unflatten(0, (steps, batch)), row.bincount(minlength=batch), positions
 
 
-def repack(y: Tensor, places: Tensor, like: PackedSequence) -> PackedSequence:
+def repack(y: Tensor, positions: Tensor, like: PackedSequence) -> PackedSequence:
     """Undo `unpack` on a layer's output."""
-    return PackedSequence(y.flatten(0, 1).index_select(0, places), *like[1:])
+    return PackedSequence(y.flatten(0, 1).index_select(0, positions), *like[1:])

@@ -1,17 +1,18 @@
 """`RNN`, `LSTM` and `GRU`: stacks of recurrent layers that stand in for `torch.nn`'s."""
 
-from typing import Any, Unpack
+from typing import Any, NoReturn, Unpack
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+from torch.types import Device
 
-from recurra.kernels import _autograd, _backend
+from recurra.kernels import _autograd, _backend, _fused
 from recurra.kernels._spec import ShapeError, Weights, as_lengths, require_shape
 from recurra.nn import _packed
 from recurra.nn._equations import unroll
-from recurra.nn._options import Keywords, Options, gather_weights, require_like, split_state
+from recurra.nn._options import NOT_SCRIPTABLE, Keywords, Options, State, gather_weights, require_like, split_state
 from recurra.nn._padding import Lengths, fill_padding
 
 
@@ -37,7 +38,7 @@ class _Stack(nn.RNNBase):
         dropout: float = 0.0,
         bidirectional: bool = False,
         proj_size: int = 0,
-        device: Any = None,
+        device: Device = None,
         dtype: torch.dtype | None = None,
         *,
         learn_initial_state: bool = False,
@@ -48,7 +49,7 @@ class _Stack(nn.RNNBase):
             raise ValueError("proj_size is for an LSTM, not for an RNN or a GRU.")
         mode = self._cell.upper() if self._cell != "rnn" else "RNN_RELU" if options.activation == "relu" else "RNN_TANH"
         arguments = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, proj_size
-        super().__init__(mode, *arguments, device=device, dtype=dtype)
+        nn.RNNBase.__init__(self, mode, *arguments, device=device, dtype=dtype)
         self._configure(options, learn_initial_state)
         self.reset_parameters()
 
@@ -84,11 +85,18 @@ class _Stack(nn.RNNBase):
         if hasattr(self, "options") and self.options.builtin:  # cuDNN knows no other layout
             super().flatten_parameters()
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise RuntimeError(NOT_SCRIPTABLE)
+
     def extra_repr(self) -> str:
         return super().extra_repr() + self.options.describe() + ", learn_initial_state=True" * self.learn_initial_state
 
     def forward(
-        self, input: Tensor | PackedSequence, state: Any = None, lengths: Lengths = None, *, hx: Any = None
+        self,
+        input: Tensor | PackedSequence,
+        state: State | None = None,
+        lengths: Lengths = None,
+        hx: State | None = None,
     ) -> tuple[Any, Any]:
         """Run the stack over a batch of sequences.
 
@@ -107,14 +115,14 @@ class _Stack(nn.RNNBase):
                 raise TypeError("Give the initial state once, as `state` or as `hx`.")
             state = hx
         h, c = (None, None) if state is None else split_state(self._cell, state)
-        y: Any
+        y: Tensor | PackedSequence
         if isinstance(input, PackedSequence):
             if lengths is not None:
                 raise ShapeError("A PackedSequence has its own lengths: leave `lengths` out.")
             require_shape("packed input", input.data, (len(input.data), self.input_size))
-            x, lengths, places = _packed.unpack(input)
-            y, h, c = self._run(x, h, c, lengths, batch_first=False)
-            y = _packed.repack(y, places, input)
+            x, lengths, positions = _packed.unpack(input)
+            padded, h, c = self._run(x, h, c, lengths, batch_first=False)
+            y = _packed.repack(padded, positions, input)
         elif not isinstance(input, Tensor) or input.dim() not in (2, 3) or input.shape[-1] != self.input_size:
             axes = "batch, time" if self.batch_first else "time, batch"
             got = tuple(input.shape) if isinstance(input, Tensor) else type(input).__name__
@@ -127,23 +135,40 @@ class _Stack(nn.RNNBase):
             if state is not None:
                 self._check_state(h, c)
             lengths = None if lengths is None else torch.atleast_1d(torch.as_tensor(lengths))
-            y, h, c = self._run(input[:, None], *(s if s is None else s[:, None] for s in (h, c)), lengths, False)  # type: ignore[call-arg, arg-type]
-            y, h, c = y[:, 0], h[:, 0], c if c is None else c[:, 0]
+            h, c = (part if part is None else part[:, None] for part in (h, c))
+            batched, h, c = self._run(input[:, None], h, c, lengths, False)
+            y, h, c = batched[:, 0], h[:, 0], c if c is None else c[:, 0]
         return y, h if c is None else (h, c)
 
-    def _check_state(self, h: Any, c: Any, *batch: int) -> None:
+    def _check_state(self, h: Tensor | None, c: Tensor | None, *batch: int) -> None:
         require_shape("state h", h, (len(self._names), *batch, self.proj_size or self.hidden_size))
         if self._cell == "lstm":
             require_shape("state c", c, (len(self._names), *batch, self.hidden_size))
 
-    def _run(self, x: Tensor, h: Any, c: Any, lengths: Lengths, batch_first: bool) -> _autograd.Result:
+    def _run(
+        self, x: Tensor, h: Tensor | None, c: Tensor | None, lengths: Lengths, batch_first: bool
+    ) -> _autograd.Result:
         steps, batch, _ = x.shape
         if batch_first:
             steps, batch = batch, steps
         if not steps:
             raise ShapeError(f"Expected input with at least one step, got shape {tuple(x.shape)}.")
         weights = self._weights()
-        first = weights[0].ih
+        first, choice = weights[0].ih, _backend.forced()
+        variant = _autograd.usable_variant(choice, self._specs[0], x, first)
+        drops = self.training and self.options.recurrent_dropout > 0
+        stateless = h is None and c is None and not self.learn_initial_state
+        if (
+            variant is not None
+            and len(weights) == 1
+            and lengths is None
+            and (stateless or (type(h) is Tensor and (type(c) is Tensor or self._cell != "lstm")))
+            and not (drops or torch.is_grad_enabled() or variant == _backend.TRITON or torch.compiler.is_compiling())
+        ):
+            # One step of a stream takes less time than the checks below, and the kernel's caller repeats them.
+            call = variant, torch.get_num_threads(), batch_first, False
+            return _fused.forward(self._specs[0], call, x, h, c, None, None, weights[0], False)[:3]
+
         require_like("input", x, first)
         if h is not None or c is not None:
             self._check_state(h, c, batch)
@@ -156,9 +181,6 @@ class _Stack(nn.RNNBase):
         if lengths is not None:
             lengths = as_lengths(lengths, batch, steps).cpu()
 
-        choice = _backend.forced()
-        variant = _autograd.usable_variant(choice, self._specs[0], x, first)
-        drops = self.training and self.options.recurrent_dropout > 0
         cudnn_or_no_kernel = choice != "reference" if variant is None else x.is_cuda
         packable = lengths is None or (x.is_cuda and batch)
         if cudnn_or_no_kernel and packable and not drops and self._suits_builtin(x.dtype):
@@ -184,13 +206,19 @@ class _Stack(nn.RNNBase):
     def _suits_builtin(self, dtype: torch.dtype) -> bool:
         # PyTorch's own operators have no rules for these transforms, and cannot be compiled.
         transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-        compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+        compiled = torch.compiler.is_compiling() and not _autograd.is_exporting()
         if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export() and (self.proj_size or dtype != torch.float32):
             return False  # ONNX has no projection, and its runtime has recurrent operators for float32 alone
         return bool(self.options.builtin) and not (transformed or compiled or torch.is_autocast_enabled("cpu"))
 
     def _run_builtin(
-        self, x: Tensor, h: Any, c: Any, weights: list[Weights], lengths: Tensor | None, batch_first: bool
+        self,
+        x: Tensor,
+        h: Tensor | None,
+        c: Tensor | None,
+        weights: list[Weights],
+        lengths: Tensor | None,
+        batch_first: bool,
     ) -> _autograd.Result:
         """`torch.nn`'s operator: it is cuDNN on a GPU, beats a loop elsewhere, and exporters know it."""
         batch, steps = x.shape[:2] if batch_first else x.shape[1::-1]
@@ -218,7 +246,7 @@ def _join(directions: list[_autograd.Result]) -> Tensor:
     return directions[0][0] if len(directions) == 1 else torch.cat([y for y, _, _ in directions], dim=-1)
 
 
-class RNN(_Stack):
+class RNN(_Stack, nn.RNN):  # type: ignore[misc]
     """An Elman network: `h' = f(W_ih x + b_ih + W_hh h + b_hh)`.
 
     It takes `torch.nn.RNN`'s arguments, `learn_initial_state`, and the keywords of `Options`.
@@ -233,14 +261,23 @@ class RNN(_Stack):
         hidden_size: int,
         num_layers: int = 1,
         nonlinearity: str = "tanh",
-        *args: Any,
-        **kwargs: Any,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        learn_initial_state: bool = False,
+        **keywords: Unpack[Keywords],
     ) -> None:
-        self.nonlinearity = kwargs.setdefault("activation", nonlinearity)
-        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+        self.nonlinearity = keywords.setdefault("activation", nonlinearity)
+        arguments = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__(*arguments, device, dtype, learn_initial_state=learn_initial_state, **keywords)
 
 
-class LSTM(_Stack):
+class LSTM(_Stack, nn.LSTM):  # type: ignore[misc]
     """Long short-term memory, with gates in the order i, f, g, o::
 
         i, f, o = sigma(W_i* x + b_i* + W_h* h + b_h*)
@@ -254,7 +291,7 @@ class LSTM(_Stack):
     _cell = "lstm"
 
 
-class GRU(_Stack):
+class GRU(_Stack, nn.GRU):  # type: ignore[misc]
     """A gated recurrent unit, with gates in the order r, z, n::
 
         r, z = sigma(W_i* x + b_i* + W_h* h + b_h*)

@@ -1,13 +1,12 @@
 """A recurrent layer for inference from NumPy, with its weights packed once."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from recurra.kernels import _backend
 from recurra.kernels._spec import LSTM, ShapeError, Weights, require_shape, weight_shapes
 from recurra.nn._equations import unroll
+from recurra.nn._recurrent import _Stack
 
 
 class Stepper:
@@ -19,10 +18,10 @@ class Stepper:
         index: Which layer and direction, counted as in the state. Needed if there are several.
     """
 
-    _packed: Any
+    _packed: "_backend._core.Packed | None"
 
-    def __init__(self, layer: Any, index: int | None = None) -> None:
-        if not hasattr(layer, "_specs") or (index is None and len(layer._specs) > 1):
+    def __init__(self, layer: torch.nn.Module, index: int | None = None) -> None:
+        if not isinstance(layer, _Stack) or (index is None and len(layer._specs) > 1):
             raise ShapeError("Expected a recurra.nn LSTM, GRU or RNN of one layer and one direction, or an index.")
         self.spec = spec = layer._specs[index := index or 0]
         copies = (
@@ -48,10 +47,10 @@ class Stepper:
             addresses = [0 if weight is None else weight.data_ptr() for weight in self.weights]
             self._packed = _backend._core.Packed(variant, self.spec, addresses)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_packed": None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__ = state
         self._pack()
 
@@ -72,11 +71,11 @@ class Stepper:
         state[1:] = 0 if c is None else c
 
     def run(
-        self, x: np.ndarray, h: np.ndarray, c: Any = None, lengths: Any = None
-    ) -> tuple[np.ndarray, np.ndarray, Any]:
+        self, x: np.ndarray, h: np.ndarray, c: np.ndarray | None = None, lengths: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The output for `(batch, time, inputs)`, and the new `(batch, width)` h and c. The given ones stay."""
         x, h = np.ascontiguousarray(x, np.float32), h.astype(np.float32, "C")
-        c = c.astype(np.float32, "C") if len(self.widths) == 2 else None
+        c = c.astype(np.float32, "C") if c is not None and len(self.widths) == 2 else None
         if self._packed is None:
             h_0, c_0, ends = (
                 part if part is None else torch.tensor(part) for part in (h[None], c if c is None else c[None], lengths)
