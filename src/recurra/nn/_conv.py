@@ -33,10 +33,14 @@ class _Filter(nn.Module):
 
     def _filter(self, x: Tensor, stride: int = 1) -> Tensor:
         """Every position where the whole kernel fits, as one matrix product with channels last."""
-        require_like("input", x, self.weight)
-        span = x.shape[1] - self.memory
+        weight, (batch, steps, channels) = self.weight, x.shape
+        require_like("input", x, weight)
+        span = steps - self.memory
+        if type(span) is int and span == 1:  # a stream's step: reordering its input costs less than reordering weights
+            window = x.mT if self.dilation == 1 else x[:, :: self.dilation].mT
+            return F.linear(window.reshape(batch, 1, channels * self.kernel_size), weight.flatten(1), self.bias)
         taps = [x[:, at : at + span : stride] for at in range(0, self.memory + 1, self.dilation)]
-        return F.linear(torch.cat(taps, dim=2), self.weight.mT.flatten(1), self.bias)
+        return F.linear(torch.cat(taps, dim=2), weight.mT.flatten(1), self.bias)
 
 
 class CausalConv1d(_Filter):
