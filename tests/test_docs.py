@@ -1,8 +1,9 @@
-"""The docs' snippets and the examples run."""
+"""The docs' snippets and the examples run, and so do those of the last release."""
 
 import inspect
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,10 +16,47 @@ import recurra as rc
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RELEASE = "8468577"
+RELEASED_TOPICS = [
+    "data",
+    "forecasting",
+    "layers",
+    "production",
+    "reports",
+    "scaling",
+    "sequences",
+]  # those with snippets
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def pages_with(language):
+    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page.read_text(), language)]
+
+
+def run_snippets(text):
+    names = {}
+    exec("\n".join(blocks(text, "python")), names)
+    assert {"rc", "nn"} & set(names)
+
+
+def run_commands(text, run):
+    commands = [line for block in blocks(text, "sh") for line in block.splitlines() if ".csv" in line]
+    assert commands
+    for command in commands:
+        result = run(command.removeprefix("recurra "))
+        assert result.code == 0, result.err
+
+
+def released(path):
+    """A file as it was released."""
+    git = shutil.which("git")
+    shown = git and subprocess.run([git, "show", f"{RELEASE}:{path}"], cwd=ROOT, capture_output=True, encoding="utf-8")
+    if not shown or shown.returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs git, and commit {RELEASE} in the history")
+    return shown.stdout
 
 
 @pytest.fixture
@@ -29,20 +67,28 @@ def sales(tmp_path, monkeypatch):
     long_table(*waves(24)).to_csv("motions.csv", index=False)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", pages_with("python"))
 def test_python_snippets(page, sales):
-    names = {}
-    exec("\n".join(blocks(page, "python")), names)
-    assert {"rc", "nn"} & set(names)
+    run_snippets(page.read_text())
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", pages_with("sh"))
 def test_commands(page, sales, run):
-    commands = [line for block in blocks(page, "sh") for line in block.splitlines() if ".csv" in line]
-    assert commands
-    for command in commands:
-        result = run(command.removeprefix("recurra "))
-        assert result.code == 0, result.err
+    run_commands(page.read_text(), run)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["README.md", *(f"docs/{topic}.md" for topic in RELEASED_TOPICS)])
+def test_released_snippets(path, sales):
+    run_snippets(released(path))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["README.md", "docs/command-line.md", "docs/reports.md"])
+def test_released_commands(path, sales, run):
+    run_commands(released(path), run)
 
 
 @pytest.mark.parametrize("name", rc.__all__)
@@ -60,15 +106,30 @@ def test_links(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_textbook_example(cta):
-    script = [sys.executable, ROOT / "examples" / "textbook.py", cta, "4"]
+@pytest.fixture(params=["current", "released"])
+def example(request, tmp_path):
+    """Gives the path of an example."""
+
+    def example(name):
+        if request.param == "current":
+            return ROOT / "examples" / name
+        (tmp_path / name).write_text(released(f"examples/{name}"), encoding="utf-8")
+        return tmp_path / name
+
+    return example
+
+
+@pytest.mark.slow
+def test_the_textbook_example(example, cta):
+    script = [sys.executable, example("textbook.py"), cta, "4"]
     lines = subprocess.check_output(script, text=True, env={**os.environ, "PYTHONUTF8": "1"}).splitlines()
     assert len(lines) == 17
     assert "| 42,143; 43,916 | 42,143; 43,916 |" in lines[2]
 
 
-def test_the_wavenet_example(shared, tmp_path):
-    script = [sys.executable, ROOT / "examples" / "wavenet.py", shared / "fsdd", tmp_path / "a.wav"]
+@pytest.mark.slow
+def test_the_wavenet_example(example, shared, tmp_path):
+    script = [sys.executable, example("wavenet.py"), shared / "fsdd", tmp_path / "a.wav"]
     out = subprocess.check_output([*script, "--steps", "12", "--seconds", "0.02"], text=True)
     first, last = map(float, re.findall(r"([\d.]+) bits", out))
     rate, sound = wavfile.read(tmp_path / "a.wav")
