@@ -4,29 +4,40 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard csrc/*)
 # One worker for each core and one thread for each worker. A file's tests stay together, since they share fits.
-PYTEST := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n logical --dist loadfile
+PYTEST := pytest -n logical --dist loadfile
+test test-slow test-oldest: export OMP_NUM_THREADS := 1
+test test-slow test-oldest: export MKL_NUM_THREADS := 1
+test test-slow test-oldest: export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo test test-slow test-builds lint bench clean
+# The tests of the code that leans most on other libraries.
+OLDEST_TESTS := tests/cli tests/data tests/runtime $(wildcard tests/io tests/*/test_contract.py tests/report/test_figures.py)
 
-demo: $(VENV)/.installed
+.PHONY: demo test test-slow test-builds test-oldest lint bench clean
+
+demo: $(VENV)/.package
 	$(BIN)/recurra demo
 
-test: $(VENV)/.installed
-	$(PYTEST) -m "not slow and not toolchain"
+test: $(VENV)/.tools
+	$(BIN)/$(PYTEST) -m "not slow and not toolchain"
 
-test-slow: $(VENV)/.installed
-	$(PYTEST) -m "slow and not toolchain"
+test-slow: $(VENV)/.tools
+	$(BIN)/$(PYTEST) -m "slow and not toolchain"
 
 # Installs from a wheel, an sdist and git; the sanitizers; the NEON and AVX-512 builds.
-test-builds: $(VENV)/.installed
+test-builds: $(VENV)/.tools
 	$(BIN)/pytest -m toolchain
 
-lint: $(VENV)/.installed
+# Some quick tests, with each dependency but PyTorch at the oldest version that pyproject.toml allows.
+test-oldest: $(VENV)/.tools
+	$(BIN)/python .ci/oldest_environment.py $(VENV)/oldest
+	$(VENV)/oldest/bin/python -m $(PYTEST) $(OLDEST_TESTS) -m "not slow"
+
+lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.installed
+bench: $(VENV)/.tools
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt -c requirements-dev.txt
 	$(BIN)/python benchmarks/layers.py --threads 1
 	$(BIN)/python benchmarks/layers.py --threads 2 training inference
@@ -42,11 +53,13 @@ bench: $(VENV)/.installed
 clean:
 	rm -rf $(VENV) build dist
 
-$(VENV)/.dependencies: requirements-dev.txt
+# Recurra and what it needs to run, at the pinned versions.
+$(VENV)/.package: requirements-dev.txt $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -r requirements-dev.txt
+	PIP_CONSTRAINT=requirements-dev.txt $(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.installed: $(VENV)/.dependencies $(BUILD_INPUTS)
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+# The extras, and the tools for tests and lint.
+$(VENV)/.tools: $(VENV)/.package
+	$(BIN)/pip install --quiet -r requirements-dev.txt
 	touch $@
