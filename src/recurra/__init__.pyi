@@ -8,6 +8,7 @@ from .data.sequence_files import read_audio as read_audio
 from .data.sequence_files import read_sequences as read_sequences
 from .data.sequence_files import read_video as read_video
 from .data.windows import Windows as Windows
+from .errors import DataWarning as DataWarning
 from .errors import FallbackWarning as FallbackWarning
 from .errors import InputError as InputError
 from .errors import TrainingError as TrainingError

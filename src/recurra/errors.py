@@ -9,12 +9,27 @@ class InputError(ValueError):
     """Data or settings that cannot be used. The message names the cause and a fix."""
 
 
+class CellError(InputError):
+    """An `InputError` about one cell of a table. `problem` is the part of the message that follows its place."""
+
+    def __init__(self, source: str, column: object, row: object, problem: str) -> None:
+        super().__init__(source, column, row, problem)
+        self.source, self.column, self.row, self.problem = source, column, row, problem
+
+    def __str__(self) -> str:
+        return f"In {self.source}, column '{self.column}', row {self.row}: {self.problem}"
+
+
 class TrainingError(RuntimeError):
     """Training gave no usable network."""
 
 
 class FallbackWarning(UserWarning):
     """Some series were forecast by a simpler method than the one asked for."""
+
+
+class DataWarning(UserWarning):
+    """The data can be used, but part of it lies outside what a model or a calendar knows."""
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

@@ -214,7 +214,7 @@ def test_an_accent_written_in_two_ways_is_one_name(tmp_path):
 def test_a_time_in_parts(content, axis, tmp_path):
     data = read(tmp_path, content)
     assert axis in data.describe()
-    assert data.schema.read(tmp_path / "data.csv").describe() == data.describe()
+    assert rc.Panel.like(tmp_path / "data.csv", data.schema).describe() == data.describe()
 
 
 def test_a_column_of_hours_beside_whole_times_is_not_part_of_them(tmp_path):

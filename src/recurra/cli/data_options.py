@@ -28,7 +28,7 @@ class DataOptions(ReadingOptions):
 
     time: Annotated[list[str] | None, option("The time column. Twice for a date and a time of day.", "COLUMN")] = None
     target: Annotated[list[str] | None, option("A column to forecast. May be repeated.", "COLUMN")] = None
-    id: Annotated[str | None, option("The column that names each series.", "COLUMN")] = None
+    id: Annotated[list[str] | None, option("A column that names each series. May be repeated.", "COLUMN")] = None
     past: Annotated[list[str] | None, option("A column known only up to now. May be repeated.", "COLUMN")] = None
     future: Annotated[list[str] | None, option("A column known ahead. May be repeated.", "COLUMN")] = None
     static: Annotated[list[str] | None, option("A column with one value per series. May be repeated.", "COLUMN")] = None

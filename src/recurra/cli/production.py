@@ -32,6 +32,8 @@ def predict(
     out: Out = None,
 ) -> None:
     """Forecast, classify or regress FILE with a saved model."""
+    import recurra as rc
+
     output.require_outputs([model, file], out)
     if hasattr(loaded := _load(model), "predict_table"):
         if file is None:
@@ -40,7 +42,7 @@ def predict(
     elif file is None:
         output.deliver([loaded.predict()], out)
     else:
-        deliver_forecast(loaded, announced(loaded.schema_.read(file)), out)
+        deliver_forecast(loaded, announced(rc.Panel.like(file, loaded.schema_)), out)
 
 
 def stream(
@@ -93,7 +95,7 @@ def monitor(
     output.require_outputs([model, file], out, report)
     if not hasattr(loaded := _load(model), "schema_"):
         raise InputError(f"The monitor is for forecasters, and {model} holds a {type(loaded).__name__}.")
-    panel = loaded.schema_.read(file)
+    panel = rc.Panel.like(file, loaded.schema_)
     found = rc.monitor(loaded, announced(panel := panel if until is None else panel.until(until)), start, recent)
     output.show_scores(found.summary.sort_values("alarm", ascending=False, kind="stable"), found.findings(), json)
     if out is not None:

@@ -1,14 +1,17 @@
 """What the clock and the calendar say about each time."""
 
 import re
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import holidays
 import numpy as np
 import pandas as pd
 
-from recurra.data.axis import DAY, HOUR, Axis
-from recurra.errors import InputError
+from recurra.data.axis import Axis
+from recurra.data.clock import DAY, HOUR, WEEK
+from recurra.errors import DataWarning, InputError, listing
 
 YEAR = 365.2425 * DAY
 _STRETCH = 256  # steps
@@ -17,15 +20,24 @@ _MONTH_STARTS = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
 
 def step_span(axis: Axis) -> float:
-    """About how many microseconds a step takes; 0 for whole-number times."""
-    return axis.step * {"integer": 0, "span": 1, "day": DAY, "workday": DAY, "month": YEAR / 12}[axis.kind]
+    """About how many microseconds one step covers; 0 for whole-number times."""
+    if axis.hours:
+        return axis.hours.interval
+    return axis.step * {"integer": 0, "span": 1, "day": DAY, "workday": DAY}.get(axis.kind, YEAR / 12)
+
+
+def mean_span(axis: Axis) -> float:
+    """The mean number of microseconds from one step to the next, closed times included."""
+    if axis.hours:
+        return WEEK / len(axis.hours.times)
+    return axis.step * WEEK / axis.anchor.count("1") if axis.kind == "workday" else step_span(axis)
 
 
 def cycles_seen(axis: Axis, steps: int) -> tuple[str, ...]:
     """The cycles that are longer than a step and that `steps` steps go round more than once."""
-    span = step_span(axis)
-    lengths = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "year": YEAR}
-    return tuple(name for name, length in lengths.items() if 0 < 2 * span <= length <= steps * span / 1.5)
+    span, whole = step_span(axis), steps * mean_span(axis)
+    lengths = {"hour": HOUR, "day": DAY, "week": WEEK, "year": YEAR}
+    return tuple(name for name, length in lengths.items() if 0 < 2 * span <= length <= whole / 1.5)
 
 
 def calendar_features(axis: Axis, units: np.ndarray, cycles: tuple[str, ...], country: str | None) -> np.ndarray:
@@ -66,17 +78,38 @@ def _year_phase(days: Any, monthly: bool) -> Any:
     return begun.astype(np.float64).sum(axis=-1, keepdims=True) / 12
 
 
-def holiday_calendar(code: str, axis: Axis, years: Any = None) -> holidays.HolidayBase:
-    """The public holidays of "US" or "AU-VIC"."""
+def holiday_calendar(code: str, axis: Axis, years: Iterable[int] | None = None) -> holidays.HolidayBase:
+    """The public holidays of "US" or "AU-VIC", in any letter case."""
     if axis.kind == "integer":
         raise InputError("holidays needs dates, but the times are whole numbers.")
-    country, *part = re.split("[-_]", str(code).upper(), maxsplit=1)
+    country, *part = re.split("[-_]", str(code), maxsplit=1)
     try:
-        return holidays.country_holidays(country, subdiv=part[0] if part else None, years=years)
+        whole = holidays.country_holidays(country.upper(), years=None if part else years)
     except NotImplementedError:
         raise InputError(
             f"No holidays are known for '{code}'. Use a country's ISO code, such as 'US' or 'AU-VIC'."
         ) from None
+    if not part:
+        return whole
+    regions = {name.casefold(): name for name in (*whole.subdivisions_aliases, *whole.subdivisions)}
+    try:
+        return holidays.country_holidays(country.upper(), regions.get(part[0].casefold(), part[0].upper()), years)
+    except NotImplementedError:
+        choices = f"Its regions: {listing(whole.subdivisions, 60)}" if whole.subdivisions else "It has no regions"
+        raise InputError(f"No holidays are known for '{code}'. Use '{country}' alone. {choices}.") from None
+
+
+def warn_of_uncovered_years(code: str, axis: Axis, first: int, last: int) -> None:
+    """Warn if the calendar does not know the holidays of every year from the unit `first` to the unit `last`."""
+    calendar = holiday_calendar(code, axis)
+    years = axis.times(np.array([first, last])).year
+    if years[0] < calendar.start_year or years[1] > calendar.end_year:
+        warnings.warn(
+            f"The holidays of '{code}' are known from {calendar.start_year} to {calendar.end_year}, but the times run "
+            f"from {years[0]} to {years[1]}. The other years count as having no holidays.",
+            DataWarning,
+            stacklevel=2,
+        )
 
 
 def holiday_features(axis: Axis, units: np.ndarray, code: str) -> np.ndarray:

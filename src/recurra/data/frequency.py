@@ -1,17 +1,28 @@
 """Works out the `Axis` of a set of times."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.tseries import offsets
 from pandas.tseries.frequencies import to_offset
 
-from recurra.data.axis import DAY, HOUR, MINUTE, SECOND, Axis
+from recurra.data.axis import Axis
+from recurra.data.clock import (
+    DAY,
+    FIRST_MONDAY,
+    HOUR,
+    JITTER,
+    MINUTE,
+    SECOND,
+    WEEKDAYS,
+    centred,
+    commonest,
+    local_clock,
+)
+from recurra.data.fiscal import find_fiscal
+from recurra.data.hours import find_hours, open_weekdays
 from recurra.errors import InputError
-
-JITTER = 0.2  # of a step: how far off its grid a stamp may be
 
 _WORDS = {"hourly": "h", "daily": "D", "weekly": "W", "monthly": "MS", "quarterly": "QS", "yearly": "YS"}
 _WORDS |= {"H": "h", "M": "ME", "Q": "QE", "Y": "YE", "A": "YE", "T": "min", "d": "D"}
@@ -22,42 +33,80 @@ def infer_axis(times: pd.Index, series: np.ndarray) -> Axis:
     within = series[1:] == series[:-1]
 
     def gaps(units: np.ndarray) -> np.ndarray:
-        steps = np.diff(units)[within]
-        return steps[steps > 0]
+        steps = np.diff(units)
+        return steps[within & (steps > 0)]
 
     if not isinstance(times, pd.DatetimeIndex):
         return Axis("integer", _step(gaps(times.to_numpy())))
     spans = gaps(times.asi8)
     if not len(spans):
         raise InputError("There is too little data to tell its frequency: no series has two different times.")
-    usual = _commonest(spans)
-    if np.median(spans) < 0.9 * DAY or (times.tz is not None and _clock(times) is None and not (spans % DAY).any()):
-        return Axis("span", _span(spans, usual), times.tz)
+    clock = _clock(times)
+    if (spans < 0.9 * DAY).mean() > 0.5 or (times.tz is not None and clock is None and not (spans % DAY).any()):
+        step = _span(spans, commonest(spans))
+        interval = int(spans.min()) if DAY % step else step
+        if spans.max() > 1.4 * interval and not DAY % interval and (hours := find_hours(times, interval)):
+            units = hours.units(local_clock(times) + int(JITTER * interval))
+            if commonest(np.r_[gaps(units), 1]) == 1:  # or else the series are out of step with each other
+                return Axis("open", 1, times.tz, hours=hours)
+        return Axis("span", step, times.tz)
 
-    days = Axis("day", 1, times.tz, _clock(times) or 0)
-    day_gaps = gaps(days.units(times))
-    months = replace(days, kind="month", anchor=_month_anchor(times))
-    four_weekly = not (day_gaps % 7).any() and (months.times(months.units(times)) != times).any()
-    if day_gaps.min() >= 25 and not four_weekly and len(gaps(months.units(times))) == len(day_gaps):
-        return replace(months, step=_step(gaps(months.units(times))))
-    if _step(day_gaps) == 1:
-        # A weekday that never appears in two weeks or more is a day off.
-        week = "".join("1" if day in times.day_of_week.unique() else "0" for day in range(7))
-        if week.count("1") in (5, 6) and (day_gaps.sum() >= 14 or (week == "1111100" and day_gaps.max() > 1)):
-            return replace(days, kind="workday", anchor=week)
-    return replace(days, step=_step(day_gaps))
+    daily = Axis("day", 1, times.tz, _usual_clock(times) if clock is None else clock)
+    days = daily.units(times)
+    day_gaps = gaps(days)
+    if day_gaps.min() >= 25:
+        distinct = np.sort(pd.unique(days))
+        monthly = replace(daily, kind="month", anchor=_month_anchor(distinct))
+        month_gaps, in_weeks = gaps(monthly.units(times)), not (day_gaps % 7).any()
+        fits = len(month_gaps) == len(day_gaps) and (not in_weeks or _on_anchor(monthly.anchor, distinct) == 1)
+        if in_weeks and (
+            fiscal := find_fiscal(distinct, long_years=False) or (not fits and find_fiscal(distinct, long_years=True))
+        ):
+            return replace(daily, kind="fiscal", fiscal=fiscal)
+        if fits:
+            return replace(monthly, step=_step(month_gaps))
+    if (step := _step(day_gaps)) == 1 and day_gaps.max() > 1 and "0" in (week := open_weekdays(pd.unique(days))):
+        return replace(daily, kind="workday", anchor=week)
+    return replace(daily, step=step)
 
 
-def _commonest(values: np.ndarray) -> int:
-    distinct, counts = np.unique(values, return_counts=True)
-    return int(distinct[counts.argmax()])
+def skips_times(axis: Axis) -> bool:
+    """Whether an axis is a finer one without some of its steps, as working days are days without the weekend."""
+    return axis.kind in ("open", "workday", "fiscal") or axis.anchor.endswith(WEEKDAYS)
+
+
+def same_pace(one: Axis, other: Axis) -> bool:
+    """Whether two axes differ at most in their zones, their anchors and the times that they skip."""
+
+    def paces(axis: Axis) -> set[tuple[str, int]]:
+        if axis.hours:
+            return {("span", axis.hours.interval)}
+        weekly = {("day", 7)} if skips_times(axis) and axis.kind != "workday" else set()
+        return {("day" if axis.kind == "workday" else axis.kind, axis.step)} | weekly
+
+    return bool(paces(one) & paces(other))
+
+
+def in_zone_of(axis: Axis, times: pd.Index, *, instants: bool) -> pd.Index:
+    """The times on the axis' clock, if both have a zone.
+
+    Unless they are `instants`, dates that already have the axis' time of day keep their own zone: midnight UTC on a
+    Monday means that Monday, and not Sunday evening in New York.
+    """
+    if axis.zone is None or getattr(times, "tz", None) is None:
+        return times
+    if not instants and axis.kind not in ("span", "open") and _clock(times) == axis.clock:
+        return times
+    return times.tz_convert(axis.zone)
 
 
 def _step(gaps: np.ndarray) -> int:
     """The step that divides all gaps, or else the usual one, so that a stray time is reported."""
     if not len(gaps):
         return 1
-    usual = _commonest(gaps)
+    if gaps.min() == gaps.max():
+        return int(gaps[0])
+    usual = commonest(gaps)
     return usual if (gaps % usual == 0).mean() > 0.9 else int(np.gcd.reduce(gaps))
 
 
@@ -77,29 +126,43 @@ def _span(spans: np.ndarray, usual: int) -> int:
 
 def _clock(times: pd.DatetimeIndex) -> int | None:
     """The time of day that nearly all stamps share."""
-    clocks = times.tz_localize(None).asi8 % DAY
-    return usual if (clocks == (usual := _commonest(clocks))).mean() > 0.9 else None
+    clocks = local_clock(times) % DAY
+    return usual if (clocks == (usual := commonest(clocks))).mean() > 0.9 else None
 
 
-def _month_anchor(times: pd.DatetimeIndex) -> str:
-    day = str(_commonest(times.day.to_numpy()))
-    dates = times.tz_localize(None).normalize().unique()
-
-    def matches(anchor: str) -> int:
-        axis = Axis("month", anchor=anchor)
-        return int((axis.times(axis.units(dates)) == dates).sum())
-
-    return max(("end", day, str(dates.day.max()), "last workday", "first workday"), key=matches)
+def _usual_clock(times: pd.DatetimeIndex) -> int:
+    """The commoner time of day of stamps that another zone's daylight saving moves by an hour, or else midnight."""
+    clocks = local_clock(times) % DAY
+    usual = commonest(clocks)
+    return usual if times.tz is not None and np.isin(centred(clocks - usual, DAY), (-HOUR, 0, HOUR)).all() else 0
 
 
-def named_axis(freq: Any, times: pd.Index, *, keep_anchor: bool) -> Axis:
+def _on_anchor(anchor: str, days: np.ndarray) -> float:
+    """The share of these days that are this day of their month."""
+    axis, dates = Axis("month", anchor=anchor), pd.DatetimeIndex((days * DAY).astype("datetime64[us]"))
+    return float((axis.times(axis.units(dates)) == dates).mean())
+
+
+def _month_anchor(days: np.ndarray) -> str:
+    """The day of the month that most of these distinct days are."""
+    numbers = pd.DatetimeIndex((days * DAY).astype("datetime64[us]")).day.to_numpy()
+    if (numbers == 1).all():
+        return "1"
+    anchors = ["end", str(commonest(numbers)), str(numbers.max()), "last workday", "first workday"]
+    if not (np.diff(days) % 7).any() and 35 in np.diff(days):
+        weekday = WEEKDAYS[(days[0] - FIRST_MONDAY) % 7]
+        anchors += [f"{which} {weekday}" for which in ("last", 1, 2, 3, 4)]
+    return max(anchors, key=lambda anchor: _on_anchor(anchor, days))
+
+
+def named_axis(freq: object, times: pd.Index, *, keep_anchor: bool) -> Axis:
     """The axis that the user asks for: a pandas frequency or, for whole-number times, a step."""
     if not isinstance(times, pd.DatetimeIndex):
-        if not str(freq).isdigit() or not int(freq):
+        if not str(freq).isdigit() or not int(str(freq)):
             raise InputError(f"The times are whole numbers, so freq must be a whole number too, not {freq!r}.")
-        return Axis("integer", int(freq))
+        return Axis("integer", int(str(freq)))
     try:
-        offset = to_offset(_WORDS.get(freq, freq))
+        offset = to_offset(_WORDS.get(str(freq), freq))
     except (ValueError, TypeError):
         offset = None
     if offset is not None and offset.n > 0:
@@ -107,23 +170,29 @@ def named_axis(freq: Any, times: pd.Index, *, keep_anchor: bool) -> Axis:
         name = type(offset).__name__
         for word, months in (("Month", 1), ("Quarter", 3), ("Year", 12)):
             if word in name and "Semi" not in name:
-                anchor = _month_anchor(times) if keep_anchor else "end" if "End" in name else "1"
+                anchor = "end" if "End" in name else "1"
+                anchor = _month_anchor(np.unique(days.units(times))) if keep_anchor else anchor
                 return replace(days, kind="month", step=offset.n * months, anchor=anchor)
         if isinstance(offset, offsets.Day | offsets.Week):
             return replace(days, step=offset.n * (7 if isinstance(offset, offsets.Week) else 1))
         if type(offset) is offsets.BusinessDay:
             return replace(days, kind="workday", anchor="1111100")
         if isinstance(offset, offsets.Tick) and offset.nanos >= 1000:
-            return Axis("span", offset.nanos // 1000, times.tz)
+            start = "" if keep_anchor or times.tz is None else str(_local_midnight(times))
+            return Axis("span", offset.nanos // 1000, times.tz, anchor=start)
     raise InputError(f"freq {freq!r} is not one that can be used. Try '15min', 'h', 'D', 'B', 'W', 'MS', 'QS' or 'YS'.")
+
+
+def _local_midnight(times: pd.DatetimeIndex) -> int:
+    return -(times[0].utcoffset() // pd.Timedelta(1, "us"))
 
 
 def bin_units(axis: Axis, times: pd.Index) -> np.ndarray:
     """The first unit of the step that each time falls in. Weeks start on Monday, hours on the local hour."""
     units = axis.units(times)
-    origin = {"day": 4, "month": axis.step - 1 if axis.anchor == "end" else 0}.get(axis.kind, 0)
+    origin = {"day": FIRST_MONDAY, "month": axis.step - 1 if axis.anchor == "end" else 0}.get(axis.kind, 0)
     if axis.kind == "span" and axis.zone is not None:
-        origin = -(times[0].utcoffset() // pd.Timedelta(1, "us"))
+        origin = int(axis.anchor or _local_midnight(times))
     if axis.kind == "month" and axis.anchor == "end":
         return units + (origin - units) % axis.step
     return units - (units - origin) % axis.step

@@ -1,16 +1,19 @@
 """Puts a table's rows on a regular grid: sorted, without repeats, with gaps as missing values."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from recurra.data.axis import Axis
-from recurra.data.frequency import JITTER, bin_units, infer_axis, named_axis
+from recurra.data.clock import JITTER, centred, ranges
+from recurra.data.events import Events, edges, instants, longest_pauses
+from recurra.data.frequency import bin_units, in_zone_of, infer_axis, named_axis, same_pace, skips_times
+from recurra.data.ids import read_ids
 from recurra.data.roles import Roles
 from recurra.errors import InputError, counted, listing, require_choice
-from recurra.io.numbers import looks_numeric, read_labels, read_numbers
+from recurra.io.notes import Tally
+from recurra.io.numbers import looks_numeric, read_categories, read_numbers
 from recurra.io.table import Table
 from recurra.io.times import looks_like_dates, read_times
 
@@ -27,6 +30,7 @@ class Grid:
         starts: The axis unit of each series' first row.
         values: Float64 by column, NaN where missing. Static columns have one value per series.
         labels: For each categorical column, the text that its values index.
+        resolution: If each step combines events, what their times are multiples of; otherwise 0.
     """
 
     axis: Axis
@@ -35,61 +39,48 @@ class Grid:
     offsets: np.ndarray
     values: dict[str, np.ndarray]
     labels: dict[str, np.ndarray]
-
-
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """`arange(start, start + count)` for each pair, end to end."""
-    return np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
-
-
-def build_grid(table: Table, roles: Roles, freq: Any, aggregate: str | None, known: Axis | None = None) -> Grid:
-    """Read the columns that have roles and lay them out. `known` is an axis to use, not infer."""
-    return _Builder(table, roles).build(freq, aggregate, known)
+    resolution: int = 0
 
 
 def grid_on(table: Table, roles: Roles, axis: Axis, aggregate: str | None, repeats: bool) -> Grid:
     """Lay rows out on an axis that is known. `repeats` is whether identical ones are dropped, and not refused."""
-    builder = _Builder(table, roles)
-    if (axis.kind == "integer") == isinstance(builder.times, pd.DatetimeIndex):
-        raise builder._error(
-            0, f"is not like the earlier times, which are {'whole numbers' if axis.kind == 'integer' else 'dates'}."
-        )
-    if axis.kind != "integer":
-        if (axis.zone is None) != (builder.times.tz is None):
-            raise builder._error(
-                0, f"has {'no' if axis.zone else 'a'} time zone, unlike the earlier times. Write it as they were."
-            )
-        builder.times = builder.times.tz_convert(axis.zone) if axis.zone else builder.times
-    return builder.lay_out(axis, aggregate, repeats)
+    rows = SortedRows(table, roles)
+    rows.match(axis, aggregate)
+    return rows.lay_out(axis, aggregate, repeats=repeats)
 
 
-class _Builder:
+class SortedRows:
     """The rows of a table, sorted by series and time, with their row numbers for messages."""
 
     def __init__(self, table: Table, roles: Roles) -> None:
         self.table, self.roles = table, roles
-        series, self.ids = np.zeros(len(table.cells), np.int64), np.array([roles.targets[0]], object)
+        series, self.ids = np.zeros(len(table.cells), np.int64), np.array([*roles.targets, ""][:1], object)
         if roles.id is not None:
-            series, self.ids = read_labels(table, roles.id)
-            if (series < 0).any():
-                raise table.error(roles.id, table.cells.index[series.argmin()], "the series is not named. Fill it in.")
-        times = read_times(table, roles.time, series)
+            series, self.ids = read_ids(table, roles.id)
         self.labels: dict[str, np.ndarray] = {}
         values = {name: read_numbers(table, name) for name in roles.targets}
+        times = read_times(table, roles.time, series)
         for name in roles.covariates:
             if name in roles.categorical:
-                codes, labels = read_labels(table, name)
-                values[name], self.labels[name] = np.where(codes < 0, np.nan, codes), labels.astype(str)
+                values[name], self.labels[name] = read_categories(table, name)
             else:
                 values[name] = read_numbers(
                     table, name, " If the column holds labels, name it in categorical= (--categorical)."
                 )
         self.series, self.times, self.rows, self.values = series, times, table.cells.index.to_numpy(), values
-        self._keep(np.lexsort((times.asi8 if isinstance(times, pd.DatetimeIndex) else times, series)))
+        clock, turns = times.asi8 if isinstance(times, pd.DatetimeIndex) else times.to_numpy(), np.diff(series)
+        if ((np.diff(clock) < 0) & (turns == 0)).any() or np.count_nonzero(turns) >= len(self.ids):
+            self._keep(np.lexsort((clock, series)))
+        elif (turns < 0).any():
+            self._keep(np.argsort(series, kind="stable"))
 
     def _keep(self, rows: np.ndarray) -> None:
         self.series, self.times, self.rows = self.series[rows], self.times[rows], self.rows[rows]
         self.values = {name: column[rows] for name, column in self.values.items()}
+
+    def observed(self) -> np.ndarray:
+        """Whether each row has a target value."""
+        return ~np.all([np.isnan(self.values[name]) for name in self.roles.targets], axis=0)
 
     def _firsts(self) -> np.ndarray:
         return np.searchsorted(self.series, np.arange(len(self.ids)))
@@ -100,44 +91,90 @@ class _Builder:
         of = f" of series '{self.ids[self.series[at]]}'" if self.roles.id else ""
         return self.table.error(self.roles.time, self.rows[at], f"the time {shown}{of} {problem}")
 
-    def build(self, freq: Any, aggregate: str | None, known: Axis | None) -> Grid:
+    def match(self, axis: Axis, aggregate: str | None) -> None:
+        """Put the times on the clock of a known axis, or raise if they are of another kind."""
+        if (axis.kind == "integer") == isinstance(self.times, pd.DatetimeIndex):
+            kind = "whole numbers" if axis.kind == "integer" else "dates"
+            raise self._error(0, f"is not like the earlier times, which are {kind}.")
+        if axis.kind != "integer" and (axis.zone is None) != (self.times.tz is None):
+            has = "no" if axis.zone else "a"
+            raise self._error(0, f"has {has} time zone, unlike the earlier times. Write it as they were.")
+        self.times = in_zone_of(axis, self.times, instants=aggregate is not None)
+
+    def find_axis(self, freq: str | None, aggregate: str | None, known: Axis | None) -> Axis:
+        """The axis that `freq` names, or the one that the times show. `known` is that of the earlier data."""
         if aggregate is not None and freq is None:
             raise InputError("aggregate needs the frequency to aggregate to. Give it with freq= (--freq).")
         if known is not None and (known.kind == "integer") == isinstance(self.times, pd.DatetimeIndex):
             known = None
+        if known is not None:
+            self.times = in_zone_of(known, self.times, instants=aggregate is not None)
+            known = replace(known, zone=getattr(self.times, "tz", None))
         if freq is not None:
-            axis = named_axis(freq, self.times, keep_anchor=aggregate is None)
-        elif known is not None and len(self.series) < 8 * len(self.ids):  # too few rows to tell
-            axis = known
-            if axis.zone is not None and self.times.tz is not None:
-                self.times = self.times.tz_convert(axis.zone)
-        else:
-            axis = infer_axis(self.times, self.series)
-        return self.lay_out(axis, aggregate, repeats=True)
+            return known if known and aggregate else named_axis(freq, self.times, keep_anchor=aggregate is None)
+        if known is not None and len(self.series) < 8 * len(self.ids):  # too few rows to tell
+            return known
+        axis = infer_axis(self.times, self.series)
+        if known is None or not same_pace(axis, known) or not (skips_times(axis) or skips_times(known)):
+            return axis
+        # Newer data may be the first to show a 53rd week.
+        return axis if axis.fiscal and known.fiscal and self._off_grid(known)[2].any() else known
 
-    def lay_out(self, axis: Axis, aggregate: str | None, repeats: bool) -> Grid:
+    def drop_closed(self, axis: Axis) -> None:
+        """Drop the rows at times that the axis skips."""
+        if axis.kind in ("open", "workday") and not (closed := self._off_grid(axis)[2]).all():
+            self._keep(np.flatnonzero(~closed))
+            kept, self.series = np.unique(self.series, return_inverse=True)
+            self.ids = self.ids[kept]
+
+    def lay_out(self, axis: Axis, aggregate: str | None, *, repeats: bool, events: Events | None = None) -> Grid:
+        """The rows on this axis.
+
+        Args:
+            repeats: Whether identical rows are dropped. A stream refuses them, and parts of summed steps too.
+            events: Those of the whole table, if these rows are only some of its series.
+        """
         static = {name: self._static(name) for name in self.roles.static}
-        units = self._snap(axis) if aggregate is None else self._aggregate(axis, aggregate)
-        units = self._without_repeats(units, repeats)
+        zeros_to = None
+        if aggregate is None:
+            units = self._without_repeats(self._snap(axis), repeats)
+        else:
+            require_choice("aggregate", aggregate, ("sum", "mean"))
+            if events is None:
+                events = Events(axis)
+                events.add(self.times[self.observed()] if self.roles.targets else self.times)
+            units, zeros_to = self._aggregate(axis, aggregate, events, streamed=not repeats)
 
         firsts = self._firsts()
         starts = units[firsts]
-        places = (units - starts[self.series]) // axis.step
-        sizes = np.maximum.reduceat(places, firsts) + 1
-        self._check_gaps(places, sizes, axis, sparse=aggregate is not None)
-        offsets = np.r_[0, np.cumsum(sizes)]
-        filled = {}
+        places = units - starts[self.series] if axis.step == 1 else (units - starts[self.series]) // axis.step
+        sizes = places[np.r_[firsts[1:], len(places)] - 1] + 1
+        zeros = None if zeros_to is None else ((zeros_to - starts) // axis.step + 1).clip(min=0)
+        sizes = sizes if zeros is None else np.maximum(sizes, zeros)
+        offsets, values = np.r_[0, np.cumsum(sizes)], self.values
+        if sizes.sum(dtype=float) > len(places):
+            self._check_gaps(places, sizes, axis, sparse=aggregate is not None)
+            values = self._with_gaps(axis, starts, offsets, offsets[self.series] + places, zeros)
+        return Grid(axis, self.ids, starts, offsets, values | static, self.labels, events.resolution if events else 0)
+
+    def _with_gaps(
+        self, axis: Axis, starts: np.ndarray, offsets: np.ndarray, rows: np.ndarray, zeros: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        """The values at these `rows` of a grid. In each series' first `zeros` steps, no row means a sum of 0."""
+        absent, summed, values = np.ones(offsets[-1], bool), np.zeros(offsets[-1], bool), {}
+        absent[rows] = False
+        if zeros is not None:
+            summed[ranges(offsets[:-1], zeros)] = True
         for name, column in self.values.items():
-            # A step in which nothing happened has a sum of zero.
-            filled[name] = np.full(offsets[-1], 0.0 if aggregate == "sum" and name in self.roles.targets else np.nan)
-            filled[name][offsets[self.series] + places] = column
-        if gaps := offsets[-1] - len(places):
-            at = int(np.argmax(np.diff(places) > 1))
-            meaning = "have a sum of 0" if aggregate == "sum" else "are missing values"
-            self.table.notes.append(
-                f"{counted(gaps, 'step')} without a row, the first after {axis.label(units[at])}, {meaning}."
-            )
-        return Grid(axis, self.ids, starts, offsets, filled | static, self.labels)
+            values[name] = np.where(summed & (name in self.roles.targets), 0.0, np.nan)
+            values[name][rows] = column
+        for meaning, gaps in (("have a sum of 0", absent & summed), ("are missing values", absent & ~summed)):
+            if gaps.any():
+                series = offsets.searchsorted(at := gaps.argmax(), "right") - 1
+                before = axis.label(starts[series] + (at - offsets[series] - 1) * axis.step)
+                words = f" without a row, the first after {before}, {meaning}."
+                self.table.notes.append(Tally(meaning, "", gaps.sum(), "step", words))
+        return values
 
     def _static(self, name: str) -> np.ndarray:
         column, firsts = self.values.pop(name), self._firsts()
@@ -152,47 +189,109 @@ class _Builder:
             raise self.table.error(name, row, problem)
         return lowest
 
-    def _snap(self, axis: Axis) -> np.ndarray:
-        """Each row's unit on its series' grid."""
-        units, firsts = axis.units(self.times), self._firsts()
-        off = (units - units[firsts][self.series] + axis.step // 2) % axis.step - axis.step // 2
-        if axis.kind == "span" and off.any():
+    def _off_grid(self, axis: Axis) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's unit on its series' grid, whether it was moved there, and whether it is too far away for that."""
+        if axis.hours:
+            slack = int(JITTER * axis.hours.interval)
+            units = axis.units(self.times + pd.Timedelta(slack, "us"))
+            off = self.times.asi8 - axis.times(units).asi8
+            return units, off != 0, np.abs(off) > slack
+        units, stray = axis.units(self.times), np.zeros(len(self.times), bool)
+        if axis.fiscal:
+            stray = axis.fiscal.days(units) != Axis("day").units(self.times)
+        elif axis.kind == "workday":
+            stray = np.array(list(axis.anchor))[self.times.day_of_week] == "0"
+        if axis.step == 1 or not (off := centred(units - units[self._firsts()][self.series], axis.step)).any():
+            return units, stray, stray
+        if axis.kind == "span":
             off -= pd.Series(off).groupby(self.series).median().to_numpy().astype(np.int64)[self.series]
             # Stamps that jitter are meant to be round, if they lie about a round time.
-            phase = (units - off + axis.step // 2) % axis.step - axis.step // 2
+            phase = centred(units - off, axis.step)
             off += np.where(np.abs(phase) <= JITTER * axis.step / 2, phase, 0)
-        stray = np.abs(off) > (JITTER * axis.step if axis.kind == "span" else 0)
-        if axis.kind == "workday":
-            stray |= np.array(list(axis.anchor))[self.times.day_of_week] == "0"
+        return units - off, off != 0, stray | (np.abs(off) > (JITTER * axis.step if axis.kind == "span" else 0))
+
+    def _snap(self, axis: Axis) -> np.ndarray:
+        units, moved, stray = self._off_grid(axis)
         if stray.any():
             raise self._error(
                 int(stray.argmax()),
                 f"is off the grid of {axis}. Correct it or, for irregular events, give freq= and aggregate= "
                 "(--freq, --aggregate).",
             )
-        if off.any():
-            self.table.notes.append(f"Snapped {counted(np.count_nonzero(off), 'time')} to the grid of {axis}.")
-        return units - off
+        if moved.any():
+            self.table.notes.append(Tally("snapped", "Snapped ", moved.sum(), "time", f" to the grid of {axis}."))
+        return units
 
-    def _aggregate(self, axis: Axis, how: str) -> np.ndarray:
-        """Combine the rows of each step: targets by `how`, other numbers by their mean, labels by the first."""
-        require_choice("aggregate", how, ("sum", "mean"))
-        units = bin_units(axis, self.times)
+    def _aggregate(self, axis: Axis, how: str, events: Events, streamed: bool) -> tuple[np.ndarray, np.ndarray | None]:
+        """Combine the rows of each step: targets by `how`, other numbers by their mean, labels by the first.
+
+        Returns:
+            The steps' units and, for sums, the unit up to which a step without a row is 0 in each series.
+        """
+        units, summed = bin_units(axis, self.times), how == "sum" and events.last is not None
         new = np.r_[True, (np.diff(units) != 0) | (np.diff(self.series) != 0)]
+        self.table.notes.append(Tally("combined", f"Took the {how} of ", len(new), "row", f" for {axis}."))
+        zeros_to = self._sum_whole_steps(axis, units, np.cumsum(new), events, streamed) if summed else None
         groups = pd.DataFrame(self.values).groupby(np.cumsum(new))
-        self.table.notes.append(f"Took the {how} of {counted(len(new), 'row')} for {axis}.")
         self._keep(np.flatnonzero(new))
         for name in self.values:
-            column = groups[name]
-            summed = how == "sum" and name in self.roles.targets
+            column, added = groups[name], how == "sum" and name in self.roles.targets
             self.values[name] = (
-                column.first() if name in self.labels else column.sum(min_count=1) if summed else column.mean()
-            ).to_numpy()
-        return units[new]
+                column.first() if name in self.labels else column.sum(min_count=1) if added else column.mean()
+            ).to_numpy(copy=True)
+        return units[new], zeros_to
+
+    def _sum_whole_steps(
+        self, axis: Axis, units: np.ndarray, groups: np.ndarray, events: Events, streamed: bool
+    ) -> np.ndarray:
+        """Blank the partial steps at the ends of the data, and return the last unit that each series is known for."""
+        assert events.first is not None
+        assert events.last is not None
+        observed, (late, early) = self.observed(), (False, False) if streamed else events.partial()
+        first, last = events.first + late * axis.step, events.last - early * axis.step
+        if first > last:
+            raise InputError(f"{self.table.source} covers no whole step of the data {axis}. Give a shorter freq.")
+        for partial, unit, verb in ((late, events.first, "starts"), (early, events.last, "ends")):
+            if partial:
+                self.table.notes.append(f"Left out the partial step {axis.label(unit)}: the data {verb} within it.")
+        for name in self.roles.targets + self.roles.past:
+            self.values[name] = np.where((units < first) | (units > last), np.nan, self.values[name])
+        rows = np.flatnonzero(self.observed())
+        if streamed:
+            self._require_whole_steps(axis, units, rows)
+        elif len(turns := np.flatnonzero(np.diff(groups[rows]))) >= 3:  # fewer say too little of the usual pauses
+            opening, closing = rows[np.r_[0, turns + 1]], rows[np.r_[turns, -1]]
+            pauses = longest_pauses(axis, units[opening], self.times[opening], self.times[closing])
+            self.table.settled["pauses"] = ",".join(map(str, pauses))
+        # Rows with an empty target after a series' last event say that it is not known from there on.
+        firsts, never = self._firsts(), np.iinfo(np.int64)
+        latest = np.maximum.reduceat(np.where(observed, units, never.min), firsts)
+        ahead = np.where(units > latest[self.series], units - axis.step, last)
+        return np.minimum(np.minimum.reduceat(ahead, firsts), last)
+
+    def _require_whole_steps(self, axis: Axis, units: np.ndarray, rows: np.ndarray) -> None:
+        """Raise if the events start later or stop sooner than they did in any step of the earlier data."""
+        if "pauses" not in self.table.settled or self.times[rows].equals(axis.times(units[rows])):
+            return  # rows at the very times of their steps are sums already
+        now = instants(axis, self.times[rows])
+        ends = rows[[now.argmin(), now.argmax()]]
+        starts, stops = edges(axis, units[ends])
+        pauses = (now.min() - starts[0], stops[1] - now.max())
+        for at, pause, longest, side in zip(
+            ends, pauses, map(int, self.table.settled["pauses"].split(",")), ("start", "end"), strict=True
+        ):
+            if pause > longest:
+                raise self._error(
+                    at,
+                    f"is far from the {side} of the step {axis.label(units[at])}, so its sum would be partial. Send "
+                    f"all the rows of a step together, with a row of 0 at its {side} if nothing happened then.",
+                )
 
     def _without_repeats(self, units: np.ndarray, allowed: bool) -> np.ndarray:
         again = np.flatnonzero((np.diff(units) == 0) & (np.diff(self.series) == 0)) + 1
-        if len(again) and not allowed:
+        if not len(again):
+            return units
+        if not allowed:
             raise self._error(again[0], f"is also in row {self.rows[again[0] - 1]}. Send each row once.")
         for name, column in self.values.items():
             now, before = column[again], column[again - 1]
@@ -201,9 +300,8 @@ class _Builder:
                 raise self._error(
                     at, f"is also in row {self.rows[at - 1]}, with another '{name}'. {self._advice_on_repeats()}"
                 )
-        if len(again):
-            self.table.notes.append(f"Dropped {counted(len(again), 'repeated row')}.")
-            self._keep(np.delete(np.arange(len(units)), again))
+        self.table.notes.append(Tally("repeats", "Dropped ", len(again), "repeated row", "."))
+        self._keep(np.delete(np.arange(len(units)), again))
         return np.delete(units, again)
 
     def _advice_on_repeats(self) -> str:
@@ -227,7 +325,9 @@ class _Builder:
         stray = min(at - first, after - at) <= 2 and jumps[at] > max(
             LONGEST_GAP_TO_A_STRAY, sizes[self.series[at]] // 2
         )
-        if (stray and not sparse) or sizes.sum(dtype=float) > MOST_STEPS_PER_ROW * len(places) + 1_000_000:
+        # Sums of 0 are values, so a table of events may be far sparser than any other.
+        most = MOST_STEPS_PER_ROW * len(places) + (20_000_000 if sparse else 1_000_000)
+        if (stray and not sparse) or sizes.sum(dtype=float) > most:
             odd = at - 1 if at - first < after - at else at
             raise self._error(
                 odd,

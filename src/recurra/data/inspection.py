@@ -14,7 +14,7 @@ from recurra.data.panel import Panel
 from recurra.data.roles import as_names, date_parts, time_candidates
 from recurra.data.seasons import detect_seasons
 from recurra.data.sequence_files import read_cases
-from recurra.errors import InputError, counted
+from recurra.errors import CellError, InputError, counted
 from recurra.io.files import read_table
 from recurra.io.layout import drop_footer
 from recurra.io.numbers import looks_numeric, read_numbers
@@ -177,8 +177,8 @@ def _columns(table: Table, roles: dict[str, str]) -> pd.DataFrame:
             try:
                 numbers = read_numbers(table, name)
                 values = f"{np.nanmin(numbers):,.7g} to {np.nanmax(numbers):,.7g}"
-            except InputError as error:
-                values = str(error).partition(", row")[2].join(("row", "")).split(". ")[0]
+            except CellError as error:
+                values = f"row {error.row}: {error.problem.split('. ')[0]}"
         distinct = column[~missing].nunique()
         static = id is not None and column.groupby(table.cells[id]).nunique().max() <= 1
         likely = (
@@ -201,7 +201,11 @@ def _span(lengths: Any) -> str:
 def _facts(panel: Panel) -> list[str]:
     some, lengths = panel.sample(), panel.lengths
     gaps = sum(int(np.isnan(some.history(i)).sum()) for i in range(len(some)))
-    repeats = next((note for note in panel.notes if "repeated row" in note), "No repeated rows.")
+    repeats = (
+        f"Dropped {counted(panel.counts['repeats'], 'repeated row')}."
+        if "repeats" in panel.counts
+        else "No repeated rows."
+    )
     seasons = detect_seasons(panel.sample_histories())
     found = (
         f"The data shows a cycle of {' and of '.join(map(str, seasons))} steps"

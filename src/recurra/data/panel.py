@@ -2,9 +2,9 @@
 
 import copy
 import datetime
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,65 +12,22 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from recurra.data.axis import Axis
-from recurra.data.calendar import holiday_calendar
-from recurra.data.grid import Grid, build_grid, ranges
+from recurra.data import slicing, summary
+from recurra.data.axis import Axis, Time
+from recurra.data.calendar import holiday_calendar, warn_of_uncovered_years
+from recurra.data.events import steps_within
+from recurra.data.grid import Grid
+from recurra.data.ids import id_types
+from recurra.data.known_ahead import KnownAhead
+from recurra.data.mapped import blocks_of, prepare, sample_of, store
 from recurra.data.roles import Names, Roles, as_names, assign_roles
+from recurra.data.schema import UNKNOWN, Schema, moved
 from recurra.data.seasons import infer_season
 from recurra.errors import InputError, counted, listing
 from recurra.io.files import read_table, to_backend
-from recurra.io.numbers import read_numbers
+from recurra.io.notes import Tally, merged
 from recurra.io.pieces import can_be_pieced, is_large, read_pieces
 from recurra.io.table import Reading, Table
-
-_UNKNOWN = Axis("integer")  # until the times have been read
-
-
-@dataclass(frozen=True)
-class Schema:
-    """What a panel is like and how it was read, without its data: enough to read newer tables alike.
-
-    Attributes:
-        given: The roles of the table's own columns. They differ from `roles` if it is `wide`.
-        settled: What the table showed of its date format and decimal mark, for one too short to show it.
-    """
-
-    reading: Reading
-    given: Roles
-    wide: bool
-    freq: str | None
-    aggregate: str | None
-    holidays: str | None
-    roles: Roles
-    axis: Axis
-    settled: dict[str, str]
-
-    def table(self, data: Any) -> Table:
-        """The cells of other data."""
-        table = data if isinstance(data, Table) else read_table(data, self.reading)
-        table.reading, table.settled = self.reading, dict(self.settled)
-        return table
-
-    def assign(self, table: Table) -> Roles:
-        """These roles, in a table whose names may differ in case."""
-        names = asdict(self.given)
-        names["target"] = names.pop("targets")
-        if table.cells.shape[1] == 1:
-            names["time"] = None
-        roles = assign_roles(table, wide=self.wide, **names)
-        spelled = zip((*roles.targets, *roles.covariates), (*self.given.targets, *self.given.covariates), strict=True)
-        table.cells = table.cells.rename(columns=dict(spelled))
-        return replace(self.given, time=roles.time, id=self.given.id and roles.id)
-
-    def read(self, data: Any) -> "Panel":
-        """Other data, with these roles and options."""
-        panel = Panel.__new__(Panel)
-        panel._read(data, self.reading, None, lambda table: replace(self, given=self.assign(self.table(table))))
-        return panel
-
-
-class NoValues(InputError):
-    """No series has a target value."""
 
 
 class Panel:
@@ -80,8 +37,8 @@ class Panel:
         data: A path to a file or a folder of Parquet, "-" for standard input, or a pandas, Polars or PyArrow table.
         time: The column of dates or whole numbers, or a date and a time-of-day column.
         target: The column or columns to forecast.
-        id: The column that names each series. `ds`, `y` and `unique_id` need no naming, and time and
-            target are inferred where only one column fits.
+        id: The column or columns that name each series. `ds`, `y` and `unique_id` need no naming, and
+            time and target are inferred where only one column fits.
         past: Columns that are known only up to the origin of a forecast.
         future: Columns that are known ahead too. Rows at the end of a series whose target is empty
             carry their values.
@@ -96,20 +53,27 @@ class Panel:
 
     Attributes:
         notes: What was dropped or inferred, in sentences.
+        counts: What those notes count, by kind, such as "repeats".
+        grid: The values, with all series end to end.
+        y: The targets among them, as `(rows, targets)`.
+        lengths: Each series' steps up to its last target value.
+        mapped: Whether the values lie in scratch files. Such a panel is worked on in `blocks`.
+        upcoming: The series that have no target value yet, but rows ahead or a static value; None without any. Their
+            `lengths` are 0, and they start after the last value of the others, or at their own first row if later.
     """
 
-    mapped = False
+    upcoming: "Panel | None"
 
     def __init__(
         self,
-        data: Any,
+        data: object,
         time: Names = None,
         target: Names = None,
-        id: str | None = None,
+        id: Names = None,
         past: Names = (),
         future: Names = (),
         static: Names = (),
-        freq: Any = None,
+        freq: str | int | datetime.timedelta | pd.offsets.BaseOffset | None = None,
         holidays: str | None = None,
         *,
         categorical: Names = (),
@@ -122,66 +86,150 @@ class Panel:
         sheet: str | None = None,
         mapped: bool | None = None,
     ) -> None:
-        marks = [missing] if isinstance(missing, float) else as_names(missing)
         if isinstance(freq, datetime.timedelta | pd.offsets.BaseOffset):
             freq = to_offset(freq).freqstr
+        named = None if freq is None else str(freq)
 
-        def assign(table: Table) -> Schema:
+        def first_schema(table: Table) -> Schema:
             roles = assign_roles(
                 table, time, target, id, wide, past=past, future=future, static=static, categorical=categorical
             )
-            named = None if freq is None else str(freq)
-            return Schema(table.reading, roles, wide, named, aggregate, holidays, roles, _UNKNOWN, table.settled)
+            types = id_types(table, roles.keys)
+            return Schema(table.reading, roles, wide, named, aggregate, holidays, roles, UNKNOWN, table.settled, types)
 
-        self._read(data, Reading(date_format, timezone, decimal, marks, sheet), mapped, assign)
+        self._read(data, Reading(date_format, timezone, decimal, as_names(missing), sheet), mapped, first_schema)
 
-    def _read(self, data: Any, reading: Reading, mapped: bool | None, assign: Callable[[Table], Schema]) -> None:
+    @classmethod
+    def like(cls, data: object, schema: Schema) -> "Panel":
+        """Newer data for a model with this schema. A table gets its roles, and any data its zone and open times."""
+        if not isinstance(data, Panel):
+            panel = cls.__new__(cls)
+            panel._read(data, schema.reading, None, schema.of_table)
+            return panel
+        if (axis := schema.axis_for(data.schema)) is data.axis:
+            return data
+        panel = data._changed(lambda _, grid: moved(grid, data.roles, axis, data.source), "")
+        if data.upcoming is not None:
+            panel.upcoming = data.upcoming.with_grid(moved(data.upcoming.grid, data.roles, axis, data.source))
+        return panel
+
+    def _read(self, data: object, reading: Reading, mapped: bool | None, assign: Callable[[Table], Schema]) -> None:
         if mapped and not can_be_pieced(data):
             raise InputError("mapped=True needs a Parquet file or folder, or a file of delimited text.")
-        if is_large(data) if mapped is None else mapped:
-            from recurra.data.mapped import MappedPanel
-
-            with closing(read_pieces(data, reading)) as pieces:
-                if (first := next(pieces, None)) is None:
+        with ExitStack() as stack:
+            self.mapped = False
+            if (mapped or (mapped is None and is_large(data))) and can_be_pieced(data):
+                pieces = stack.enter_context(closing(read_pieces(data, reading)))
+                if (table := next(pieces, None)) is None:
                     raise InputError(f"There are no rows of data in {data}.")
-                if (schema := assign(first)).given.id and not schema.wide:  # or one series is the whole table
-                    self.__class__ = MappedPanel
-                    return MappedPanel.prepare(self, first, pieces, schema)  # type: ignore[arg-type]
-        table = read_table(data, reading)
-        return self.lay_out(table, assign(table))
+                schema = assign(table)
+                self.mapped = bool(schema.given.id) and not schema.wide  # or else one series is the whole table
+            if self.mapped and table is not None:
+                self.schema, grids = prepare(table, pieces, schema, stack)
+            else:
+                table = read_table(data, reading)
+                self.schema, rows = assign(table).with_axis(table)
+                grids = iter([rows.lay_out(self.schema.axis, self.schema.aggregate, repeats=True)])
+            self.source, self.backend = table.source, table.backend
+            self._take(grids, table.notes)
 
-    def lay_out(self, table: Table, schema: Schema) -> None:
-        """Set it up from a table whose columns have their roles. The schema's axis, if any, is a hint."""
-        roles = stacked(table, schema.given) if schema.wide else schema.given
-        grid = build_grid(table, roles, schema.freq, schema.aggregate, None if schema.axis is _UNKNOWN else schema.axis)
-        self.hold(table, replace(schema, roles=roles, axis=grid.axis, settled=table.settled), grid)
+    def _take(self, grids: Iterable[Grid], notes: list[str]) -> None:
+        """Hold the series that have values, and set the others aside."""
+        roles, empty, unseen = self.roles, [], set(self.roles.targets)
 
-    def hold(self, table: Table, schema: Schema, grid: Grid) -> None:
-        """Set it up from the grid of a table."""
-        self.schema, self.roles, self.holidays, self.grid = schema, schema.roles, schema.holidays, grid
-        self.source, self.backend, self.notes = table.source, table.backend, table.notes
+        def with_values() -> Iterator[Grid]:
+            for grid in grids:
+                unseen.difference_update([name for name in unseen if not np.isnan(grid.values[name]).all()])
+                if len((kept := slicing.trimmed(grid, roles)).ids) < len(grid.ids):
+                    empty.append(slicing.selected(grid, roles, np.flatnonzero(slicing.lengths_of(grid, roles) == 0)))
+                yield kept
+            if unseen:
+                name = min(unseen, key=roles.targets.index)
+                raise InputError(f"In {self.source}, column '{name}' has no values to learn from.")
+
         if self.holidays is not None:
-            holiday_calendar(self.holidays, grid.axis)
-        if empty := [name for name in self.roles.targets if np.isnan(grid.values[name]).all()]:
-            error = NoValues if len(empty) == len(self.roles.targets) else InputError
-            raise error(f"In {self.source}, column '{empty[0]}' has no values to learn from.")
-        if not self.lengths.all():
-            self.notes.append(
-                f"Left out {counted((self.lengths == 0).sum(), 'series')} with no values: "
-                f"{listing(self.ids[self.lengths == 0])}."
-            )
-        self._trim(np.zeros(len(self), int))
+            holiday_calendar(self.holidays, self.schema.axis)
+        self._hold(list(with_values()) if not self.mapped else with_values(), "")
+        self.upcoming, notes = None, merged(notes)
+        self.notes = list(map(str, notes))
+        self.counts = {note.kind: note.total for note in notes if isinstance(note, Tally)}
+        if self.axis.hours:
+            self.notes.append(f"No row is outside {self.axis.hours}, so other times get no forecast.")
+        if empty:
+            self._set_aside(slicing.joined(empty, self.grid.labels))
+        if self.holidays is not None:
+            lasts = self.units(np.arange(len(self)), np.diff(self.grid.offsets) - 1)
+            warn_of_uncovered_years(self.holidays, self.axis, self.grid.starts.min(), lasts.max())
+
+    def _set_aside(self, empty: Grid) -> None:
+        """Keep as `upcoming` those of these series without values that can still be forecast."""
+        grid = slicing.upcoming(empty, self.roles, self.ends.max())
+        if len(lost := empty.ids[~pd.Index(empty.ids).isin(grid.ids)]):
+            self.notes.append(f"Left out {counted(len(lost), 'series')} with no values: {listing(lost)}.")
+        if len(grid.ids):
+            self.notes.append(f"Found {counted(len(grid.ids), 'series')} with no history yet: {listing(grid.ids)}.")
+            grid = grid if self.upcoming is None else slicing.joined([self.upcoming.grid, grid], self.grid.labels)
+            self.upcoming = self.with_grid(slicing.selected(grid, self.roles, pd.Index(grid.ids).argsort()))
+
+    def _hold(self, grids: Iterable[Grid], description: str) -> None:
+        """Take the values of one grid or, if this panel is mapped, of many."""
+        if not self.mapped:
+            (grid,) = grids
+            columns = [grid.values[name] for name in self.roles.targets]
+            y = np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None]
+        found = (
+            store(grids, self.roles, self.source) if self.mapped else (grid, y, slicing.lengths_of(grid, self.roles))
+        )
+        if found is None or not len(found[2]):
+            raise InputError(f"There are no values {description} in {self.source}.")
+        self.grid, self.y, self.lengths = found
+        self.schema = self.schema if self.schema.axis is self.axis else replace(self.schema, axis=self.axis)
+        self.__dict__.pop("season", None)
+
+    def _changed(self, change: Callable[[np.ndarray, Grid], Grid], description: str) -> Self:
+        """A copy with `change` made to each block, which it is given as the numbers of its series and their grid."""
+        panel = copy.copy(self)
+        panel._hold((change(series, block.grid) for series, block in self.blocks()), description)
+        return panel
+
+    def with_grid(self, grid: Grid, roles: Roles | None = None) -> "Panel":
+        """A panel in memory that is like this one, but holds other series, and has other `roles` if they are given."""
+        panel = copy.copy(self)
+        panel.mapped, panel.upcoming = False, None
+        panel.schema = self.schema if roles is None else replace(self.schema, roles=roles)
+        panel._hold([grid], "there")
+        return panel
 
     def __len__(self) -> int:
         return len(self.grid.ids)
-
-    def __repr__(self) -> str:
-        return f"Panel({self.describe()})"
 
     def describe(self) -> str:
         """What it holds, in a phrase."""
         span = f"{self.axis.label(self.grid.starts.min())} to {self.axis.label(self.ends.max())}"
         return f"{counted(len(self), 'series')} of {listing(self.roles.targets)}, {self.axis} from {span}"
+
+    def _facts(self) -> dict[str, str]:
+        shortest, longest = self.lengths.min(), self.lengths.max()
+        facts = {"series": listing(self.ids, 5)} if self.roles.id else {}
+        facts["length"] = f"{shortest:,} to " * bool(shortest < longest) + counted(longest, "step")
+        return summary.role_lines(self.roles, self.holidays) | facts
+
+    def __repr__(self) -> str:
+        return summary.as_lines(self.describe(), self._facts(), self.notes)
+
+    def _repr_html_(self) -> str:
+        first = self.select(np.arange(1))._long_table()
+        return summary.as_html(self.describe(), self._facts(), self.notes, first[: max(1, self.lengths[0])].tail())
+
+    @property
+    def roles(self) -> Roles:
+        """Which column is what."""
+        return self.schema.roles
+
+    @property
+    def holidays(self) -> str | None:
+        """The calendar whose holidays are an input."""
+        return self.schema.holidays
 
     @property
     def axis(self) -> Axis:
@@ -193,17 +241,9 @@ class Panel:
         """The names of the series, sorted. A lone series takes its target's name."""
         return self.grid.ids
 
-    @cached_property
-    def y(self) -> np.ndarray:
-        """The targets as `(rows, targets)`, with all series end to end."""
-        return np.stack([self.grid.values[name] for name in self.roles.targets], axis=1)
-
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        """Each series' steps up to its last target value."""
-        seen = np.where(np.isnan(self.y).all(axis=1), 0, np.arange(1, len(self.y) + 1))
-        firsts = self.grid.offsets[:-1]
-        return (np.maximum.reduceat(seen, firsts) - firsts).clip(min=0)
+    def id_table(self) -> pd.DataFrame:
+        """The id columns, with a row for each series."""
+        return self.schema.id_table(self.ids)
 
     @property
     def ends(self) -> np.ndarray:
@@ -217,32 +257,23 @@ class Panel:
 
     def select(self, series: np.ndarray) -> "Panel":
         """Some of the series, by their numbers in order, as a panel in memory."""
-        grid, panel = self.grid, Panel.__new__(Panel)
-        sizes = np.diff(grid.offsets)[series]
-        rows = ranges(grid.offsets[series], sizes)
-        values = {
-            name: np.asarray(column[series if name in self.roles.static else rows])
-            for name, column in grid.values.items()
-        }
-        for name in ("roles", "schema", "source", "backend", "notes", "holidays"):
-            setattr(panel, name, getattr(self, name))
-        panel.grid = replace(
-            grid, ids=grid.ids[series], starts=grid.starts[series], offsets=np.r_[0, np.cumsum(sizes)], values=values
-        )
-        return panel
+        return self.with_grid(slicing.selected(self.grid, self.roles, series))
 
     def blocks(self) -> Iterator[tuple[np.ndarray, "Panel"]]:
         """All the series, as many at a time as are light on memory: their numbers, and their panel."""
-        yield np.arange(len(self)), self
+        if not self.mapped:
+            return iter([(np.arange(len(self)), self)])
+        return ((series, self.select(series)) for series in blocks_of(self.grid))
 
     def sample(self, turn: int = 0) -> "Panel":
         """All the series or, if they are mapped, some at random. The turns go through all of them."""
-        return self
+        return self.select(sample_of(self.grid, turn)) if self.mapped else self
 
     @property
-    def identity(self) -> Any:
-        """Arrays that tell this data from any other."""
-        return self.grid.starts, self.grid.offsets, self.lengths, self.grid.values, self.holidays
+    def identity(self) -> tuple[object, ...]:
+        """What tells this data from any other: its values, and what each of them means."""
+        grid, meaning = self.grid, (repr(self.roles), repr(self.axis), self.holidays, self.ids.astype(str))
+        return grid.starts, grid.offsets, self.lengths, grid.values, grid.labels, *meaning
 
     def sample_histories(self) -> list[np.ndarray]:
         """The `history` of a few hundred series at most, evenly spaced: enough to judge the whole by."""
@@ -252,91 +283,74 @@ class Panel:
         """One series' `(steps, targets)` values."""
         return self.y[self.grid.offsets[series] :][: self.lengths[series]]
 
-    def units(self, series: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """The axis units of steps `places` of `series`, which may lie past the data."""
-        return self.grid.starts[series] + places * self.axis.step
+    def units(self, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """The axis units of steps `positions` of `series`, which may lie past the data."""
+        return self.grid.starts[series] + positions * self.axis.step
 
-    def take(self, values: np.ndarray, series: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """Look up a flat column at steps `places` of `series`, with NaN outside the series."""
+    def take(self, values: np.ndarray, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Look up a flat column at steps `positions` of `series`, with NaN outside the series."""
         offsets = self.grid.offsets
-        inside = (places >= 0) & (places < np.diff(offsets)[series])
-        found = values[np.where(inside, offsets[series] + places, 0)]
+        inside = (positions >= 0) & (positions < np.diff(offsets)[series])
+        found = values[np.where(inside, offsets[series] + positions, 0)]
         found[~inside] = np.nan
         return found
 
-    def until(self, time: Any) -> Self:
-        """What is known at `time`, inclusive: later targets and `past` values go, `future` values stay."""
-        return self.cut((self.axis.bound(time, upper=True) - self.grid.starts) // self.axis.step + 1, f"up to {time}")
+    def _bound(self, time: Time, *, upper: bool) -> int:
+        if self.grid.resolution:
+            return steps_within(self.axis, time, self.grid.resolution, upper=upper)
+        return self.axis.bound(time, upper=upper)
 
-    def since(self, time: Any) -> Self:
+    def until(self, time: Time) -> Self:
+        """What is known at `time`, inclusive: later targets and `past` values go, `future` values stay.
+
+        A step that combines events stays only if it is over by then.
+        """
+        return self.cut((self._bound(time, upper=True) - self.grid.starts) // self.axis.step + 1, f"up to {time}")
+
+    def since(self, time: Time) -> Self:
         """The rows from `time` on, inclusive."""
-        panel = copy.copy(self)
-        panel._trim(-((self.grid.starts - self.axis.bound(time, upper=False)) // self.axis.step), f"from {time} on")
-        return panel
+        skip = -((self.grid.starts - self._bound(time, upper=False)) // self.axis.step)
+        return self._changed(lambda series, grid: slicing.trimmed(grid, self.roles, skip[series]), f"from {time} on")
 
     def cut(self, lengths: np.ndarray, description: str = "there") -> Self:
         """`until`, with a number of steps for each series. Series with nothing left are dropped."""
-        sizes = np.diff(self.grid.offsets)
-        known = ranges(np.zeros_like(sizes), sizes) < np.repeat(lengths, sizes)
-        hidden = {
-            name: np.where(known, self.grid.values[name], np.nan) for name in self.roles.targets + self.roles.past
-        }
-        panel = copy.copy(self)
-        panel._replace(replace(self.grid, values=self.grid.values | hidden))
-        panel._trim(np.zeros(len(self), int), description)
+        panel = self._changed(lambda series, grid: slicing.hidden(grid, self.roles, lengths[series]), description)
+        panel.upcoming = self.upcoming if (lengths >= self.lengths).all() else None
         return panel
 
-    def _replace(self, grid: Grid) -> None:
-        self.grid = grid
-        for name in ("y", "lengths", "season"):
-            self.__dict__.pop(name, None)
+    def with_future(self, data: object, steps: int | None = None) -> Self:
+        """This panel with the `future` values of a second file or frame after the end of each series.
 
-    def _trim(self, skip: np.ndarray, description: str = "") -> None:
-        """Start each series at its first target value from step `skip` on, and drop those with none."""
-        grid = self.grid
-        seen = np.r_[np.flatnonzero(~np.isnan(self.y).all(axis=1)), grid.offsets[-1]]
-        firsts = seen[np.searchsorted(seen, np.minimum(grid.offsets[:-1] + skip.clip(min=0), grid.offsets[-1]))]
-        kept = np.flatnonzero(firsts < grid.offsets[1:])
-        if not len(kept):
-            raise NoValues(f"There are no values {description} in {self.source}.")
-        if np.array_equal(firsts[kept], grid.offsets[:-1]):
-            return
-        sizes = (grid.offsets[1:] - firsts)[kept]
-        rows = ranges(firsts[kept], sizes)
-        values = {name: column[kept if name in self.roles.static else rows] for name, column in grid.values.items()}
-        starts = self.units(kept, (firsts - grid.offsets[:-1])[kept])
-        self._replace(
-            replace(grid, ids=grid.ids[kept], starts=starts, offsets=np.r_[0, np.cumsum(sizes)], values=values)
-        )
+        The table is joined on the time and on whichever id columns it has, and its values replace the panel's own. A
+        series that only it names becomes `upcoming` if it gives the static columns too.
+
+        Args:
+            steps: How many steps after each series' end are needed; all that the table has by default.
+        """
+        ahead = KnownAhead(data, self.schema, steps)
+        panel = self._changed(lambda series, grid: ahead.join(grid, self.lengths[series]), "")
+        if self.upcoming is not None:
+            panel.upcoming = self.with_grid(ahead.join(self.upcoming.grid, self.upcoming.lengths))
+        panel.notes = list(self.notes)
+        if len((new := ahead.new_series(self.grid)).ids):
+            panel._set_aside(new)
+        elif not ahead.used.any():
+            raise InputError(
+                f"None of the series in {ahead.source} is in {self.source}: it has {listing(ahead.grid.ids, 3)}, and "
+                f"the history {listing(self.ids, 3)}. Write the ids alike."
+            )
+        return panel
+
+    def _long_table(self) -> pd.DataFrame:
+        table = slicing.long_table(self.grid, self.roles, keep_gaps=True)
+        shown = table.drop(columns=[name for name in self.roles.keys if name in table])
+        return self.schema.with_id_columns(shown, self.roles.id or "")
 
     def to_frame(self) -> Any:
-        """The series as a long table, with a row for every step."""
-        grid, sizes = self.grid, np.diff(self.grid.offsets)
-        series = np.repeat(np.arange(len(self)), sizes)
-        columns = {self.roles.id: grid.ids[series]} if self.roles.id else {}
-        columns[self.roles.time] = self.axis.times(self.units(series, ranges(np.zeros_like(sizes), sizes)))
-        for name, values in grid.values.items():
-            values = values[series] if name in self.roles.static else values
-            if name in grid.labels:
-                values = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), grid.labels[name])
-            columns[name] = values
-        frame = pd.DataFrame(columns)
-        known = frame[list(self.roles.future)].notna().any(axis=1) | (
-            ranges(np.zeros_like(sizes), sizes) < self.lengths[series]
-        )
-        return to_backend(frame[known].reset_index(drop=True), self.backend)
+        """The series as a long table, with a row for every step, in the kind of frame that they came in."""
+        return to_backend(self._long_table(), self.backend)
 
 
-def as_panel(data: Any) -> Panel:
+def as_panel(data: object) -> Panel:
     """`data` itself, or the panel that a frame or a file makes with no roles named."""
     return data if isinstance(data, Panel) else Panel(data)
-
-
-def stacked(table: Table, roles: Roles) -> Roles:
-    """Turn a column per series into the long form."""
-    if roles.id is not None:
-        raise InputError("A wide table has a column per series, so it takes no id.")
-    shared = table.cells[[roles.time, *roles.covariates]]
-    id, target = (name + "_" * (name in shared) for name in ("series", "value"))
-    table.cells = pd.concat(shared.assign(**{id: name, target: read_numbers(table, name)}) for name in roles.targets)
-    return replace(roles, id=id, targets=(target,))

@@ -1,21 +1,23 @@
 """Which column is what: the user's choices, and inference where only one column fits."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
+from recurra.data.ids import join_ids
 from recurra.errors import InputError, listing
 from recurra.io.layout import MONTHS, drop_footer, drop_total
-from recurra.io.numbers import looks_numeric
+from recurra.io.numbers import looks_numeric, read_numbers
 from recurra.io.table import Table, as_text
 from recurra.io.times import looks_like_clock, looks_like_dates
 
 Names = str | Sequence[str] | None
+Name = TypeVar("Name", bound=str | int | float)
 _PARTS = ("year", "month", "day", "hour", "minute")
 _MONTHS = {name: str(i) for i, name in enumerate(MONTHS.split("|"), 1)}
 _TIME_NAME = re.compile(r"(?i)t|time|date|day|week|month|year|period|step|cycle|timestep|index")
@@ -23,7 +25,13 @@ _TIME_NAME = re.compile(r"(?i)t|time|date|day|week|month|year|period|step|cycle|
 
 @dataclass(frozen=True)
 class Roles:
-    """Column names. `categorical` lists the covariates that hold labels, not numbers."""
+    """Column names.
+
+    Attributes:
+        id: The column that names each series. If several do so together, it is one that is made from them.
+        categorical: The covariates that hold labels, not numbers.
+        keys: The id columns, if there are several.
+    """
 
     time: str
     targets: tuple[str, ...]
@@ -32,24 +40,31 @@ class Roles:
     future: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+
+    @property
+    def id_columns(self) -> tuple[str, ...]:
+        """The table's own id columns: none, one or several."""
+        return self.keys or tuple(as_names(self.id))
 
     @property
     def covariates(self) -> tuple[str, ...]:
         return self.past + self.future + self.static
 
 
-def as_names(names: Any) -> list[Any]:
+def as_names(names: Name | Iterable[Name] | None) -> list[Name]:
     """One name, several or none, as a list."""
-    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+    return [] if names is None else [names] if isinstance(names, str | int | float) else list(names)
 
 
-def assign_roles(table: Table, time: Names, target: Names, id: str | None, wide: bool, **others: Names) -> Roles:
+def assign_roles(table: Table, time: Names, target: Names, id: Names, wide: bool, **others: Names) -> Roles:
     """Resolve names against the table, drop its footer, and infer what is not given."""
     given = {role: tuple(map(table.find, as_names(names))) for role, names in others.items()}
     categorical = given.pop("categorical")
     times, targets = ([table.find(name) for name in as_names(names)] for names in (time, target))
-    id = table.find(id) if id is not None else table.find("unique_id") if table.has("unique_id") and not wide else None
-    taken = [*times, *targets, *as_names(id), *(name for names in given.values() for name in names)]
+    ids = [table.find(name) for name in as_names(id) or ["unique_id"] * (table.has("unique_id") and not wide)]
+    taken = [*times, *targets, *(name for names in given.values() for name in names)]
+    taken += [name for name in ids if len(ids) == 1 or name not in given["static"]]  # a store is a trait of a series
     if repeated := [name for name in taken if taken.count(name) > 1]:
         raise InputError(f"Column '{repeated[0]}' is given two roles. Give each column one.")
     if stray := set(categorical) - {name for names in given.values() for name in names}:
@@ -63,14 +78,33 @@ def assign_roles(table: Table, time: Names, target: Names, id: str | None, wide:
 
     times = times or date_parts(table, free()) or [_infer_time(table, free(), bool(targets))]
     drop_footer(table, times[0])
-    if id is not None:
-        drop_total(table, id)
+    for name in ids:
+        drop_total(table, name)
     in_parts = times[0].casefold() == "year" and (len(times) > 1 or "parts" in table.settled)
-    time = _join_parts(table, times) if in_parts else _join_clock(table, times, free(), id)
+    time = _join_parts(table, times) if in_parts else _join_clock(table, times, free(), ids)
     targets = targets or _infer_targets(table, free(), wide)
     covariates = [name for names in given.values() for name in names]
     labelled = [name for name in covariates if name in categorical or not _is_numeric_covariate(table, name)]
-    return Roles(time, tuple(targets), id, given["past"], given["future"], given["static"], tuple(labelled))
+    id, keys = next(iter(ids), None), tuple(ids) if len(ids) > 1 else ()
+    if keys:
+        join_ids(table, keys, id := unused_name("series", [*taken, *times, *targets]))
+    return Roles(time, tuple(targets), id, given["past"], given["future"], given["static"], tuple(labelled), keys)
+
+
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    """`name`, with as many underscores after it as tell it from the names that are taken."""
+    taken = set(taken)
+    return next(name + "_" * count for count in range(len(taken) + 1) if name + "_" * count not in taken)
+
+
+def stacked(table: Table, roles: Roles) -> Roles:
+    """Turn a column per series into the long form."""
+    if roles.id is not None:
+        raise InputError("A wide table has a column per series, so it takes no id.")
+    shared = table.cells[[roles.time, *roles.covariates]]
+    id, target = (unused_name(name, shared) for name in ("series", "value"))
+    table.cells = pd.concat(shared.assign(**{id: name, target: read_numbers(table, name)}) for name in roles.targets)
+    return replace(roles, id=id, targets=(target,))
 
 
 def _is_numeric_covariate(table: Table, name: str) -> bool:
@@ -145,7 +179,7 @@ def _join_parts(table: Table, times: list[str]) -> str:
     return times[0]
 
 
-def _join_clock(table: Table, times: list[str], columns: list[str], id: str | None) -> str:
+def _join_clock(table: Table, times: list[str], columns: list[str], ids: list[str]) -> str:
     """Make a date and a time of day in two columns into one column."""
     if len(times) > 2:
         raise InputError(f"time takes one column, or a date and a time of day, not {listing(times)}.")
@@ -154,7 +188,7 @@ def _join_clock(table: Table, times: list[str], columns: list[str], id: str | No
     if len(times) == 1:
         clocks = [name for name in columns if looks_like_clock(table.cells[name])]
         timed = len(clocks) != 1 or as_text(table.cells[times[0]]).str.contains(r"[1-9]\d?:|:\d?[1-9]").any()
-        if timed or not table.cells.drop_duplicates().duplicated([times[0], *as_names(id)]).any():
+        if timed or not table.cells.drop_duplicates().duplicated([times[0], *ids]).any():
             return times[0]
         times.append(clocks[0])
         table.notes.append(f"Took the time of day from '{clocks[0]}'.")

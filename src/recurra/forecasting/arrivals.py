@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.frequency import JITTER
-from recurra.data.grid import LONGEST_GAP_TO_A_STRAY, Grid, grid_on
-from recurra.data.panel import Panel, stacked
+from recurra.data.grid import LONGEST_GAP_TO_A_STRAY, Grid
+from recurra.data.panel import Panel
 from recurra.errors import InputError, counted, listing, suggestion
 from recurra.forecasting.live import Live
 from recurra.forecasting.model import Model
@@ -65,8 +65,7 @@ class Arrivals:
         if "counted" in schema.settled:
             absent[given.time] = next_step + np.arange(len(table.cells))
         table.cells = table.cells.assign(**{name: value for name, value in absent.items() if not table.has(name)})
-        roles = schema.assign(table)
-        grid = grid_on(table, stacked(table, roles) if schema.wide else roles, schema.axis, schema.aggregate, False)
+        grid = schema.grid_of(table)
         return Arrived(self._by_series(grid), table.source, table.backend)
 
     def _by_series(self, grid: Grid) -> dict[Any, Rows]:

@@ -188,7 +188,7 @@ class Model(Estimator):
 
     def _matching(self, data: Any) -> Panel:
         fitted = self.schema_
-        panel = data if isinstance(data, Panel) else fitted.read(data)
+        panel = Panel.like(data, fitted)
         if str(panel.axis) != str(fitted.axis):
             raise InputError(
                 f"The model was fitted on data {fitted.axis}, but this is {panel.axis}. Set its freq, or fit again."

@@ -5,6 +5,7 @@ import re
 import pandas as pd
 
 from recurra.errors import InputError, counted
+from recurra.io.notes import Tally
 from recurra.io.table import MISSING_MARKS, Table, as_text, is_text
 
 HEAD_ROWS = 50  # the header must be among this many rows that are not empty
@@ -48,7 +49,7 @@ def locate(table: Table, sheet: pd.DataFrame, headers: list[int] | None = None) 
         again = (body == text.loc[header]).all(axis=1)
         if again.any():
             body = body[~again]
-            table.notes.append(f"Skipped {counted(again.sum(), 'repeat')} of the header.")
+            table.notes.append(Tally("headers", "Skipped ", again.sum(), "repeat", " of the header."))
         if headers is None and len(body) > 1 and _is_units(body.iloc[0], body.iloc[1]):
             table.notes.append(f"Skipped row {body.index[0]}, which has units and no values.")
             body = body.iloc[1:]

@@ -1,5 +1,6 @@
 """Reads a column as numbers or as labels."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,9 @@ LARGEST = 1e100  # squares and sums of anything larger may overflow
 
 _SPACE = " '\u00a0\u202f\u2009\u2019"
 _CURRENCY = "$€£¥"
+_UNSEEN = "[\u200b\ufeff]"
+_ODD_SPACE = "(?: *[\t\n\r\u00a0\u2000-\u200a\u2028\u202f\u3000])+ *"
+_WHOLE = r"^(-?(?:0|[1-9]\d*))\.0$"
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -53,19 +57,19 @@ def looks_numeric(table: Table, name: str) -> bool:
 
 def read_numbers(table: Table, name: str, advice: str = "") -> np.ndarray:
     """A column as float64, with NaN where it is missing. `advice` is a further fix for a stray word."""
-    column = table.cells[name].reset_index(drop=True)
+    column = table.cells[name]
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(float, na_value=np.nan, copy=True)
     else:
-        values = np.full(len(column), np.nan)
+        values, column = np.full(len(column), np.nan), column.reset_index(drop=True)
         if pd.api.types.is_object_dtype(column):
             typed = column.map(lambda cell: isinstance(cell, int | float | np.number)).to_numpy(bool)
             values[typed] = column[typed].astype(float)
             column = column[~typed]
         text = _cleaned(table, column)
         values[text.index] = _convert(text, _decimal_mark(table, name, text, advice))
-    marks = pd.to_numeric(pd.Series(list(table.reading.missing), dtype=object), errors="coerce")
-    values[np.isin(values, marks)] = np.nan
+    if table.reading.missing:
+        values[np.isin(values, pd.to_numeric(pd.Series(list(table.reading.missing), dtype=object), "coerce"))] = np.nan
     if (huge := np.abs(values) > LARGEST).any():
         problem = f"{values[huge.argmax()]} is too large to use. Correct it, or leave the cell empty."
         raise table.error(name, table.cells.index[huge.argmax()], problem)
@@ -111,19 +115,38 @@ def _decimal_mark(table: Table, name: str, text: pd.Series, advice: str) -> str:
 
 
 def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's place among a column's sorted labels, -1 where it is empty, and those labels.
+    """Each row's position among a column's sorted labels, -1 where it is empty, and those labels.
 
-    Text stays as it is written: "007" is not 7, and "NA" is not missing.
+    Text stays as it is written: "007" is not 7, and "NA" is not missing. Only what looks the same is made the same:
+    other kinds of space become a plain one, and an accent has one form.
     """
     column = table.cells[name]
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(object).infer_objects()
-    if is_text(column):
-        column = as_text(column).replace("", None)
-    elif pd.api.types.is_float_dtype(column) and (column.dropna() % 1 == 0).all():
-        column = column.astype("Int64")  # whole numbers that a missing value made floats
-    codes, labels = pd.factorize(column, sort=True)
-    if is_text(column) and len(labels):  # an accent can be written in two ways
-        same, labels = pd.factorize(labels.str.normalize("NFC"), sort=True)
-        codes = np.r_[same, -1][codes]
-    return codes, np.asarray(labels)
+    codes, labels = pd.factorize(as_text(column) if pd.api.types.is_object_dtype(column) else column)
+    labels = (
+        pd.Series(labels.astype(object)).infer_objects()
+        if isinstance(column.dtype, pd.CategoricalDtype)
+        else pd.Series(labels)
+    )
+    if is_text(labels):
+        labels = as_text(labels)
+        if labels.str.contains("[^ -~]").any():
+            labels = labels.str.replace(_UNSEEN, "", regex=True).str.replace(_ODD_SPACE, " ", regex=True)
+            labels = labels.str.strip().str.normalize("NFC")
+        labels = labels.replace("", None)
+    elif pd.api.types.is_float_dtype(labels) and (labels % 1 == 0).all():
+        labels = labels.astype(np.int64)  # whole numbers that a missing value made floats
+    order, labels = pd.factorize(labels, sort=True)
+    return np.r_[order, -1][codes], np.asarray(labels)
+
+
+def read_categories(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A covariate's labels as text, and each row's position among them as a float, with NaN where it is empty."""
+    codes, labels = read_labels(table, name)
+    # A frame's 1 is written "1.0" once its column has a missing value.
+    labels, same = np.unique([re.sub(_WHOLE, r"\1", text) for text in labels.astype(str)], return_inverse=True)
+    return np.r_[same, np.nan][codes], labels.astype(str)
+
+
+def label_key(label: str) -> str:
+    """What the spellings of one label share: "Yes" and "yes", or "1" and "1.0", have the same key."""
+    return re.sub(_WHOLE, r"\1", " ".join(label.split())).casefold()

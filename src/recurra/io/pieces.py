@@ -4,11 +4,11 @@ import gzip
 import os
 import re
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypeGuard
 from urllib.parse import unquote
 
 import numpy as np
@@ -28,12 +28,12 @@ _MOST_BYTES_IN_MEMORY = 64 << 20  # of text
 _ROW = "\0row"
 
 
-def can_be_pieced(source: Any) -> bool:
+def can_be_pieced(source: object) -> TypeGuard[str | os.PathLike[str]]:
     """Whether `source` is Parquet, a folder of it, or delimited text."""
     return isinstance(source, str | os.PathLike) and source != "-" and files.format_of(source) in ("parquet", "text")
 
 
-def is_large(source: Any) -> bool:
+def is_large(source: object) -> bool:
     """Whether it is better read a piece at a time."""
     if not can_be_pieced(source) or not (path := Path(source).expanduser()).exists():
         return False
@@ -112,8 +112,13 @@ class _Spool:
         self.file.close()
 
 
-def by_series(pieces: Iterable[Table], id: str, columns: list[str]) -> Iterator[Table]:
-    """These `columns` again, with each series whole in one table, and the tables in the order of their ids."""
+@contextmanager
+def by_series(pieces: Iterable[Table], id: str, columns: list[str]) -> Iterator[Callable[[], Iterator[Table]]]:
+    """Regroup these `columns`, so that each series is whole in one table and the tables are in the order of their ids.
+
+    Yields:
+        A function that goes through the tables. It may be called more than once.
+    """
     with closing(_Spool()) as arrived, closing(_Spool()) as grouped:
         places, counts = list[tuple[int, int]](), pd.Series(dtype=np.int64)
         for piece in pieces:
@@ -139,6 +144,10 @@ def by_series(pieces: Iterable[Table], id: str, columns: list[str]) -> Iterator[
             for group, end in zip(np.flatnonzero(sizes), np.cumsum(sizes[sizes > 0]), strict=True):
                 groups[group].append(grouped.put(rows[end - sizes[group] : end]))
         arrived.close()
-        for parts in groups:
-            cells = pa.concat_tables((grouped.get(*place) for place in parts), promote_options="permissive").to_pandas()
-            yield replace(piece, cells=cells.set_index(_ROW), notes=[])
+
+        def tables() -> Iterator[Table]:
+            for parts in groups:
+                rows = pa.concat_tables((grouped.get(*place) for place in parts), promote_options="permissive")
+                yield replace(piece, cells=rows.to_pandas().set_index(_ROW), notes=[])
+
+        yield tables

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import pandas as pd
 
-from recurra.errors import InputError, listing, suggestion
+from recurra.errors import CellError, InputError, listing, suggestion
 
 MISSING_MARKS = (
     "",
@@ -69,7 +68,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     settled: dict[str, str] = field(default_factory=dict)
 
-    def find(self, name: Any) -> str:
+    def find(self, name: object) -> str:
         """The column that `name` means, whatever its spaces and letter case."""
         columns = list(self.cells.columns)
         matches = [c for c in columns if c == str(name)] or [c for c in columns if _plain(c) == _plain(name)]
@@ -86,9 +85,9 @@ class Table:
         """Whether `find` would find this column."""
         return any(_plain(column) == _plain(name) for column in self.cells.columns)
 
-    def error(self, column: object, row: object, problem: str) -> InputError:
+    def error(self, column: object, row: object, problem: str) -> CellError:
         """An error that points at a cell."""
-        return InputError(f"In {self.source}, column '{column}', row {row}: {problem}")
+        return CellError(self.source, column, row, problem)
 
 
 def _plain(name: object) -> str:

@@ -3,6 +3,7 @@
 import re
 import warnings
 import zoneinfo
+from datetime import tzinfo
 
 import numpy as np
 import pandas as pd
@@ -95,6 +96,8 @@ def read_times(table: Table, name: str, series: np.ndarray) -> pd.Index:
         raise table.error(name, empty.idxmax(), "the time is empty. Fill it in, or remove the row.")
     if pd.api.types.is_datetime64_any_dtype(column):
         stamps = pd.DatetimeIndex(column)
+    elif pd.api.types.is_signed_integer_dtype(column) and not table.reading.date_format and column.max() < 20_000:
+        return pd.Index(column.to_numpy(np.int64))  # too small for any way of writing a date as a number
     else:
         codes, distinct = pd.factorize(as_text(column))
         parsed = _parse(table, name, pd.Series(distinct, column.index[np.unique(codes, return_index=True)[1]]))
@@ -140,7 +143,7 @@ def _parse(table: Table, name: str, text: pd.Series) -> pd.Index:
     stamps = _most_regular(table, name, text, whole_readings)
     if not table.reading.date_format and any("%y" in form for form in whole_readings):
         stamps = _settle_century(table, name, text, stamps)
-    return _with_offsets(text, stamps, next(iter(whole_readings))) if zoned.any() else stamps
+    return _with_offsets(table, text, stamps, next(iter(whole_readings))) if zoned.any() else stamps
 
 
 def _apply(text: pd.Series, form: str, zoned: bool) -> pd.DatetimeIndex:
@@ -204,13 +207,22 @@ def _settle_century(table: Table, name: str, text: pd.Series, stamps: pd.Datetim
     return stamps
 
 
-def _with_offsets(text: pd.Series, utc: pd.DatetimeIndex, form: str) -> pd.DatetimeIndex:
-    """Keep one offset as the zone. If it changes, daily data goes by the clock, and the rest by UTC."""
+def _with_offsets(table: Table, text: pd.Series, utc: pd.DatetimeIndex, form: str) -> pd.DatetimeIndex:
+    """Keep one offset as the zone. If it changes, days and opening hours go by the clock, and the rest by UTC."""
     clock = _apply(text.str.replace(_OFFSET, r"\1", regex=True), re.sub(r"\s*%[zZ]", "", form), False)
-    offsets = (clock - utc.tz_localize(None)).unique()
-    if len(offsets) == 1 and not offsets.hasnans:
+    offsets, earlier = (clock - utc.tz_localize(None)).unique(), table.settled.get("offsets")
+    if clock.hasnans:
+        return utc
+    if earlier == "clock":
+        return clock
+    if len(offsets) == 1:
         return utc.tz_convert(pd.Timestamp(text.iloc[0]).tz if form == "ISO8601" else "UTC")
-    return clock if not clock.hasnans and (clock - clock.normalize()).nunique() == 1 else utc
+    by_clock, by_utc = ((each - each.normalize()).nunique() for each in (clock, utc))
+    local = by_clock == 1 or (by_clock < by_utc and by_clock <= len(clock) / 3 and clock.is_unique)
+    if not local or earlier == "zone" or table.reading.timezone:
+        return utc
+    table.settled["offsets"] = "clock"
+    return clock
 
 
 def _in_zone(table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarray) -> pd.DatetimeIndex:
@@ -224,13 +236,18 @@ def _in_zone(table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarr
         ) from None
     if stamps.tz is not None:
         return stamps.tz_convert(zone)
+    return localized(table, name, stamps, series, zone, table.cells.index.to_numpy())
+
+
+def localized(
+    table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarray, zone: tzinfo, rows: np.ndarray
+) -> pd.DatetimeIndex:
+    """Clock times as times of this zone. `rows` are their row numbers, for a message."""
     # When clocks go back an hour comes twice, summer time's first in the order of time.
     summer = ~pd.MultiIndex.from_arrays([series, stamps]).duplicated("first" if stamps[0] <= stamps[-1] else "last")
     daily = (stamps == stamps.normalize()).all()
     local = stamps.tz_localize(zone, ambiguous=summer, nonexistent="shift_forward" if daily else "NaT")
     if local.hasnans:
         at = local.isna().argmax()
-        raise table.error(
-            name, table.cells.index[at], f"clocks in {zone} skipped {stamps[at]}. Is that the right zone?"
-        )
+        raise table.error(name, rows[at], f"clocks in {zone} skipped {stamps[at]}. Is that the right zone?")
     return local

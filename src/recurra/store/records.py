@@ -6,9 +6,11 @@ from typing import TypeVar
 
 from recurra.data.axis import Axis
 from recurra.data.batches import Batching
+from recurra.data.fiscal import Fiscal
+from recurra.data.hours import Hours
 from recurra.data.long_table import TableColumns
-from recurra.data.panel import Schema
 from recurra.data.roles import Roles
+from recurra.data.schema import Schema
 from recurra.errors import InputError
 from recurra.io.table import Reading
 
@@ -86,6 +88,8 @@ def built(value: T, known: Mapping[str, object] | None = None) -> T:
 # These packages lie below this one, so their types are declared here.
 stored("axis")(Axis)
 stored("batching")(Batching)
+stored("fiscal calendar")(Fiscal)
+stored("opening hours")(Hours)
 stored("reading")(Reading)
 stored("roles")(Roles)
 stored("schema")(Schema)
