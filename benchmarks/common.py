@@ -10,7 +10,12 @@ DATA = Path(os.environ.get("RECURRA_DATA", Path(__file__).parents[2] / "shared" 
 CTA = DATA / "cta" / "CTA_-_Ridership_-_Daily_Boarding_Totals.csv"
 
 
-def in_turns(jobs: dict[str, Callable[[], object]], rounds: int = 5, seconds: float = 0.08) -> dict[str, float]:
+def in_turns(
+    jobs: dict[str, Callable[[], object]],
+    rounds: int = 5,
+    seconds: float = 0.08,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, float]:
     """Each job's median time per call. Jobs take turns, so a noisy moment falls on all of them."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):
@@ -19,9 +24,9 @@ def in_turns(jobs: dict[str, Callable[[], object]], rounds: int = 5, seconds: fl
             job()
             turn: list[float] = []
             while sum(turn) < seconds:
-                start = time.perf_counter()
+                start = clock()
                 job()
-                turn.append(time.perf_counter() - start)
+                turn.append(clock() - start)
             times[name].append(statistics.median(turn))
     return {name: statistics.median(values) for name, values in times.items()}
 

@@ -1,6 +1,6 @@
 """Recurra's recurrent layers against PyTorch, JAX and ONNX Runtime.
 
-    python benchmarks/layers.py --threads 1 [training] [inference] [scaling] [memory]
+    python benchmarks/layers.py --threads 1 [training] [inference] [step] [scaling] [memory]
 
 The process is pinned to as many cores as threads, since JAX has no thread setting.
 """
@@ -9,12 +9,15 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import geometric_mean
 
+import common
 import layer_peers
 import torch
-from common import in_turns, table
+from common import table
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from recurra import kernels, nn
@@ -23,6 +26,13 @@ from recurra.kernels import _backend, _core
 Shape = tuple[int, ...]  # batch, time, inputs, hidden
 SHAPES = [(32, 56, 5, 32), (32, 168, 2, 64), (28, 26, 12, 100), (128, 96, 8, 128), (64, 100, 32, 256)]
 CASES = ["LSTM", "GRU", "RNN", "LSTM, norm and dropout", "LSTM, unequal lengths"]
+
+
+def in_turns(jobs: dict[str, Callable], rounds: int = 5, seconds: float = 0.08) -> dict[str, float]:
+    """One thread is timed by its CPU time, which leaves out other work on its core."""
+    return common.in_turns(
+        jobs, rounds, seconds, time.process_time if torch.get_num_threads() == 1 else time.perf_counter
+    )
 
 
 def training_step(
@@ -110,6 +120,20 @@ def scaling(args: argparse.Namespace) -> Iterator[list[str]]:
         yield ratios(name, values)
 
 
+def step(args: argparse.Namespace) -> Iterator[list[str]]:
+    """One step of one LSTM row under inference mode, in microseconds"""
+    times = []
+    for _, _, inputs, hidden in args.shape:
+        x, ours, theirs = torch.randn(1, 1, inputs), nn.LSTM(inputs, hidden), torch.nn.LSTM(inputs, hidden)
+        stepper, state = nn.Stepper(ours), (torch.zeros(1, 1, hidden), torch.zeros(1, 1, hidden))
+        jobs = {"`recurra.nn`": partial(ours, x, state), "`torch.nn`": partial(theirs, x, state)}
+        jobs["`Stepper`"] = partial(stepper.step, x[0].numpy(), stepper.start())
+        with torch.inference_mode():
+            times.append(in_turns(jobs, seconds=0.01))
+    for name in times[0]:
+        yield ratios(name, [t[name] * 1e6 for t in times])
+
+
 MEMORY_PROBE = """
 import re, sys, torch, recurra.nn
 def kilobytes(field):
@@ -140,7 +164,7 @@ def memory(args: argparse.Namespace) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (training, inference, scaling, memory)}
+    parts = {part.__name__: part for part in (training, inference, step, scaling, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--threads", type=int, default=1)
