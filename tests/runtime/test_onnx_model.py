@@ -10,6 +10,7 @@ import pytest
 import torch
 from onnx_runs import Runner
 from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
 
 from recurra import InputError, nn
 from recurra.runtime.onnx_model import Input, chunk_model, stepwise_model
@@ -46,6 +47,26 @@ def test_a_layer_reads_whole_sequences_of_any_size(kind, options):
     model = whole_sequence_model({"x": Input(torch.float32, (2,))}, lambda given: {"y": layer(given["x"])[0]}, ["y"])
     for x in (torch.randn(1, 1, 2), torch.randn(4, 37, 2)):
         np.testing.assert_allclose(run(model, x=x)[0], layer(x)[0].detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        nn.WaveNet(4, 4, gated=True),
+        nn.Conv1d(4, 3, 3, 2, "same"),
+        nn.MaxPool1d(3, 2),
+        nn.AvgPool1d(4),
+        torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
+    ],
+    ids=lambda module: type(module).__name__,
+)
+def test_other_modules_read_whole_sequences_of_any_size(module):
+    def function(given):
+        return {"y": tree_leaves(module.eval()(torch.cat([given["x"]] * 2, axis=2)))[0]}
+
+    model = whole_sequence_model({"x": Input(torch.float32, (2,))}, function, ["y"])
+    for x in (torch.randn(1, 1, 2), torch.randn(4, 30, 2)):
+        np.testing.assert_allclose(run(model, x=x)[0], function({"x": x})["y"].detach(), atol=1e-5, strict=True)
 
 
 @pytest.mark.parametrize("layer_norm", [False, True])
@@ -156,6 +177,7 @@ def test_times_are_divided_exactly_on_both_sides_of_1970():
 
 
 @pytest.mark.parametrize("function", [lambda x: sum(x.unbind(1)), lambda x: x.sum(1) / len(x), torch.special.i0])
-def test_a_function_that_would_be_exported_wrongly_is_refused(function):
+def test_a_function_that_would_be_exported_wrongly_is_refused(function, capfd):
     with pytest.raises(InputError, match="ONNX"):
         whole_sequence_model({"x": Input()}, lambda given: {"y": function(given["x"])})
+    assert capfd.readouterr() == ("", "")

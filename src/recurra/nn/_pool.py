@@ -25,7 +25,8 @@ class _Pool(nn.Module):
     def _windows(self, x: Tensor, lengths: Tensor | None, fill: float) -> tuple[Tensor, Tensor | None]:
         """`(batch, windows, channels, kernel_size)`, and each row's number of windows."""
         size, stride, steps = self.kernel_size, self.stride, x.shape[1]
-        count = min(max(steps - size + stride - 1, 0), steps - 1) // stride + 1
+        latest = steps - 1 - max(size - stride, 0)  # the last step at which a window other than the first may start
+        count = latest * (latest > 0) // stride + 1  # with no branch on `steps`, which an export would fix
         x = F.pad(fill_padding(x, lengths, fill), (0, 0, 0, (count - 1) * stride + size - steps), value=fill)
         if lengths is not None:
             lengths = torch.minimum((lengths - size + stride - 1).clamp(min=0), lengths - 1) // stride + 1

@@ -9,13 +9,16 @@ import hashlib
 import io
 import warnings
 from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
+from types import FunctionType
 from typing import Any
 
 import onnx
 import torch
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 from torch import Tensor
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
@@ -167,8 +170,18 @@ class _Traced(torch.nn.Module):
         self.loops: list[Loop] = []
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        torch._C._jit_set_onnx_log_enabled(False)  # the exporter turns it on, and would print a graph that fails
         with _Exporting(self.loops):
             return tuple(self.run(values))
+
+
+# PyTorch's attention, except that it does not hand itself to a mode whole, so the mode sees the calls inside it.
+# One of them is `unflatten`, which the exporter would give fixed sizes.
+_attention = FunctionType(
+    F.multi_head_attention_forward.__code__,
+    vars(F) | {"has_torch_function": lambda _: False},
+    argdefs=F.multi_head_attention_forward.__defaults__,
+)
 
 
 class _Exporting(TorchFunctionMode):
@@ -180,8 +193,14 @@ class _Exporting(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> object:
         args, kwargs = tree_map_only(Tensor, lambda x: x.data if x.requires_grad else x, (args, kwargs or {}))
+        if func is F.multi_head_attention_forward:
+            with self:
+                return _attention(*args, **kwargs)
+        if func in EQUIVALENTS:
+            with suppress(TypeError):  # an equivalent takes only the usual forms of a call
+                return EQUIVALENTS[func](*args, **kwargs)
         if func is not scan:
-            return EQUIVALENTS.get(func, func)(*args, **kwargs)
+            return func(*args, **kwargs)
         _, state, sequences, _ = args
         self.loops.append(args)
         with _Exporting([]):
