@@ -34,7 +34,7 @@ def cases(kind):
 
 def outputs(kind, model):
     if hasattr(model, "horizon"):
-        return model.predict(series()).iloc[:, 3:].to_numpy().tolist()
+        return model.predict(series()).iloc[:, 3:8].to_numpy().tolist()
     found = getattr(model, "predict_proba", model.predict)(cases(kind))
     return found if kind == "decoder" else np.concatenate([np.ravel(each) for each in found]).tolist()
 

@@ -73,7 +73,7 @@ def test_an_error_names_the_row_of_the_whole_file(tmp_path):
         rc.Panel(tmp_path / "a.csv", mapped=True)
 
 
-@pytest.mark.filterwarnings("ignore::recurra.FallbackWarning")
+@pytest.mark.filterwarnings("ignore::recurra.FallbackWarning", "ignore::recurra.DataWarning")
 def test_fit_predict_and_backtest_work_through_it(tmp_path):
     data, whole = rc.Panel(write("parquet", tmp_path), **SHOP_ROLES, mapped=True), rc.Panel(ROWS, **SHOP_ROLES)
     model = quick(3, steps=250).fit(data)

@@ -26,7 +26,7 @@ def test_the_table_and_the_estimator_conventions(model):
     assert model.fit(data) is model
     assert model.get_params() == settings
     table = model.predict()
-    assert list(table) == ["series", "time", "target", "forecast", "lo_80", "hi_80", "lo_95", "hi_95"]
+    assert list(table) == ["series", "time", "target", "forecast", "lo_80", "hi_80", "lo_95", "hi_95", "median"]
     assert list(table[table.target == "y"].time) == list(rows[rows.y.isna()].ds)
     assert (np.diff(table[BOUNDS], axis=1) >= 0).all()
     assert (table.lo_95 < table.hi_95).all()
@@ -35,9 +35,10 @@ def test_the_table_and_the_estimator_conventions(model):
     for same in (model.predict(), model.predict(rows), pickle.loads(pickle.dumps(model)).predict(), again.predict()):
         pd.testing.assert_frame_equal(same, table, check_exact=True)
     alone = model.predict(rows[rows.unique_id == "b"])
-    pd.testing.assert_series_equal(alone.forecast, table[table.series == "b"].forecast, check_index=False, rtol=1e-5)
+    np.testing.assert_allclose(alone[BOUNDS], table[table.series == "b"][BOUNDS], rtol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore::recurra.DataWarning")
 def test_values_after_an_origin_change_nothing(model):
     rows, origin = shop(110), pd.Timestamp("2020-03-30")
     later, beyond = rows.ds > origin, rows.ds > origin + pd.Timedelta(days=H)
@@ -55,26 +56,25 @@ def test_values_after_an_origin_change_nothing(model):
     assert (first[~made].forecast != second[~made].forecast).any()
 
 
-@pytest.mark.parametrize("refit", [False, True])
+@pytest.mark.parametrize("refit", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_backtest_gives_what_predict_would_have(model, refit):
     data = panel(model, shop(110))
     rows = rc.backtest(model, data, start="2020-03-25", end="2020-04-08", every=9, refit=refit)
     assert not hasattr(model, "data_")
     expected = model.fit(data.until("2020-04-02" if refit else "2020-03-24")).predict(data.until("2020-04-02"))
-    columns = ["forecast"] if getattr(model, "intervals", "") == "dropout" else BOUNDS
-    np.testing.assert_allclose(rows[rows.origin == "2020-04-02"][columns], expected[columns], rtol=1e-4)
+    np.testing.assert_allclose(rows[rows.origin == "2020-04-02"][BOUNDS], expected[BOUNDS], rtol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::recurra.FallbackWarning")
-@pytest.mark.parametrize(
-    "values", [[0] * 40, [7] * 40, [0.1] * 40, [10, 10, 10, 10, 12] * 8, [10] * 39 + [12], [0, 0, 3, 0, 0, 1] * 9]
-)
-def test_no_spread_and_counts(model, values):
-    table = model.fit(frame(values)).predict()
-    assert np.isfinite(table[BOUNDS]).all(axis=None)
-    assert (table[BOUNDS] >= 0).all(axis=None)
-    if len(set(values)) == 1:
-        np.testing.assert_allclose(table[BOUNDS], values[0], atol=1e-12)
+def test_constants_and_counts(model):
+    cases = [[0] * 40, [7] * 40, [0.1] * 40, [10, 10, 10, 10, 12] * 8, [10] * 39 + [12], [0, 0, 3, 0, 0, 1] * 9]
+    for some in (cases, cases[2:3]):
+        table = model.fit(pd.concat(frame(values, i) for i, values in enumerate(some))).predict()
+        assert np.isfinite(table[BOUNDS]).all(axis=None)
+        assert (table[BOUNDS] >= 0).all(axis=None)
+        for i, values in enumerate(some):
+            if len(set(values)) == 1:
+                np.testing.assert_allclose(table[table.series == i][BOUNDS], values[0], atol=1e-12)
 
 
 def test_short_series_get_a_forecast_and_any_fallback_is_named(model):
@@ -95,7 +95,8 @@ def test_missing_values_and_unseen_series_and_labels(model):
     rows.loc[[30, 31, 32, 88, 150], "y"] = np.nan
     model.fit(panel(model, rows[rows.unique_id != "c"].drop(index=[50, 51])))
     rows.loc[(rows.unique_id == "c") & rows.y.isna(), "promo"] = "never seen"
-    table = model.predict(panel(model, rows))
+    with warnings.catch_warnings(action="ignore", category=rc.DataWarning):
+        table = model.predict(panel(model, rows))
     assert np.isfinite(table[BOUNDS]).all(axis=None)
     assert table[table.series == "c"].forecast.between(20, 110).all()
 

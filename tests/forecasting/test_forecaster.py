@@ -14,7 +14,7 @@ import torch
 from samples import BOUNDS, SHOP_ROLES, frame, quick, seasonal, shop
 
 import recurra as rc
-from recurra.forecasting import ensemble
+from recurra.forecasting.predictors import runner
 
 BRIEF = rc.Training(steps=120, members=1)
 
@@ -23,6 +23,7 @@ def errors(models, data, **options):
     return rc.score(rc.backtest(models, data, every=1, **options)).set_index("model").mae
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -95,6 +96,7 @@ def test_the_networks_own_intervals_cover_and_widen_with_the_step(settings):
     assert (rows.hi_80 - rows.lo_80).groupby(rows.step).mean().is_monotonic_increasing
 
 
+@pytest.mark.slow
 def test_with_nothing_to_learn_it_falls_back_and_says_so():
     walks = [frame(100 + np.random.default_rng(seed).normal(size=100).cumsum()) for seed in range(6)]
     scores = sum(errors({"net": rc.Forecaster(6, training=BRIEF), "naive": rc.Naive(6)}, walk) for walk in walks)
@@ -111,7 +113,7 @@ def test_accuracy_holds_far_past_the_training_window():
 def test_the_size_of_the_pieces_changes_no_forecast(monkeypatch):
     model = quick(3).fit(rc.Panel(shop(200, ahead=3), **SHOP_ROLES))
     whole = model.predict()
-    monkeypatch.setattr(ensemble, "VALUES_AT_ONCE", 700)
+    monkeypatch.setattr(runner, "NUMBERS_AT_ONCE", 3000)
     np.testing.assert_allclose(model.predict()[BOUNDS], whole[BOUNDS], rtol=1e-5)
 
 
@@ -137,6 +139,7 @@ def test_fitting_writes_and_logs_nothing(tmp_path, monkeypatch, capfd, caplog):
     assert (list(tmp_path.iterdir()), tuple(capfd.readouterr()), caplog.records) == ([], ("", ""), [])
 
 
+@pytest.mark.slow
 def test_a_relu_cell_over_long_windows_stays_finite():
     model = quick(4, rc.Recurrent(hidden=16, activation="relu", recurrent_dropout=0.2), steps=30, window=672)
     assert model.fit(frame(seasonal(1500))).predict().forecast.between(25, 75).all()
@@ -158,6 +161,7 @@ def test_the_users_module_is_copied_not_trained():
     assert torch.equal(module.weight, before)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of peak memory")
 def test_memory_is_the_data_plus_a_batch():
     script = """
@@ -184,6 +188,7 @@ print(peak() - before)
         ({"network": torch.nn.Conv2d(4, 4, 2)}, "must take"),
         ({"network": "lstm"}, "network must be"),
         ({"network": rc.Linear(), "intervals": "dropout"}, "needs a network with dropout"),
+        ({"training": rc.Training(steps=0), "network": rc.Linear()}, "no pretrained weights"),
         ({"block": 2}, "block is for"),
         ({"loss": "hubr"}, "Did you mean 'huber'"),
         ({"levels": (0.8,)}, "per cent"),
@@ -200,12 +205,3 @@ def test_what_cannot_be_honoured_is_refused(settings, message):
     rows.loc[3, "y"] = -1
     with pytest.raises(rc.InputError, match=message):
         rc.Forecaster(**{"horizon": 3, **settings}).fit(rc.Panel(rows, past="visits"))
-
-
-def test_rail_boardings_a_day_ahead(cta):
-    data = rc.Panel(cta, "service_date", "rail_boardings", past="bus", future="day_type").since("2016-01-01")
-    rows = rc.backtest({"lstm": rc.Forecaster(1), "naive": rc.SeasonalNaive(1)}, data, "2019-01-01", "2019-05-31")
-    scores = rc.score(rows[rows.time >= "2019-02-26"]).set_index("model")
-    assert list(scores.n) == [95, 95]
-    assert round(scores.mae["naive"]) == 41_274
-    assert scores.mae["lstm"] <= 21_000

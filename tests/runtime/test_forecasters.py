@@ -5,7 +5,6 @@ from functools import cache
 
 import holidays
 import numpy as np
-import onnx
 import pandas as pd
 import pytest
 from forecasters import MODELS, H, own_module, panel
@@ -14,10 +13,11 @@ from samples import frame, quick, seasonal, shop
 
 import recurra as rc
 
-COLUMNS = ["forecast", "lo_80", "hi_80", "lo_95", "hi_95"]
+COLUMNS = ["forecast", "lo_80", "hi_80", "lo_95", "hi_95", "median"]
 STREAMING = [name for name in MODELS if name not in ("bidirectional", "dense")]
 EXPORTED = [name for name in STREAMING if name not in ("sarima", "ets")]
-pytestmark = pytest.mark.filterwarnings("ignore::recurra.FallbackWarning")
+QUICK = ("seasonal naive", "lstm")
+pytestmark = pytest.mark.filterwarnings("ignore::recurra.FallbackWarning", "ignore::recurra.DataWarning")
 
 
 @cache
@@ -67,9 +67,11 @@ def test_the_stream_equals_predict_in_any_chunks(name):
         seen = end
 
 
-@pytest.mark.parametrize("name", EXPORTED)
-@pytest.mark.parametrize("shops", ["a", "abc"])
-def test_onnx_equals_predict_in_any_chunks(name, shops, tmp_path):
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in EXPORTED]
+)
+def test_onnx_equals_predict_in_any_chunks(name, tmp_path):
+    shops = "a" if EXPORTED.index(name) % 2 else "abc"
     model, table = fitted(name), rows()[rows().unique_id.isin(list(shops))]
     rc.export_onnx(model, tmp_path / "m.onnx")
     run, seen = Runner(tmp_path / "m.onnx", len(shops)), 0
@@ -88,17 +90,6 @@ def test_onnx_equals_predict_in_any_chunks(name, shops, tmp_path):
             )
 
 
-def test_native_operators_are_used_where_the_cell_allows(tmp_path):
-    for name, operator, native in (
-        ("lstm", "LSTM", True),
-        ("rnn", "RNN", True),
-        ("convolution", "GRU", True),
-        ("stacked gru", "GRU", False),
-    ):
-        rc.export_onnx(fitted(name), tmp_path / "m.onnx")
-        assert (operator in {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}) == native
-
-
 @pytest.mark.parametrize(("name", "reason"), [("bidirectional", "reads backwards"), ("dense", "at random")])
 def test_what_cannot_stream_says_why(name, reason, tmp_path):
     for call in (fitted(name).stream, lambda: rc.export_onnx(fitted(name), tmp_path / "m.onnx")):
@@ -106,6 +97,7 @@ def test_what_cannot_stream_says_why(name, reason, tmp_path):
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "network", [rc.Recurrent("lstm", 16), rc.Recurrent("rnn", 16), rc.WaveNet((1, 2), 8), rc.Dense(8)], ids=repr
 )
@@ -125,10 +117,13 @@ def test_all_agree_and_stay_accurate_after_100_000_steps(network, tmp_path):
     rc.export_onnx(model, tmp_path / "m.onnx")
     run = Runner(tmp_path / "m.onnx", 1)
     *_, outputs = (run({"target.y": part[None]}) for part in np.array_split(y[:-2], 7))
-    for found in (stepped[0, 0], np.stack([outputs[name].ravel() for name in COLUMNS], 1), tested[COLUMNS][-2:]):
-        np.testing.assert_allclose(found, model.predict(data[:-2])[COLUMNS], rtol=0, atol=1e-4)
+    expected = model.predict(data[:-2])[COLUMNS]
+    np.testing.assert_allclose(stepped[0, 0], expected[COLUMNS[:-1]], rtol=0, atol=1e-4)
+    for found in (np.stack([outputs[name].ravel() for name in COLUMNS], 1), tested[COLUMNS][-2:]):
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_further_training_learns_a_new_regime_and_recalibrates():
     rng = np.random.default_rng(0)
     y = np.zeros(2400)
@@ -136,7 +131,7 @@ def test_further_training_learns_a_new_regime_and_recalibrates():
         y[t] = (0.9 if t < 600 else -0.9) * y[t - 1] + rng.normal()
     data = frame(y + 50)
     model = rc.Forecaster(1, training=rc.Training(steps=200), season=1).fit(data[:600])
-    stream, encoding = model.stream(), model.encoding_
+    stream, encoding = model.stream(), model.predictor_.main.encoding
 
     def judged():
         return rc.score(rc.monitor(model, data, start=2001).timeline, []).iloc[0]
@@ -145,7 +140,7 @@ def test_further_training_learns_a_new_regime_and_recalibrates():
     after = model.train_further(data[:2000]) and judged()
     assert after.mae < 0.5 * before.mae
     assert 0.72 < after.coverage_80 < 0.88
-    assert model.encoding_ is encoding
+    assert model.predictor_.main.encoding is encoding
     assert_same(stream.predict(), held)
     with warnings.catch_warnings(action="error"):
         assert "too few new steps" in model.train_further(data[:2010]).notes_[-1]

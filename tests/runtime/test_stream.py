@@ -13,7 +13,7 @@ from samples import SHOP_ROLES, frame, quick, seasonal, shop
 
 import recurra as rc
 
-pytestmark = pytest.mark.filterwarnings("ignore::recurra.FallbackWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::recurra.FallbackWarning", "ignore::recurra.DataWarning")
 ROWS = shop(80, ahead=3)
 NEXT = ROWS[(ROWS.unique_id == "a") & (ROWS.ds == "2020-03-01")]
 
@@ -92,7 +92,7 @@ def test_step_equals_update(model):
             stream.step(bad, future=future)
     found = stream.step(values, future={name: ahead[name].to_numpy().reshape(3, 3) for name in ("promo", "price")})
     expected = model.predict(upto(ROWS, "2020-03-01"))
-    np.testing.assert_allclose(found.reshape(9, 5), expected.iloc[:, 3:], atol=1e-4)
+    np.testing.assert_allclose(found.reshape(9, 5), expected.iloc[:, 3:-1], atol=1e-4)
     assert_same(stream.predict(), expected)
 
 
@@ -109,7 +109,7 @@ def test_any_values_with_any_gaps_step_by_step(plain, values, which):
     model, rows = plain[which], frame([5, *(np.nan if value is None else value for value in values), 7])
     stream = model.stream(rows[:1])
     *_, found = (stream.step(value) for value in rows.y[1:])
-    np.testing.assert_allclose(found[0, 0], model.predict(rows).iloc[:, 3:], rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(found[0, 0], model.predict(rows).iloc[:, 3:-1], rtol=1e-4, atol=1e-3)
 
 
 def test_new_rows_are_read_as_the_training_file_was(tmp_path):
@@ -130,6 +130,7 @@ def test_clock_changes_and_jitter():
     assert_same(found, model.predict(rows))
 
 
+@pytest.mark.slow
 def test_it_resumes_in_another_process_and_only_with_its_own_model(model, tmp_path):
     stream = model.stream()
     stream.update(NEXT)

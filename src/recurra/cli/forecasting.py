@@ -87,7 +87,7 @@ def forecast(
     output.save(models[model], save)
     table = deliver_forecast(models[model], panel, out) if output.leads() else None
     if report is not None:
-        from recurra.forecasting.backtest import Backtest
+        from recurra.forecasting.evaluation.backtest import Backtest
         from recurra.report import pages
 
         some, rows, notes = panel.sample(), None, list(models[model].notes_)
@@ -123,7 +123,7 @@ def backtest(
     json: Json = False,
 ) -> None:
     """Score forecasts from past origins, beside the seasonal naive forecast."""
-    from recurra.forecasting.backtest import Backtest
+    from recurra.forecasting.evaluation.backtest import Backtest
     from recurra.io.writing import written
 
     panel = read_panel(file, data, out, report)
@@ -145,7 +145,7 @@ def _notes(test: Any) -> list[str]:
 
 
 def _compare(test: Any, batches: Any, as_json: bool = False) -> None:
-    from recurra.forecasting.scores import Totals
+    from recurra.forecasting.evaluation.scores import Totals
     from recurra.report.verdicts import interval_verdicts, verdicts
 
     totals, targets = Totals(batches, ["model", "target"]), len(test.panel.roles.targets)
@@ -182,7 +182,7 @@ def demo() -> None:
     from statsmodels.datasets import co2
 
     from recurra import Panel
-    from recurra.forecasting.backtest import Backtest
+    from recurra.forecasting.evaluation.backtest import Backtest
 
     panel = Panel(co2.load_pandas().data.resample("MS").mean(), target="co2")
     models = _models(ModelOptions(horizon=12), ["lstm", _BASELINE])

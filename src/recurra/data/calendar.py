@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import holidays
 import numpy as np
@@ -14,9 +13,6 @@ from recurra.data.clock import DAY, HOUR, WEEK
 from recurra.errors import DataWarning, InputError, listing
 
 YEAR = 365.2425 * DAY
-_STRETCH = 256  # steps
-_DAYS_BEFORE_1970 = 719_162
-_MONTH_STARTS = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
 
 def step_span(axis: Axis) -> float:
@@ -38,44 +34,6 @@ def cycles_seen(axis: Axis, steps: int) -> tuple[str, ...]:
     span, whole = step_span(axis), steps * mean_span(axis)
     lengths = {"hour": HOUR, "day": DAY, "week": WEEK, "year": YEAR}
     return tuple(name for name, length in lengths.items() if 0 < 2 * span <= length <= whole / 1.5)
-
-
-def calendar_features(axis: Axis, units: np.ndarray, cycles: tuple[str, ...], country: str | None) -> np.ndarray:
-    """`(len(units), features)`: the `cycle_features`, then any `holiday_features`."""
-    parts = [np.zeros((len(units), 0), np.float32)]
-    if cycles:
-        parts.append(cycle_features(axis.times(units).tz_localize(None).asi8, cycles, axis.kind == "month"))
-    return np.hstack([*parts, holiday_features(axis, units, country)] if country else parts)
-
-
-def cycle_features(clock: Any, cycles: tuple[str, ...], monthly: bool) -> Any:
-    """The weekday one-hot, and the other `cycles` as harmonics, on a further axis.
-
-    It takes local microseconds since 1970, and uses plain arithmetic so that an ONNX graph can too.
-    """
-    clock, columns = clock[..., None], []
-    for cycle in cycles:
-        if cycle == "week":
-            columns.append(((clock // DAY + 3) % 7 == np.arange(7)).astype(np.float32))
-            continue
-        length = HOUR if cycle == "hour" else DAY
-        phase = _year_phase(clock // DAY, monthly) if cycle == "year" else clock % length / length
-        angles = (2 * np.pi * phase * np.arange(1, 2 if cycle == "hour" else 4)).astype(np.float32)
-        columns += [np.sin(angles), np.cos(angles)]
-    return np.concatenate(columns, axis=-1)
-
-
-def _year_phase(days: Any, monthly: bool) -> Any:
-    def new_year(years: Any) -> Any:  # after the year 1
-        return 365 * years + years // 4 - years // 100 + years // 400 - _DAYS_BEFORE_1970
-
-    years = (days + _DAYS_BEFORE_1970 + 2) * 400 // 146_097
-    years = years - (new_year(years) > days).astype(np.int64)
-    day, length = days - new_year(years), new_year(years + 1) - new_year(years)
-    if not monthly:
-        return day / length
-    begun = day >= _MONTH_STARTS + (length - 365) * (np.arange(12) > 1).astype(np.int64)
-    return begun.astype(np.float64).sum(axis=-1, keepdims=True) / 12
 
 
 def holiday_calendar(code: str, axis: Axis, years: Iterable[int] | None = None) -> holidays.HolidayBase:
@@ -124,27 +82,3 @@ def holiday_features(axis: Axis, units: np.ndarray, code: str) -> np.ndarray:
     return np.stack([days.searchsorted(end) - days.searchsorted(start) for start, end in spans], axis=1).astype(
         np.float32
     )
-
-
-class Calendar:
-    """`calendar_features` for runs of steps, out of a few stretches that are worked out once and kept."""
-
-    def __init__(self, axis: Axis, cycles: tuple[str, ...], country: str | None) -> None:
-        self.axis, self.cycles, self.country = axis, cycles, country
-        self._stretches: dict[int, np.ndarray] = {}
-
-    def from_each(self, firsts: np.ndarray, count: int) -> np.ndarray:
-        """`(len(firsts), count, features)`, for the steps from each of these units on."""
-        if len(firsts) == 1:
-            return self._from(int(firsts[0]), count)[None]
-        distinct, which = np.unique(firsts, return_inverse=True)
-        return np.stack([self._from(first, count) for first in distinct.tolist()])[which]
-
-    def _from(self, first: int, count: int) -> np.ndarray:
-        at = first // self.axis.step % _STRETCH
-        start = first - at * self.axis.step
-        if at + count > len(self._stretches.get(start, ())):
-            units = start + self.axis.step * np.arange(_STRETCH + count)
-            self._stretches = self._stretches if len(self._stretches) < 16 else {}
-            self._stretches[start] = calendar_features(self.axis, units, self.cycles, self.country)
-        return self._stretches[start][at : at + count]

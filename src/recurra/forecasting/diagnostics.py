@@ -11,7 +11,7 @@ from recurra.data.frequency import bin_units, named_axis
 from recurra.data.panel import Panel, as_panel
 from recurra.data.seasons import detect_seasons
 from recurra.errors import InputError, require_choice, require_counts
-from recurra.forecasting.naive import changes
+from recurra.forecasting.predictors.statistics import changes
 from recurra.io.files import to_backend
 
 __all__ = ["acf", "differences", "pacf", "resample", "rolling_mean", "seasons"]
@@ -19,7 +19,7 @@ __all__ = ["acf", "differences", "pacf", "resample", "rolling_mean", "seasons"]
 _Z = ndtri(0.975)
 
 
-def _table(panel: Panel, columns: Callable[[np.ndarray, pd.Index], dict[str, Any]]) -> Any:
+def _table(panel: Panel, columns: Callable[[np.ndarray, pd.Index], dict[str, object]]) -> Any:
     """Stack the `columns` made from each target's values and times, after `series` and `target`."""
     parts = []
     for i, name in enumerate(panel.ids):
@@ -45,7 +45,7 @@ def acf(data: Any, lags: int | None = None) -> Any:
     """Autocorrelation: `lag`, `acf`, and the `bound` that noise stays within 95% of the time."""
     panel = as_panel(data)
 
-    def columns(y: np.ndarray, _: pd.Index) -> dict[str, Any]:
+    def columns(y: np.ndarray, _: pd.Index) -> dict[str, object]:
         found = _correlations(y, lags, panel.season)
         return {"lag": np.arange(len(found)), "acf": found, "bound": _Z / np.sqrt(max(1, np.isfinite(y).sum()))}
 
@@ -58,7 +58,7 @@ def pacf(data: Any, lags: int | None = None) -> Any:
 
     panel = as_panel(data)
 
-    def columns(y: np.ndarray, _: pd.Index) -> dict[str, Any]:
+    def columns(y: np.ndarray, _: pd.Index) -> dict[str, object]:
         found = _correlations(y, lags, panel.season)
         found = levinson_durbin(found, len(found) - 1, isacov=True)[2] if len(found) > 1 else found
         return {"lag": np.arange(len(found)), "pacf": found, "bound": _Z / np.sqrt(max(1, np.isfinite(y).sum()))}
@@ -72,7 +72,7 @@ def differences(data: Any, lag: int | Sequence[int] = 1) -> Any:
     for each in lags:
         require_counts(lag=each)
 
-    def columns(y: np.ndarray, times: pd.Index) -> dict[str, Any]:
+    def columns(y: np.ndarray, times: pd.Index) -> dict[str, object]:
         difference = y
         for each in lags:
             difference = changes(difference, each)
@@ -86,7 +86,7 @@ def rolling_mean(data: Any, window: int | None = None) -> Any:
     panel = as_panel(data)
     require_counts(window=(steps := panel.season if window is None else window))
 
-    def columns(y: np.ndarray, times: pd.Index) -> dict[str, Any]:
+    def columns(y: np.ndarray, times: pd.Index) -> dict[str, object]:
         mean = pd.Series(y).rolling(steps, min_periods=1).mean()
         return {"time": times, "value": y, "mean": mean.where(mean.index >= steps - 1)}
 
@@ -100,7 +100,7 @@ def resample(data: Any, freq: Any, how: str = "mean") -> Any:
     """
     require_choice("how", how, ("mean", "sum", "min", "max"))
 
-    def columns(y: np.ndarray, times: pd.Index) -> dict[str, Any]:
+    def columns(y: np.ndarray, times: pd.Index) -> dict[str, object]:
         axis = named_axis(freq, times, keep_anchor=False)
         units = bin_units(axis, times)
         if units[-1] - units[0] > 2 * len(y) * axis.step:
@@ -123,7 +123,7 @@ def seasons(data: Any) -> Any:
     shape explains. A series without a cycle has no row.
     """
 
-    def columns(y: np.ndarray, _: pd.Index) -> dict[str, Any]:
+    def columns(y: np.ndarray, _: pd.Index) -> dict[str, object]:
         found, strengths = detect_seasons([y[:, None]]), []
         for season in found:
             rest = pd.Series(y) - pd.Series(y).rolling(season, center=True, min_periods=season // 2).mean()

@@ -1,14 +1,26 @@
 """`Distribution`: what a predictor says about each step ahead."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 Probabilities = tuple[float, ...]
+_MEAN_AND_DEVIATION = (0.5, float(ndtr(1)))
+
+
+def bound_names(levels: Sequence[float]) -> list[str]:
+    """`lo_80`, `hi_80` and so on."""
+    return [f"{side}_{level:g}" for level in levels for side in ("lo", "hi")]
+
+
+def bound_probabilities(levels: Sequence[float]) -> Probabilities:
+    """The probability of the quantile that each of `bound_names` stands for."""
+    return tuple(round(0.5 + side * level / 200, 14) for level in levels for side in (-1, 1))
 
 
 class Distribution(NamedTuple):
@@ -26,6 +38,11 @@ class Distribution(NamedTuple):
     mean: Tensor
     quantiles: Tensor
     probabilities: Probabilities
+
+    @classmethod
+    def normal(cls, mean: Tensor, deviation: Tensor) -> Self:
+        """The normal distribution with this mean and standard deviation."""
+        return cls(mean, torch.stack([mean, mean + deviation], dim=-1), _MEAN_AND_DEVIATION)
 
     def at(self, probabilities: Probabilities) -> Self:
         """The same distribution, described by the quantiles at other probabilities."""

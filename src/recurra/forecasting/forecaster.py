@@ -2,35 +2,32 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from dataclasses import fields, replace
+from typing import Self
 
 import numpy as np
 
 from recurra.data.panel import Panel
-from recurra.errors import InputError, counted, listing, require_choice, require_counts
-from recurra.estimator import rebuilt
-from recurra.forecasting.anchor import Anchor
-from recurra.forecasting.calibration import independent_cases
-from recurra.forecasting.encoding import Encoding
-from recurra.forecasting.features import Features
-from recurra.forecasting.fitting import Span
-from recurra.forecasting.learning import Learned, Learner, build_network
-from recurra.forecasting.live_forecaster import LiveForecaster
-from recurra.forecasting.losses import LOSSES
-from recurra.forecasting.model import Model, Origins
-from recurra.forecasting.naive import Naive, relative_change
-from recurra.forecasting.plan import Split, default_lags, most_origins, split_by_time
-from recurra.forecasting.validation import Validation
+from recurra.errors import InputError, counted
+from recurra.forecasting.model import Model
+from recurra.forecasting.pipeline import Pipeline
+from recurra.forecasting.predictors.base import Predictor
+from recurra.forecasting.predictors.combining import Fallback
+from recurra.forecasting.predictors.held_out import Validation, independent_cases
+from recurra.forecasting.predictors.naive import RandomWalk
+from recurra.forecasting.predictors.neural.learner import Judged, Learner, usable_season
+from recurra.forecasting.predictors.neural.plan import steps_held_out
+from recurra.forecasting.predictors.neural.predictor import TrainedNetwork
+from recurra.forecasting.predictors.neural.rules import Rules
+from recurra.forecasting.predictors.neural.settings import Settings
 from recurra.networks.specifications import Network, Recurrent
 from recurra.store.records import stored
 from recurra.training.loop import history_of
 from recurra.training.run import running
 from recurra.training.settings import Training
 
-STRATEGIES = ("sequence", "direct", "recursive", "encoder-decoder")
-_CASES_TO_JUDGE = 60  # independent ones
+_CASES_TO_JUDGE = 60  # independent errors; fewer would calibrate worse than the earlier fit did
+_NOTED_SHARE = 0.65  # if the network has less of the forecast than this, a note says so
 
 
 @stored("forecaster")
@@ -55,7 +52,7 @@ class Forecaster(Model):
         calendar: Whether the time of day, the weekday and the time of year are inputs.
         transform: "log" to model the targets' logarithm.
         difference: A lag at which to difference the targets.
-        intervals: Their width is "learned", or the spread of Monte Carlo "dropout". Either is then
+        intervals: Their width is "learned", or the deviation under Monte Carlo "dropout". Either is then
             calibrated on held-out origins.
         fallback: Whether to lean toward simple rules as far as held-out data shows no gain over them.
         nonnegative: Whether a series that has never been negative gets no negative forecast or bound.
@@ -65,9 +62,8 @@ class Forecaster(Model):
         device_: Where it was trained.
     """
 
-    _uses = ("past", "future", "static")
-    _stored = ("encoding", "anchor", "window")
-    learned_: Learned | None
+    predictor_: Fallback
+    _reads_future = True
 
     def __init__(
         self,
@@ -99,135 +95,90 @@ class Forecaster(Model):
     @property
     def trust_(self) -> float:
         """The network's share of the forecast, from 0 to 1; the rest is the simple rules'."""
-        return self.learned_.trust if self.learned_ else 0.0
+        return main.calibration.weight if isinstance(main := self.predictor_.main, TrainedNetwork) else 0.0
 
-    def _check(self, panel: Panel) -> None:
-        require_choice("loss", self.loss, LOSSES)
-        require_choice("intervals", self.intervals, ("learned", "dropout"))
-        for name, choices in (("strategy", STRATEGIES), ("transform", ("log",))):
-            if getattr(self, name) is not None:
-                require_choice(name, getattr(self, name), choices)
-        require_counts(
-            **{name: n for name in ("block", "window", "lags", "difference") if (n := getattr(self, name)) is not None}
-        )
-        _require_sizes(season=self.season_, lags=self.lags, window=self.window)
-        if self.block is not None and (self.strategy != "recursive" or self.block > self.horizon):
-            raise InputError("block is for strategy='recursive', and cannot be longer than the horizon.")
-        if self.strategy == "recursive" and panel.roles.past:
-            raise InputError(
-                "The recursive strategy needs every input ahead, but the past columns "
-                f"{listing(panel.roles.past)} are not "
-                "forecast. Make them targets too, or choose another strategy."
-            )
-        if self.loss == "quantile" and not self.levels_:
-            raise InputError("The quantile loss learns the bounds of `levels`, so it needs at least one.")
+    def _settings(self) -> Settings:
+        given = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+        return replace(given, levels=self.levels_)
+
+    def _fit(self, panel: Panel) -> Fallback:
+        (settings := self._settings()).check(panel)
         self._require_steps(panel, max(4, self.horizon + 2 + (self.difference or 0)))
+        season, notes = usable_season(panel.sample(), self.season_, settings, inferred=self.season is None)
+        self.notes_ += notes
+        with running(self, lambda: panel.identity) as run:
+            learner = Learner(panel, season, settings, run)
+            main = self._finished(learner, learner.learn()) if learner.can_learn else learner.rules
+        return self._recorded(learner, main, RandomWalk.fit(learner.panel, self.horizon, 1))
 
-    def _fit(self, whole: Panel) -> None:
-        self._check(whole)
-        panel, season = whole.sample(), self.season_
-        if panel.lengths.max() < 2 * season + (self.difference or 0):
-            self.notes_.append(f"No series has two seasons of {season} steps, so the season is not used.")
-            season = 1
-        lags = self.lags or default_lags(panel, season, self.horizon)
-        self.encoding_ = encoding = Encoding.fit(
-            panel, season, lags, log=self.transform == "log", difference=self.difference or 0, calendar=self.calendar
-        )
-        self.relative_change_, lengths = relative_change(panel), panel.lengths
-        features = Features(encoding, panel, lengths, self.horizon)
+    def _finished(self, learner: Learner, judged: Judged) -> Predictor:
+        """The network, trained on all the data, if it is of any use. Otherwise the rules."""
+        self._validation = Validation.of(learner.panel, judged.held_out, "network", self.levels_)
+        return learner.finish(judged) if judged.predictor.calibration.weight else learner.rules
 
-        # Rules are judged where their lags are mostly real, if that leaves enough origins.
-        settled = Span(np.maximum(encoding.fewest_steps - 1, np.minimum(encoding.reach, lengths // 3)), lengths)
-        origins = settled.spaced(most_origins(self.horizon, encoding.targets))
-        self.anchor_ = Anchor.fit(features, origins, self.levels_, squared=self.loss == "mse")
-        with running(self, lambda: whole.identity) as run:
-            learner = Learner(self, whole, features, self._split, run, self.window)
-            self.learned_ = learner.learn() if len(learner.split.earlier) and len(learner.split.later) else None
-        self._record(learner, panel)
-
-    def _split(self, panel: Panel, after: int | None = None) -> Split:
-        """With `after`, at most half the steps after that unit are held out."""
-        most = None if after is None else ((panel.ends - after) // panel.axis.step).clip(min=0) // 2
-        return split_by_time(panel.lengths, self.encoding_, self.horizon, self.training.validation, most)
-
-    def _record(self, learner: Learner, panel: Panel) -> None:
-        self.window_, self.device_ = learner.window, learner.run.device
-        self.history_ = history_of(learner.checks)
-        if learner.held_out:
-            self._validation = Validation.of(panel, *learner.held_out)
-        if self.trust_ < 0.65:
+    def _recorded(self, learner: Learner, main: Predictor, naive: Predictor) -> Fallback:
+        self.history_, self.device_ = history_of(learner.checks), learner.run.device
+        warning = f"Used the naive forecast for {{}} with fewer than {counted(learner.encoding.fewest_steps, 'step')}"
+        self.predictor_ = Fallback(main, naive, warning, lasting=True)
+        if self.trust_ < _NOTED_SHARE:
             self.notes_.append(
                 f"Held-out data shows {'little' if self.trust_ else 'no'} sure gain from the network, so "
                 f"{1 - self.trust_:.0%} of the forecast comes from simple rules such as naive and seasonal naive."
             )
+        return self.predictor_
 
-    def train_further(self, data: Any) -> Self:
+    def train_further(self, data: object) -> Self:
         """Go on training on newer data, which should hold the history too. The scaling and vocabularies stay.
 
         If it has enough steps that the model has not seen, the intervals are calibrated anew on the latest of them.
         """
-        self._require_fitted()
-        whole = self._matching(data)
-        if self.learned_ is None:
-            return self.fit(whole)
-        self._require_steps(panel := whole.sample(), self.encoding_.fewest_steps + 1)
-        split = (splitter := partial(self._split, after=self.end_))(panel)
-        judge = (
-            bool(len(split.earlier)) and independent_cases(split.later.spaced(20_000), self.horizon) >= _CASES_TO_JUDGE
-        )
-        with self._refitted(copy.copy(self)) as model, running(self, lambda: (whole.identity, self.history_)) as run:
-            validation = self.validation_
-            model._adopt(whole)
+        panel, main = self._matching(data), self.predictor_.main
+        if self.history_.empty:  # there was too little data to train on
+            return self.fit(panel)
+        network = main if isinstance(main, TrainedNetwork) else None
+        rules = network.rules if network else main
+        assert isinstance(rules, Rules)
+        self._require_steps(panel, rules.encoding.fewest_steps + 1)
+        settings = replace(self._settings(), window=network.network.layout.window if network else self.window)
+
+        def held_out(some: Panel) -> np.ndarray:
+            """At most half of the new steps, so that the network learns from the others."""
+            new = ((some.ends - self.end_) // some.axis.step).clip(min=0)
+            return np.minimum(steps_held_out(some.lengths, self.horizon, self.training.validation), new // 2)
+
+        with self._refitted(copy.copy(self)) as model, running(self, lambda: (panel.identity, self.identity())) as run:
+            learner, validation = Learner(panel, rules, settings, run, held_out), self.validation_
+            model._adopt(panel)
             model._validation, model.end_ = validation, max(self.end_, model.end_)
-            features = Features(self.encoding_, panel, panel.lengths, self.horizon)
-            learner = Learner(model, whole, features, splitter, run, self.window_)
-            model.learned_ = learner.resume(self.learned_, judge)
-            model._record(learner, panel)
+            origins = learner.split.later.spaced(learner.most_origins)
+            if judge := learner.can_learn and independent_cases(origins, self.horizon) >= _CASES_TO_JUDGE:
+                main = model._finished(learner, learner.resume(network) if network else learner.learn())
+            elif network:
+                main = learner.resume_unjudged(network)
+            model._recorded(learner, main, self.predictor_.backup)
+            model.history_ = self.history_ if model.history_.empty else model.history_
             if not judge:
                 model.notes_.append(
                     "There are too few new steps to calibrate on, so the intervals keep their calibration."
                 )
         return self
 
-    def live(self) -> LiveForecaster:
-        return LiveForecaster(self)
-
-    def _fitted(self) -> dict[str, Any]:
-        fitted = super()._fitted() | {"history": self.history_.to_numpy(float), "learned": None}
-        if self.learned_:
-            network = self.learned_.ensemble.network
-            fitted["learned"] = replace(self.learned_, ensemble=replace(self.learned_.ensemble, network=None))  # type: ignore[arg-type]
-            fitted |= {"layout": network.layout, "weights": network.state_dict()}
-        return fitted
-
-    def _restore(self, fitted: dict[str, Any]) -> None:
-        super()._restore(fitted)
-        self.learned_, self.device_ = fitted["learned"], "cpu"
-        self.history_ = history_of(fitted["history"])
-        _require_sizes(season=self.encoding_.season, lags=self.encoding_.lags, window=self.window_)
-        if self.learned_:
-            weights = fitted["weights"]
-            make = partial(
-                build_network, self.network, fitted["layout"], self.encoding_, weights["anchor"], self.window_
+    def pipeline(self, predictor: Predictor | None = None, *, stepwise: bool = False) -> Pipeline:
+        if stepwise and getattr(self.network, "bidirectional", False):
+            raise InputError(
+                "A bidirectional network reads backwards too, so it cannot go a step at a time. Fit one that "
+                "is not, or use predict."
             )
-            self.learned_.ensemble.network = rebuilt(make, weights)
+        if stepwise and self.intervals == "dropout":
+            raise InputError(
+                "intervals='dropout' runs 30 networks that were thinned at random, which is too slow to go a step at a "
+                "time. Use intervals='learned'."
+            )
+        return super().pipeline(predictor)
 
-    def _forecast(self, panel: Panel, origins: Origins) -> np.ndarray:
-        lengths = np.zeros(len(panel), int)
-        np.maximum.at(lengths, origins.series, origins.places + 1)
-        features = Features(self.encoding_, panel, lengths, self.horizon)
-        anchored = self.anchor_.forecast(features, origins)
-        values = self.anchor_.with_bounds(anchored.point, anchored.noise)
-        if self.learned_ and self.trust_:
-            values = self.learned_.blend(values, anchored.spread, *self.learned_.ensemble.run(features, origins))
-        values = self.encoding_.inverse(values)
-        if (short := origins.places + 1 < (fewest := self.encoding_.fewest_steps)).any():
-            values[short] = Naive.standing_in(self, 1)._forecast(panel, origins.select(short))
-            self._warn_of_fallback(panel, origins.series[short], f"with fewer than {counted(fewest, 'step')}")
-        return values
+    def _fitted(self) -> dict:
+        return super()._fitted() | {"history": self.history_.to_numpy(float)}
 
-
-def _require_sizes(**sizes: int | None) -> None:
-    for name, size in sizes.items():
-        if (size or 0) > (most := 10_000 if name == "window" else 2000):
-            raise InputError(f"{name} is {size:,} steps, but can be at most {most:,}. Aggregate to a longer freq.")
+    def _restore(self, fitted: dict) -> None:
+        super()._restore(fitted)
+        self.history_, self.device_ = history_of(fitted["history"]), "cpu"

@@ -177,7 +177,7 @@ class RecurrentStack(Backbone):
         self.outputs, self.depth = layers[-1].hidden_size * (2 - self.causal), len(layers)
 
     def forward(self, x: Tensor, state: Any = None, lengths: Tensor | None = None) -> tuple[Tensor, Any]:
-        y, _, state = self._run(x, state, lengths, (x.shape[1] - 1) % self.stride if self.from_end else 0)
+        y, _, state = self._run(x, state, lengths, (int(x.shape[1]) - 1) % self.stride if self.from_end else 0)
         return y, state
 
     def _run(

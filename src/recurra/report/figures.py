@@ -15,7 +15,7 @@ from plotly.subplots import make_subplots
 from recurra.data.panel import Panel, as_panel
 from recurra.errors import InputError, require_choice, suggestion
 from recurra.forecasting import diagnostics
-from recurra.forecasting.scores import score
+from recurra.forecasting.evaluation.scores import score
 from recurra.io.files import to_pandas
 from recurra.report.text import cells
 from recurra.sequences.evaluation import confusion_matrix

@@ -12,7 +12,7 @@ import pandas as pd
 from recurra.data.inspection import Inspection
 from recurra.data.panel import Panel
 from recurra.errors import counted, listing
-from recurra.forecasting.scores import score
+from recurra.forecasting.evaluation.scores import score
 from recurra.io.files import to_pandas
 from recurra.report import figures
 from recurra.report.page import Page

@@ -3,7 +3,7 @@
 from typing import Any
 
 # Importing the estimators declares every type that a file may hold.
-import recurra.forecasting.classical
+import recurra.forecasting.baselines
 import recurra.forecasting.forecaster
 import recurra.sequences.estimators
 import recurra.sequences.generating  # noqa: F401

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.axis import Axis
-from recurra.data.grid import ranges
 from recurra.data.panel import Panel
 from recurra.errors import FallbackWarning, InputError, counted, listing, require_counts
-from recurra.forecasting.model import Model, Origins, bound_names
-from recurra.forecasting.validation import mean_change
+from recurra.forecasting.distribution import bound_names
+from recurra.forecasting.model import Model
+from recurra.forecasting.predictors.runner import Origins
+from recurra.forecasting.predictors.statistics import mean_change
 from recurra.io.files import to_backend, to_pandas
 from recurra.runtime.alarms import KEYS, alarm_table, drift, drift_alarms, silences
 
@@ -27,8 +28,8 @@ class Monitoring:
 
     Attributes:
         timeline: A row per observation: `series`, `time`, `target`, `forecast` from the step before and its
-            bounds, `actual`, `error` as a multiple of the mean absolute error at validation, `unusual`, `drift`
-            (1 is the limit) and `alarm`.
+            bounds, `median`, `actual`, the median's `error` as a multiple of the mean absolute error at validation,
+            `unusual`, `drift` (1 is the limit) and `alarm`.
         summary: A row per series and target: `mae` and coverage over the recent steps, beside those at
             validation, the count of `unusual` ones, `alarm` at the last step, and `since` when.
         alarms: A row per alarm, ended ones too: `series`, `target`, `direction` ("above" or "below" the forecast,
@@ -132,15 +133,13 @@ def _timeline(model: Model, panel: Panel, first: int) -> pd.DataFrame:
     counts = (panel.lengths - firsts).clip(min=0)
     if not counts.any():
         return pd.DataFrame()
-    origins = Origins(np.repeat(np.arange(len(panel)), counts), ranges(firsts - 1, counts))
+    origins = Origins.runs(firsts - 1, counts)
     with warnings.catch_warnings(action="ignore", category=FallbackWarning):
         values = model.forecast_values(panel, origins)[:, :, :1]
-    table = model.table_of(panel.ids[origins.series], panel.units(*origins), values, panel.axis).drop(
-        columns=["origin", "step"]
-    )
-    table["actual"] = panel.take(panel.y, origins.series, origins.places + 1).ravel()
+    table = model.pipeline().table(panel.ids[origins.series], panel.units(*origins), values, panel.schema)
+    table["actual"] = panel.take(panel.y, origins.series, origins.positions + 1).ravel()
     table["usual"] = _usual_errors(model, panel, firsts)[origins.series].ravel()
-    table["error"] = _errors(table, table.forecast)
+    table["error"] = _errors(table, table["median"])
     table["unusual"] = table.error.abs() > UNUSUAL
     # A spike also spoils the forecasts that follow it. Those errors are no drift, so a step counts with the
     # smaller of its errors from the history as it is and from the history without its spikes.
@@ -162,7 +161,7 @@ def _forecasts_without_spikes(model: Model, panel: Panel, origins: Origins, tabl
     so_far = table.groupby(KEYS, sort=False).unusual.cumsum()
     lately = so_far - so_far.groupby([table.series, table.target], sort=False).shift(span, fill_value=0)
     spikes = (table.unusual & (lately == 1)).to_numpy().reshape(-1, len(targets))
-    forecasts = table.forecast.to_numpy(copy=True).reshape(spikes.shape)
+    forecasts = table["median"].to_numpy(copy=True).reshape(spikes.shape)
     if len(spiked := np.unique(origins.series[spikes.any(axis=1)])):
         calm, own = panel.select(spiked), np.isin(origins.series, spiked)
         series, positions = (each[own] for each in origins)
@@ -170,7 +169,7 @@ def _forecasts_without_spikes(model: Model, panel: Panel, origins: Origins, tabl
         for name, replaced, expected in zip(targets, spikes[own].T, forecasts[own].T, strict=True):
             calm.grid.values[name][(calm.grid.offsets[series] + positions + 1)[replaced]] = expected[replaced]
         with warnings.catch_warnings(action="ignore", category=FallbackWarning):
-            forecasts[own] = model.forecast_values(calm, Origins(series, positions))[:, :, 0, 0]
+            forecasts[own] = model.forecast_values(calm, Origins(series, positions))[:, :, 0, -1]
     return forecasts.ravel()
 
 
@@ -187,7 +186,7 @@ def _usual_errors(model: Model, panel: Panel, firsts: np.ndarray) -> np.ndarray:
 
 
 def _summary(model: Model, timeline: pd.DataFrame, alarms: pd.DataFrame, recent: int) -> pd.DataFrame:
-    rows = timeline.assign(mae=(timeline.actual - timeline.forecast).abs())
+    rows = timeline.assign(mae=(timeline.actual - timeline["median"]).abs())
     for level in model.levels_:
         rows[f"coverage_{level:g}"] = rows.actual.between(*(rows[name] for name in bound_names([level])))
     latest = rows.groupby(KEYS, sort=False).tail(recent).groupby(KEYS, sort=False)

@@ -50,7 +50,7 @@ class Input:
         time = {"none": (), "steps": (steps,), "ahead": (steps + horizon,)}[self.time]
         size, generator = (batch, *time, *self.shape), torch.Generator().manual_seed(0)
         if self.vocabulary is None and self.dtype.is_floating_point:
-            return 1 + torch.rand(size, generator=generator, dtype=self.dtype)
+            return 1 + torch.rand(size, generator=generator, dtype=torch.float32).to(self.dtype)  # sums are exact
         codes = 2 if self.vocabulary is None else len(self.vocabulary) + 1
         return torch.randint(codes, size, generator=generator).to(self.dtype)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from recurra.store.format1_forecasters import fitted_forecaster
 from recurra.store.records import Record
 
 _TAGS = {
@@ -45,6 +46,8 @@ def migrated(content: dict, kind: str, identity: str) -> dict:
     content = _retagged(content)
     if kind != "model":
         return content
+    if content["class"] in ("Forecaster", "Naive", "SeasonalNaive", "Sarima", "Ets"):
+        content["fitted"] = fitted_forecaster(content["class"], content["settings"], content["fitted"])
     settings = Record(_TAGS[content["class"]], content["settings"])
     return {"estimator": settings, "notes": content["notes"], "fitted": content["fitted"], "identity": identity}
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
 from recurra.errors import InputError
 from recurra.store import storage
-from recurra.training.arrays import State
+
+Arrays = dict[str, np.ndarray]  # whose first axis is the series
 
 
 class Slots:
@@ -18,15 +18,15 @@ class Slots:
         blank: One row before any step.
     """
 
-    def __init__(self, blank: State) -> None:
+    def __init__(self, blank: Arrays) -> None:
         self.blank, self.rows = blank, dict[Hashable, int]()
         self._arrays = self.fresh(0)
 
-    def fresh(self, count: int) -> State:
+    def fresh(self, count: int) -> Arrays:
         """The state of this many new series."""
         return {key: np.zeros((count, *np.shape(row)), row.dtype) for key, row in self.blank.items()}
 
-    def get(self, names: Sequence[Any] | None, *keys: str) -> State:
+    def get(self, names: Sequence[Hashable] | None, *keys: str) -> Arrays:
         """The state of these series, or these `keys` of it; blank for one that has none. Do not write to it."""
         arrays = {key: self._arrays[key] for key in keys} if keys else self._arrays
         if names is None:
@@ -36,7 +36,7 @@ class Slots:
         rows = [self.rows.get(name, len(self.rows)) for name in names]
         return {key: self._arrays[key].take(rows, axis=0) for key in arrays}
 
-    def put(self, names: Sequence[Any] | None, state: State) -> None:
+    def put(self, names: Sequence[Hashable] | None, state: Arrays) -> None:
         """Set the state of these series, adding those that are new. The arrays for all are kept, not copied."""
         if names is None:
             self._arrays = state
@@ -45,13 +45,14 @@ class Slots:
         for key, array in self._arrays.items():
             array[rows] = state[key]
 
-    def known_as(self, name: Any) -> Any:
+    def known_as(self, name: Hashable) -> Hashable:
         """A name as the series already has it: 7 and "7" are one, as a frame and a file would write it."""
-        whole = isinstance(name, str) and re.fullmatch(r"0|-?[1-9]\d*", name)
-        other = int(name) if whole else str(name)
-        return other if name not in self.rows and other in self.rows else name
+        if name in self.rows:
+            return name
+        other = int(name) if isinstance(name, str) and re.fullmatch(r"0|-?[1-9]\d*", name) else str(name)
+        return other if other in self.rows else name
 
-    def add(self, names: Sequence[Any]) -> list[int]:
+    def add(self, names: Sequence[Hashable]) -> list[int]:
         """The rows of these series, with a blank one for each that is new."""
         rows = [self.rows.setdefault(name, len(self.rows)) for name in names]
         self._reserve(len(self.rows))
@@ -62,17 +63,17 @@ class Slots:
             more = self.fresh(max(count - room, room // 2))
             self._arrays = {key: np.concatenate([array, more[key]]) for key, array in self._arrays.items()}
 
-    def drop(self, names: Sequence[Any] | None) -> None:
+    def drop(self, names: Sequence[Hashable] | None) -> None:
         """Forget these series."""
         gone = set(self.rows if names is None else names)
         kept = [name for name in self.rows if name not in gone]
         self._arrays, self.rows = self.get(kept), {name: row for row, name in enumerate(kept)}
 
-    def contents(self) -> dict[str, Any]:
+    def contents(self) -> dict:
         """A copy of everything, as `storage` can write it."""
         return {"series": list(self.rows), "state": self.get(list(self.rows))}
 
-    def restore(self, contents: dict[str, Any]) -> None:
+    def restore(self, contents: dict) -> None:
         """Undo `contents`."""
         names, state = contents["series"], contents["state"]
         for key, row in self.blank.items():
@@ -81,12 +82,12 @@ class Slots:
         self.put(names, state)
 
 
-def save_state(file: storage.File, model: str, contents: dict[str, Any]) -> None:
+def save_state(file: storage.File, model: str, contents: dict) -> None:
     """Write a stream's state, marked with the digest of its `model`."""
     storage.write(file, "stream", {"model": model, "contents": contents})
 
 
-def read_state(file: storage.File, model: str) -> dict[str, Any]:
+def read_state(file: storage.File, model: str) -> dict:
     """Undo `save_state`."""
     content = storage.read(file, "stream")
     with storage.restoring(file):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from torch import Tensor
@@ -18,10 +19,13 @@ class Reads:
 
     Attributes:
         past, future, static: The names of the covariates that it reads.
-        vocabularies: The labels that it knows of each categorical covariate.
+        vocabularies: The labels that it knows of each categorical covariate. A list that holds "" is known to
+            be incomplete, so no label counts as new to it.
         series: The names of the series that it has parameters for.
         clock: Whether it reads the times.
         holidays: The calendar whose holidays it has counted for it.
+        periods: Whether it reads the numbers of the steps on the time axis. Then it cannot be exported.
+        logarithm: Whether it takes the logarithm of the targets, so that negative ones must be refused.
     """
 
     past: tuple[str, ...] = ()
@@ -31,6 +35,8 @@ class Reads:
     series: tuple[str, ...] = ()
     clock: bool = False
     holidays: str | None = None
+    periods: bool = False
+    logarithm: bool = False
 
 
 class Steps(NamedTuple):
@@ -43,6 +49,7 @@ class Steps(NamedTuple):
         series: `(batch,)` positions in `Reads.series`, counted from 1, or 0 for any other series.
         clock: `(batch, time)` int64 microseconds since 1970 on the local clock.
         holidays: `(batch, time, 3)` float32 counts of holidays within each step, just before it and just after it.
+        periods: `(batch, time)` int64 numbers that go up by 1 at each step, and are the same for the same time.
     """
 
     y: Tensor
@@ -50,6 +57,7 @@ class Steps(NamedTuple):
     series: Tensor | None = None
     clock: Tensor | None = None
     holidays: Tensor | None = None
+    periods: Tensor | None = None
 
 
 class Predictor(ABC):
@@ -59,6 +67,7 @@ class Predictor(ABC):
 
     - A *history* has time on its second axis. `advance` returns it longer by one position for each step, and the
       caller keeps its latest positions. The caller can also cut it at any step, to forecast from that origin.
+      One that is returned no longer than it was stands for all the steps.
     - A *carry*, such as a recurrent layer's state, is returned as it stands after the last step. Only `advance`
       reads it.
 
@@ -84,3 +93,34 @@ class Predictor(ABC):
     @abstractmethod
     def predict(self, state: State, ahead: Steps) -> Distribution:
         """The forecast from the histories of `state`, given what is known of the steps `ahead`."""
+
+    def ready(self, state: State, steps: Steps) -> Tensor | None:
+        """Whether it has a sound forecast, as booleans that broadcast to `(batch, targets)`; None if it always has.
+
+        It may read the histories, and the `series` and static columns of `steps`.
+        """
+        return None
+
+    def fallbacks(self, state: State, ahead: Steps) -> dict[str, Tensor]:
+        """The `(batch,)` series that get a simpler forecast, under a warning with `{}` in place of their count."""
+        return {}
+
+    def workload(self) -> tuple[int, int]:
+        """About how many numbers it makes to advance one series by a step, and to predict from one origin.
+
+        Batches are sized by these. By default they are the sizes of one position of the histories, and of all of them.
+        """
+        blank = self.blank()
+        sizes = [(blank[key].numel(), max(1, len(blank[key]))) for key in self.histories]
+        return sum(size // length for size, length in sizes), sum(size for size, _ in sizes)
+
+    @cached_property
+    def history_lengths(self) -> dict[str, int]:
+        """How many positions are kept of each history."""
+        return {key: len(row) for key, row in self.blank().items() if key in self.histories}
+
+    def trimmed(self, state: State) -> State:
+        """What `advance` returned, with only the latest positions of each history."""
+        return state | {
+            key: state[key][:, -n if n else state[key].shape[1] :] for key, n in self.history_lengths.items()
+        }

@@ -1,0 +1,120 @@
+"""`Pipeline`: from data to tables of forecasts, around a fitted predictor."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from recurra.data.calendar import warn_of_uncovered_years
+from recurra.data.clock import ranges
+from recurra.data.panel import Panel
+from recurra.data.schema import Schema
+from recurra.errors import FallbackWarning, InputError, counted, listing
+from recurra.forecasting.distribution import bound_names
+from recurra.forecasting.predictors.base import Predictor
+from recurra.forecasting.predictors.bounded import Bounded
+from recurra.forecasting.predictors.runner import Origins, forecast
+from recurra.forecasting.predictors.steps import StepMaker
+
+
+class Pipeline:
+    """What `predict`, the backtest, streams and the export need of a fitted forecaster.
+
+    Attributes:
+        past, future, static: The covariates that the predictor reads, in the order of the training data.
+        columns: The names of the values in a forecast, in the order of `Bounded.columns`.
+    """
+
+    def __init__(
+        self, predictor: Predictor, schema: Schema, horizon: int, levels: Sequence[float], nonnegative: bool
+    ) -> None:
+        self.schema, self.horizon, self.targets, self.reads = schema, horizon, schema.roles.targets, predictor.reads
+        self.predictor = Bounded(predictor, len(self.targets), levels, nonnegative)
+        self.past, self.future, self.static = (
+            tuple(name for name in getattr(schema.roles, role) if name in getattr(self.reads, role))
+            for role in ("past", "future", "static")
+        )
+        self.columns = ["forecast", *bound_names(levels), "median"]
+
+    def matching(self, data: object) -> Panel:
+        """`data` as a panel like the training data, or an error that says how it differs."""
+        fitted = self.schema
+        panel = Panel.like(data, fitted)
+        if str(panel.axis) != str(fitted.axis):
+            raise InputError(
+                f"The model was fitted on data {fitted.axis}, but this is {panel.axis}. Set its freq, or fit again."
+            )
+        for role in ("targets", "past", "future", "static"):
+            wanted, given = getattr(self, role), getattr(panel.roles, role)
+            if wanted != given if role == "targets" else set(wanted) - set(given):
+                raise InputError(
+                    f"The model was fitted with {role} {listing(wanted)}, but this data has {listing(given) or 'none'}."
+                )
+            for name in wanted:
+                if (labelled := name in fitted.roles.categorical) != (name in panel.roles.categorical):
+                    kind = "labels: name it in categorical=" if labelled else "numbers, but here it has labels"
+                    raise InputError(f"The model was fitted with column '{name}' as {kind}.")
+        return panel
+
+    def values(self, panel: Panel, origins: Origins) -> np.ndarray:
+        """`(origins, targets, horizon, columns)`, each from the data up to its origin."""
+        if self.reads.vocabularies:
+            ends = np.zeros(len(panel), int)
+            np.maximum.at(ends, origins.series, origins.positions + 1 + self.horizon)
+            rows = ranges(panel.grid.offsets[:-1], np.minimum(ends, np.diff(panel.grid.offsets)))
+            StepMaker(self.reads, panel.axis).warn_of_new_labels_in(panel.grid, rows)
+        if self.reads.holidays:
+            first, last = (panel.units(*origins).max() + steps * panel.axis.step for steps in (1, self.horizon))
+            warn_of_uncovered_years(self.reads.holidays, panel.axis, first, last)
+        distribution, fallbacks = forecast(self.predictor, panel, origins, self.horizon)
+        warn_of_fallbacks(fallbacks, panel.ids[origins.series])
+        return self.predictor.columns(distribution).numpy()
+
+    def table(
+        self,
+        ids: Sequence | np.ndarray,
+        units: np.ndarray,
+        values: np.ndarray,
+        schema: Schema,
+        *,
+        origins: bool = False,
+    ) -> pd.DataFrame:
+        """The `values` of these series, forecast at these units of time, with a row for each target and step ahead.
+
+        Args:
+            schema: That of the data which they come from.
+            origins: Whether to add the columns `origin` and `step`.
+        """
+        axis = schema.axis
+        origin, target, step = np.indices(values.shape[:3]).reshape(3, -1)
+        columns = {"series": pd.Index(ids).take(origin)} | ({"origin": axis.times(units)[origin]} if origins else {})
+        columns["time"] = axis.times(units[origin] + (step + 1) * axis.step)
+        columns |= ({"step": step + 1} if origins else {}) | {"target": pd.Index(self.targets).take(target)}
+        columns |= dict(zip(self.columns, values.reshape(-1, len(self.columns)).T, strict=True))
+        return schema.with_id_columns(pd.DataFrame(columns))
+
+
+def warn_of_fallbacks(fallbacks: Mapping[str, Tensor], ids: Sequence | np.ndarray) -> None:
+    """Give one warning for each kind of `Predictor.fallbacks`. `ids` has the series of each row."""
+    for message, rows in fallbacks.items():
+        if names := list(dict.fromkeys(ids[row] for row in np.flatnonzero(rows.numpy()).tolist())):
+            message = f"{message.format(counted(len(names), 'series'))}: {listing(names)}."
+            warnings.warn(message, FallbackWarning, stacklevel=2)
+
+
+def require_future(panel: Panel, names: Sequence[str], horizon: int) -> None:
+    """Raise unless these `future` columns have values for the horizon after each series."""
+    for _, block in panel.blocks() if names else ():
+        series, positions = np.arange(len(block))[:, None], block.lengths[:, None] + np.arange(horizon)
+        for name in names:
+            if (absent := np.isnan(block.take(block.grid.values[name], series, positions))).any():
+                i, step = np.unravel_index(absent.argmax(), absent.shape)
+                when = block.axis.label(block.units(i, positions[i, step]))
+                of = f" in series '{block.ids[i]}'" if len(panel) > 1 else ""
+                raise InputError(
+                    f"In {panel.source}, future column '{name}' has no value for {when}{of}, "
+                    f"which is within the horizon of {counted(horizon, 'step')}. Add rows for the horizon with an "
+                    f"empty target and a value for '{name}', or make it a past column."
+                )

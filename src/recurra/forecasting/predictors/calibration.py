@@ -1,0 +1,95 @@
+"""What held-out errors say: where the quantiles must lie, and whether one forecast really beats another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtri, stdtr, stdtrit
+
+from recurra.forecasting.distribution import Probabilities, bound_probabilities
+from recurra.forecasting.predictors.statistics import mean_over
+
+_GRID = (0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99)
+_LARGEST = 100.0  # widths; an error after a long calm can be any number of them, and must not set a scale alone
+
+
+def grid_with(levels: Sequence[float]) -> Probabilities:
+    """The probabilities to calibrate: those of these levels, and enough others to interpolate any level."""
+    return tuple(sorted({*_GRID, *bound_probabilities(levels)}))
+
+
+def trust(gains: np.ndarray, cases: float, caution: float) -> float:
+    """From 0 to 1: how surely the mean of `gains`, which are worth `cases` independent ones, is above zero.
+
+    It is 0 up to a significance of about 10%, and 1 from about 0.5%. In a short series one lucky trend can pass that,
+    so under 100 cases it asks for up to `caution` more standard deviations.
+    """
+    if cases <= 1.5 or not gains.mean() > 0:
+        return 0.0
+    doubt = stdtr(cases - 1, -gains.mean() / max(gains.std(), 1e-12) * np.sqrt(cases - 1))
+    needed = 1.3 + caution * max(0, 1 - cases / 100)
+    return float(np.clip((-ndtri(doubt) - needed) / 1.2, 0, 1))
+
+
+def best_power(sizes: np.ndarray, log_widths: np.ndarray) -> float:
+    """The power of the widths that best tells large errors from small. Both are `(origins, targets, steps)`."""
+    mean_log = mean_over(np.where(np.isnan(sizes), np.nan, log_widths), (0, 1))
+
+    def cost(power: float) -> float:  # under a Laplace distribution with the best scale for each step
+        scales = mean_over(sizes.clip(max=_LARGEST) * np.exp(-power * log_widths), (0, 1))
+        return float(np.nansum(np.log(scales + 1e-12) + power * mean_log))
+
+    return min((0.0, 0.25, 0.5, 0.75, 1.0, 1.25), key=cost)
+
+
+def quantile_factors(
+    errors: np.ndarray, widths: np.ndarray, probabilities: Probabilities, cases: float, *, growing: bool
+) -> np.ndarray:
+    """`(steps, probabilities)`: how many widths each quantile lies from the forecast, which is taken as the median.
+
+    Quantiles are taken at each step ahead. With few cases they lean on the pool of all steps, then on a symmetric
+    shape, and then on Student's t, each of which needs fewer cases than the one before.
+
+    Args:
+        errors: `(origins, targets, steps)`: the actual values less the forecast.
+        widths: What the errors are measured in. They broadcast to the errors' shape.
+        cases: How many independent errors the origins are worth.
+        growing: Whether the widths already grow with the step, so that all steps should need about the same factor.
+    """
+    steps, p = errors.shape[2], np.array(probabilities)
+    cases = max(1, cases * errors.shape[1] ** 0.5)  # the targets of a series tend to err together
+    relative = (errors / np.where(widths > 0, widths, np.nan)).reshape(-1, steps).clip(-_LARGEST, _LARGEST)
+    scales = _step_scales(relative)
+    if growing:
+        scales = _lean(scales, scales.mean(), cases, 30)
+    shapes = relative / np.where(scales > 0, scales, np.nan)
+    if not len(pool := shapes[~np.isnan(shapes)]):
+        return np.zeros((steps, len(p)))
+    beyond = cases * np.minimum(p, 1 - p)  # the cases expected beyond each quantile, at one step
+    pooled = beyond * min(4, steps**0.5)  # and at all steps, whose errors are far from independent
+    student = stdtrit(max(2, cases), p) * np.sqrt(np.pi / 2 * (1 + 1 / cases))  # in mean absolute errors
+    symmetric = _lean(np.sign(p - 0.5) * np.quantile(np.abs(pool), np.abs(2 * p - 1)), student, pooled, 1.5)
+    common, own = _lean(np.quantile(pool, p), symmetric, pooled, 15), _column_quantiles(shapes, p)
+    factors = scales[:, None] * _lean(np.where(np.isnan(own), common, own), common, beyond, 25)
+    above = np.maximum.accumulate(np.where(p > 0.5, factors, 0), axis=1)
+    return above + np.minimum.accumulate(np.where(p < 0.5, factors, 0)[:, ::-1], axis=1)[:, ::-1]
+
+
+def _step_scales(errors: np.ndarray) -> np.ndarray:
+    """The mean size of `(cases, steps)` errors at each step. Steps with few cases grow as a random walk would."""
+    scales, counts = mean_over(np.abs(errors), 0), (~np.isnan(errors)).sum(axis=0)
+    for step in np.flatnonzero((counts < min(5, counts.max())) | np.isnan(scales)):
+        scales[step] = np.fmax(scales[step], scales[step - 1] * np.sqrt(1 + 1 / step) if step else 1)
+    return scales
+
+
+def _column_quantiles(values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """`np.nanquantile` of each column, as `(columns, probabilities)`, without its loop over the columns."""
+    ordered = np.sort(values.T, axis=1)
+    ranks = ((~np.isnan(ordered)).sum(axis=1, keepdims=True) - 1).clip(min=0) * probabilities
+    low, high = (np.take_along_axis(ordered, rounded(ranks).astype(int), 1) for rounded in (np.floor, np.ceil))
+    return low + (high - low) * (ranks % 1)
+
+
+def _lean(estimate: np.ndarray, prior: np.ndarray, evidence: np.ndarray | float, needed: float) -> np.ndarray:
+    """Between an estimate and a prior: halfway if the estimate rests on as many cases as are `needed`."""
+    return prior + (estimate - prior) * evidence / (evidence + needed)

@@ -1,0 +1,1 @@
+"""ETS and SARIMA, which have parameters of their own for each series."""

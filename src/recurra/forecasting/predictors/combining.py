@@ -1,0 +1,175 @@
+"""Predictors that are made of others. Each member's state is kept under its name, as in "main.count"."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.forecasting.distribution import Distribution
+from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
+from recurra.forecasting.predictors.steps import Vocabulary
+from recurra.forecasting.predictors.tensors import known, possibly
+from recurra.store.records import stored
+
+
+def merged(reads: Iterable[Reads]) -> Reads:
+    """All that any of them reads."""
+
+    def union(first: Iterable[str], second: Iterable[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*first, *second)))
+
+    def both(a: Reads, b: Reads) -> Reads:
+        if a.holidays and b.holidays and a.holidays != b.holidays:
+            raise ValueError(f"The members read the holidays of both '{a.holidays}' and '{b.holidays}'.")
+        vocabularies = {
+            name: list(union(a.vocabularies.get(name, ()), b.vocabularies.get(name, ())))
+            for name in union(a.vocabularies, b.vocabularies)
+        }
+        roles = union(a.past, b.past), union(a.future, b.future), union(a.static, b.static)
+        times = a.clock or b.clock, a.holidays or b.holidays, a.periods or b.periods
+        return Reads(*roles, vocabularies, union(a.series, b.series), *times, a.logarithm or b.logarithm)
+
+    return reduce(both, reads, Reads())
+
+
+class Member:
+    """A predictor inside another. Its methods take the whole's state and steps, and it sees its own keys and codes."""
+
+    def __init__(self, name: str, predictor: Predictor, whole: Reads) -> None:
+        self.predictor, own = predictor, predictor.reads
+        self.keys = {key: f"{name}.{key}" for key in predictor.blank()}
+        self._labels = {
+            column: torch.from_numpy(np.r_[0, Vocabulary(labels).codes(whole.vocabularies[column])])
+            for column, labels in own.vocabularies.items()
+            if labels != whole.vocabularies[column]
+        }
+        self._series = None
+        if own.series and own.series != whole.series:
+            codes = {series: code for code, series in enumerate(own.series, 1)}
+            self._series = torch.tensor([0, *(codes.get(series, 0) for series in whole.series)])
+
+    def given(self, state: State, steps: Steps) -> tuple[State, Steps]:
+        """The member's own view of a state and some steps."""
+        for name, codes in self._labels.items():
+            if (column := steps.columns.get(name)) is not None:
+                recoded = torch.where(column.isnan(), column, codes[known(column).long()])
+                steps = steps._replace(columns=steps.columns | {name: recoded})
+        if self._series is not None:
+            steps = steps._replace(series=self._series[steps.series])
+        return {key: state[whole] for key, whole in self.keys.items() if whole in state}, steps
+
+    def named(self, state: State) -> State:
+        """The member's state under the whole's keys."""
+        return {whole: state[key] for key, whole in self.keys.items()}
+
+    def advance(self, state: State, steps: Steps) -> State:
+        return self.named(self.predictor.advance(*self.given(state, steps)))
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        return self.predictor.predict(*self.given(state, ahead))
+
+    def ready(self, state: State, steps: Steps) -> Tensor | None:
+        return self.predictor.ready(*self.given(state, steps))
+
+
+class Composite(Predictor):
+    """A predictor whose state is that of its members. A subclass says how their forecasts are combined."""
+
+    def __init__(self, members: Mapping[str, Predictor]) -> None:
+        self.reads = merged(each.reads for each in members.values())
+        self.parts = [Member(name, each, self.reads) for name, each in members.items()]
+        self.histories = frozenset(part.keys[key] for part in self.parts for key in part.predictor.histories)
+
+    def blank(self) -> State:
+        return {key: row for part in self.parts for key, row in part.named(part.predictor.blank()).items()}
+
+    def advance(self, state: State, steps: Steps) -> State:
+        return {key: value for part in self.parts for key, value in part.advance(state, steps).items()}
+
+    def fallbacks(self, state: State, ahead: Steps) -> dict[str, Tensor]:
+        return {k: v for part in self.parts for k, v in part.predictor.fallbacks(*part.given(state, ahead)).items()}
+
+    def workload(self) -> tuple[int, int]:
+        for_steps, for_origins = zip(*(part.predictor.workload() for part in self.parts), strict=True)
+        return sum(for_steps), sum(for_origins)
+
+
+@stored("blend")
+@dataclass(eq=False)
+class Blend(Composite):
+    """The weighted average of its members' means and quantiles. One that is not ready gives its weight to the others.
+
+    Attributes:
+        weights: `(members, horizon)`. Those of each step ahead add up to 1.
+    """
+
+    members: dict[str, Predictor]
+    weights: np.ndarray
+
+    def __post_init__(self) -> None:
+        super().__init__(self.members)
+        self._weights = list(torch.tensor(self.weights, dtype=torch.float64))
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        found, weights = [part.predict(state, ahead) for part in self.parts], self._weights
+        ready = [part.ready(state, ahead) for part in self.parts]
+        if any(each is not None and possibly(~each) for each in ready):
+            # The small terms leave a forecast even where every member with any weight is not ready.
+            weights = [
+                w + 1e-30 if each is None else (w + 1e-30) * each[..., None] + 1e-60
+                for w, each in zip(weights, ready, strict=True)
+            ]
+            total = reduce(torch.add, weights)
+            weights = [weight / total for weight in weights]
+        probabilities = tuple(sorted({p for each in found for p in each.probabilities}))
+        means = (weight * each.mean for weight, each in zip(weights, found, strict=True))
+        quantiles = (w[..., None] * each.at(probabilities).quantiles for w, each in zip(weights, found, strict=True))
+        return Distribution(reduce(torch.add, means), reduce(torch.add, quantiles), probabilities)
+
+    def ready(self, state: State, steps: Steps) -> Tensor | None:
+        ready = [each for part in self.parts if (each := part.ready(state, steps)) is not None]
+        return reduce(torch.logical_or, ready) if len(ready) == len(self.parts) else None
+
+
+@stored("fallback")
+@dataclass(eq=False)
+class Fallback(Composite):
+    """The forecast of `main` where it is ready, and that of `backup` elsewhere.
+
+    Attributes:
+        warning: What the user is told of the series that get the backup's forecast, with `{}` for their count.
+        lasting: Whether `main` stays ready once it is. From then on the backup need not be advanced.
+    """
+
+    main: Predictor
+    backup: Predictor
+    warning: str
+    lasting: bool = False
+
+    def __post_init__(self) -> None:
+        super().__init__({"main": self.main, "backup": self.backup})
+
+    def _waiting(self, state: State, steps: Steps) -> Tensor | None:
+        """Where `main` is not ready, or None if that is nowhere."""
+        ready = self.parts[0].ready(state, steps)
+        return waiting if ready is not None and possibly(waiting := ~ready) else None
+
+    def advance(self, state: State, steps: Steps) -> State:
+        if self.lasting and self._waiting(state, steps) is None:
+            return state | self.parts[0].advance(state, steps)
+        return super().advance(state, steps)
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        main = self.parts[0].predict(state, ahead)
+        if (waiting := self._waiting(state, ahead)) is None:
+            return main
+        backup = self.parts[1].predict(state, ahead).at(main.probabilities)
+        mean = torch.where(waiting[..., None], backup.mean, main.mean)
+        return Distribution(mean, torch.where(waiting[..., None, None], backup.quantiles, main.quantiles), main[2])
+
+    def fallbacks(self, state: State, ahead: Steps) -> dict[str, Tensor]:
+        waiting = self._waiting(state, ahead)
+        return {} if waiting is None else {self.warning: waiting.any(dim=1)}

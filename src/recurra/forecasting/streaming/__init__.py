@@ -1,0 +1,1 @@
+"""Forecasts that follow new rows as they arrive."""
