@@ -22,7 +22,7 @@ def test_inspect_gives_a_command_that_runs(run):
         "3 series of 'sales', every day from 2020-01-01 to 2020-02-29",
         "3 missing values",
         "2 repeated rows",
-        "cycle of 7",
+        "cycle of a week",
     ):
         assert fact in out
     assert [line.split()[2] for line in out.splitlines()[1:8]] == [

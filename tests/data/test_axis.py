@@ -160,5 +160,5 @@ def test_events_are_aggregated_as_pandas_would(freq, rule, how):
 
 @pytest.mark.parametrize(("freq", "typo"), [("s", "2224-01-01"), ("D", "2042-01-01"), ("D", "1024-01-01")])
 def test_a_mistyped_year_is_refused_before_it_fills_memory(freq, typo):
-    with pytest.raises(rc.InputError, match=f"row 50: the time {typo} is .* steps from its neighbour"):
+    with pytest.raises(rc.InputError, match=f"row 50: (the time {typo} is .* from its neighbour|'1024.* not a date)"):
         panel([*pd.date_range("2024", periods=50, freq=freq), pd.Timestamp(typo)])

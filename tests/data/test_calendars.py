@@ -1,5 +1,6 @@
 """Times that never occur get no step: opening hours, closed weekdays and fiscal periods. pandas is the reference."""
 
+import holidays
 import numpy as np
 import pandas as pd
 import pytest
@@ -150,12 +151,13 @@ def test_fiscal_periods_go_on_with_their_53rd_weeks(weeks, first_days, rule):
     assert list(rc.Naive(40).fit(data).predict().time) == list(times[160:])
 
 
-@pytest.mark.parametrize("freq", ["WOM-1MON", "WOM-3FRI", "LWOM-THU"])
+@pytest.mark.parametrize("freq", ["WOM-1MON", "WOM-3FRI", pd.offsets.LastWeekOfMonth(weekday=3)])
 def test_a_weekday_of_each_month_is_monthly(freq):
     times = pd.date_range("2019", periods=48, freq=freq)
     assert list(rc.Naive(12).fit(rows(times[:36])).predict().time) == list(times[36:])
 
 
+@pytest.mark.skipif("Augsburg" not in holidays.DE.subdivisions, reason="this release of holidays lacks the city")
 def test_regions_of_holidays_in_any_case_and_years_that_they_lack():
     table = rows(pd.date_range("2020", periods=30))
     for code in ("DE-Augsburg", "de-AUGSBURG"):

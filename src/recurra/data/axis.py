@@ -173,7 +173,7 @@ class Axis:
             length, unit = _in_words(steps * self.hours.interval)
             plain = length, f"open {unit}"
         elif self.kind == "day":
-            sizes = {"year": 364 * (self.step == 7), "week": 7 * (count == 7 or self.step > 1)}
+            sizes = {"year": {1: 365, 7: 364}.get(self.step, 0), "week": 7 * (count == 7 or self.step > 1)}
             plain = count, "day"
         elif self.kind == "workday":
             sizes, plain = {"week": count * (count == self.anchor.count("1") > 1)}, (count, "working day")

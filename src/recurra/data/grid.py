@@ -11,7 +11,7 @@ from recurra.data.events import Events, edges, instants, longest_pauses
 from recurra.data.frequency import bin_units, in_zone_of, infer_axis, named_axis, same_pace, skips_times
 from recurra.data.ids import read_ids
 from recurra.data.roles import Roles
-from recurra.errors import InputError, counted, listing, require_choice
+from recurra.errors import CellError, InputError, counted, listing, require_choice
 from recurra.io.notes import Tally
 from recurra.io.numbers import looks_numeric, read_categories, read_numbers
 from recurra.io.table import Table
@@ -42,6 +42,13 @@ class Grid:
     resolution: int = 0
 
 
+class IrregularTimes(CellError):
+    """Rows that do not fit one grid. It has the `times` and `series` of all the rows, sorted."""
+
+    times: pd.Index
+    series: np.ndarray
+
+
 def grid_on(table: Table, roles: Roles, axis: Axis, aggregate: str | None, repeats: bool) -> Grid:
     """Lay rows out on an axis that is known. `repeats` is whether identical ones are dropped, and not refused."""
     rows = SortedRows(table, roles)
@@ -59,7 +66,7 @@ class SortedRows:
             series, self.ids = read_ids(table, roles.id)
         self.labels: dict[str, np.ndarray] = {}
         values = {name: read_numbers(table, name) for name in roles.targets}
-        times = read_times(table, roles.time, series)
+        times = read_times(table, roles.time, series, np.all([np.isnan(each) for each in values.values()], axis=0))
         for name in roles.covariates:
             if name in roles.categorical:
                 values[name], self.labels[name] = read_categories(table, name)
@@ -68,6 +75,10 @@ class SortedRows:
                     table, name, " If the column holds labels, name it in categorical= (--categorical)."
                 )
         self.series, self.times, self.rows, self.values = series, times, table.cells.index.to_numpy(), values
+        if times.hasnans:
+            table.notes.append(Tally("skipped", "Dropped ", times.isna().sum(), "empty row", " for skipped hours."))
+            self._drop(times.isna())
+        series, times = self.series, self.times
         clock, turns = times.asi8 if isinstance(times, pd.DatetimeIndex) else times.to_numpy(), np.diff(series)
         if ((np.diff(clock) < 0) & (turns == 0)).any() or np.count_nonzero(turns) >= len(self.ids):
             self._keep(np.lexsort((clock, series)))
@@ -77,6 +88,13 @@ class SortedRows:
     def _keep(self, rows: np.ndarray) -> None:
         self.series, self.times, self.rows = self.series[rows], self.times[rows], self.rows[rows]
         self.values = {name: column[rows] for name, column in self.values.items()}
+
+    def _drop(self, unwanted: np.ndarray) -> None:
+        if unwanted.all():
+            raise InputError(f"There are no rows of data in {self.table.source}.")
+        self._keep(np.flatnonzero(~unwanted))
+        kept, self.series = np.unique(self.series, return_inverse=True)
+        self.ids = self.ids[kept]
 
     def observed(self) -> np.ndarray:
         """Whether each row has a target value."""
@@ -90,6 +108,11 @@ class SortedRows:
         shown = time.date() if isinstance(time, pd.Timestamp) and time == time.normalize() else time
         of = f" of series '{self.ids[self.series[at]]}'" if self.roles.id else ""
         return self.table.error(self.roles.time, self.rows[at], f"the time {shown}{of} {problem}")
+
+    def _irregular(self, at: int, problem: str) -> IrregularTimes:
+        error = IrregularTimes(*self._error(at, problem).args)
+        error.times, error.series = self.times, self.series
+        return error
 
     def match(self, axis: Axis, aggregate: str | None) -> None:
         """Put the times on the clock of a known axis, or raise if they are of another kind."""
@@ -123,9 +146,7 @@ class SortedRows:
     def drop_closed(self, axis: Axis) -> None:
         """Drop the rows at times that the axis skips."""
         if axis.kind in ("open", "workday") and not (closed := self._off_grid(axis)[2]).all():
-            self._keep(np.flatnonzero(~closed))
-            kept, self.series = np.unique(self.series, return_inverse=True)
-            self.ids = self.ids[kept]
+            self._drop(closed)
 
     def lay_out(self, axis: Axis, aggregate: str | None, *, repeats: bool, events: Events | None = None) -> Grid:
         """The rows on this axis.
@@ -213,7 +234,7 @@ class SortedRows:
     def _snap(self, axis: Axis) -> np.ndarray:
         units, moved, stray = self._off_grid(axis)
         if stray.any():
-            raise self._error(
+            raise self._irregular(
                 int(stray.argmax()),
                 f"is off the grid of {axis}. Correct it or, for irregular events, give freq= and aggregate= "
                 "(--freq, --aggregate).",
@@ -297,7 +318,7 @@ class SortedRows:
             now, before = column[again], column[again - 1]
             if (differs := (now != before) & ~(np.isnan(now) & np.isnan(before))).any():
                 at = int(again[differs.argmax()])
-                raise self._error(
+                raise self._irregular(
                     at, f"is also in row {self.rows[at - 1]}, with another '{name}'. {self._advice_on_repeats()}"
                 )
         self.table.notes.append(Tally("repeats", "Dropped ", len(again), "repeated row", "."))
@@ -329,7 +350,7 @@ class SortedRows:
         most = MOST_STEPS_PER_ROW * len(places) + (20_000_000 if sparse else 1_000_000)
         if (stray and not sparse) or sizes.sum(dtype=float) > most:
             odd = at - 1 if at - first < after - at else at
-            raise self._error(
+            raise self._irregular(
                 odd,
                 f"is {counted(jumps[at], 'step')} from its neighbour, with the data {axis}. "
                 "Correct it or, if the data is this sparse, give a longer freq= with aggregate= (--freq, --aggregate).",

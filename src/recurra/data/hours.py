@@ -24,6 +24,7 @@ from recurra.data.clock import (
 
 # The highest chance that random gaps may have of explaining a closed time. A weekend needs less evidence.
 _CHANCE, _CHANCE_OF_A_WEEKEND = 0.001, 0.35
+_DAYS_OF_PATCHY_ROWS = 10  # needed to judge the hours of days that have rows at under half of them
 _WEEKENDS = ("1111100", "1111110", "1111001", "1111011")
 
 
@@ -116,9 +117,12 @@ def find_hours(times: pd.DatetimeIndex, interval: int) -> Hours | None:
     day = np.sort((seen.repeat(room) + interval * ranges(np.zeros_like(room), room)) % DAY)
     in_use = _open(np.unique(days, return_inverse=True)[1] * len(day) + day.searchsorted(clocks), len(day))
     weekdays = np.flatnonzero(np.array(list(open_weekdays(days, one_weekend=not in_use.all()))) == "1")
-    week = (weekdays[:, None] * DAY + day[in_use]).ravel()
-    weeks, within = np.divmod((days - FIRST_MONDAY) * DAY + clocks, WEEK)
-    week = week[_open(weeks * len(week) + week.searchsorted(within), len(week))]
+    week, dates = (weekdays[:, None] * DAY + day[in_use]).ravel(), np.unique(days)
+    if len(dates) < _DAYS_OF_PATCHY_ROWS and 2 * len(days) < len(dates) * in_use.sum():
+        return None  # a few recordings, each of another part of the day, say nothing of the hours between them
+    if len(dates) >= 2 * len(weekdays):  # a weekday's own hours show from its second time on
+        weeks, within = np.divmod((days - FIRST_MONDAY) * DAY + clocks, WEEK)
+        week = week[_open(weeks * len(week) + week.searchsorted(within), len(week))]
     if len(week) == 7 * len(day) or _clocks_change_within(week, times.tz, days[-1]):
         return None
     firsts = np.flatnonzero(np.r_[True, (np.diff(week) != interval) | (np.diff(week // DAY) != 0)])

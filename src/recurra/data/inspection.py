@@ -1,7 +1,7 @@
 """A first look at a file: its columns and their likely roles, its time axis, and a command to forecast it."""
 
-import re
 import shlex
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recurra.data.across import unfold
+from recurra.data.axis import Time
+from recurra.data.grid import IrregularTimes
 from recurra.data.panel import Panel
-from recurra.data.roles import as_names, date_parts, time_candidates
+from recurra.data.proposals import ROLES, Proposal, combining, is_bookkeeping, is_missing, propose
+from recurra.data.roles import as_names, holds_unix_time
 from recurra.data.seasons import detect_seasons
 from recurra.data.sequence_files import read_cases
 from recurra.errors import CellError, InputError, counted
-from recurra.io.files import read_table
-from recurra.io.layout import drop_footer
+from recurra.io.files import read_table, suffix_of
 from recurra.io.numbers import looks_numeric, read_numbers
+from recurra.io.parquet import is_parquet
 from recurra.io.pieces import is_large, read_pieces
-from recurra.io.table import MISSING_MARKS, Reading, Table, as_text
+from recurra.io.table import Reading, Table, as_text
 from recurra.io.times import looks_like_clock, looks_like_dates
-
-_ROLES = ("time", "id", "target", "past", "future", "static")
-_TARGET_NAME = re.compile(r"(?i)y|target|value|sales|demand|load|count|total.*")
 
 
 @dataclass
@@ -45,55 +46,76 @@ class Inspection:
     problem: InputError | None = None
 
 
-def inspect(file: str, since: Any = None, until: Any = None, **options: Any) -> Inspection:
+def inspect(file: str, since: Time | None = None, until: Time | None = None, **options: Any) -> Inspection:
     """Look at a file. `options` are `Panel`'s; the roles that they leave open are guessed."""
     options = {name: value for name, value in options.items() if value not in (None, False, [], ())}
-    if (
-        not set(_ROLES) & set(options)
-        and file != "-"
-        and (file.endswith(".ts") or Path(file).is_dir() or not is_large(file))
-        and (found := read_cases(file))
-    ):
-        return _of_cases(file, *found)
+    given = {role: as_names(options[role]) for role in ROLES if role in options}
+    large = is_large(file)
     reading = Reading(**{name: options[name] for name in Reading.__dataclass_fields__ if name in options})
-    if large := is_large(file):
+    if not given and _may_hold_cases(file, reading) and (cases := read_cases(file)):
+        return _of_cases(file, *cases)
+    if large:
         with closing(read_pieces(file, reading)) as pieces:
-            whole = next(pieces)
+            if (whole := next(pieces, None)) is None:
+                raise InputError(f"There are no rows of data in {file}.")
     else:
         whole = read_table(file, reading)
-    table = replace(whole, cells=whole.cells.loc[:, ~whole.cells.columns.duplicated()], notes=list(whole.notes))
-    options = _guessed(table, options)
-    roles = {table.find(name): role for role in _ROLES for name in as_names(options.get(role))}
-    result = Inspection(
-        table.source,
-        _columns(table, roles),
-        [f"{counted(len(table.cells), 'row')} of {counted(table.cells.shape[1], 'column')}."],
-    )
+    table = _copy(whole)
+    table.cells = table.cells.loc[:, ~table.cells.columns.duplicated()]
+    size = f"{counted(len(table.cells), 'row')} of {counted(table.cells.shape[1], 'column')}."
+    result = Inspection(table.source, pd.DataFrame(), [size], notes=table.notes)
+    proposal, advice = Proposal(), []
     try:
-        panel = Panel(file if large else whole, **options)
+        proposal = propose(table, given, "wide" in options, options.get("freq"))
+        guessed = [role for role in ROLES if proposal.roles.get(role) and (role == "id" or not proposal.across)]
+        options = {role: proposal.roles[role] for role in guessed} | options
+        try:
+            panel = Panel(file if large else _copy(whole), **options)
+        except IrregularTimes as error:
+            dated = isinstance(error.times, pd.DatetimeIndex) and "freq" not in options and "target" in options
+            if not dated or not (combined := combining(error.times, error.series, str(options["target"]))):
+                raise
+            options |= combined
+            panel = Panel(file if large else _copy(whole), **options)
+            advice = [f"The times are irregular, so the command takes the {combined['aggregate']} for {panel.axis}."]
         panel = panel if since is None else panel.since(since)
         result.panel = panel = panel if until is None else panel.until(until)
+        result.facts, result.notes = [*_facts(panel), *advice], panel.notes
+        result.command = _command(file, panel, options | {"since": since, "until": until})
     except InputError as error:
-        result.problem, result.notes = error, table.notes
-        return result
-    result.facts, result.notes = _facts(panel), panel.notes
-    horizon = int(
-        min(panel.season * (1 + (panel.season < 12)) if panel.season > 1 else 6, max(1, np.median(panel.lengths) // 5))
-    )
+        result.problem = error
+    result.columns = _columns(table, proposal)
+    return result
+
+
+def _may_hold_cases(file: str, reading: Reading) -> bool:
+    """Whether it may be a set of sequences. Rows of numbers are not, if a header gives their times."""
+    path = Path(file).expanduser()
+    if path.is_dir():
+        return not any(is_parquet(each) for each in path.iterdir() if each.is_file() and not each.suffix)
+    if suffix_of(path) not in (".tsv", ".txt") or is_large(file):
+        return suffix_of(path) == ".ts"
+    try:
+        return unfold(read_table(file, reading), [], [], None) is None
+    except InputError:
+        return True
+
+
+def _copy(table: Table) -> Table:
+    return replace(table, notes=list(table.notes), settled=dict(table.settled))
+
+
+def _command(file: str, panel: Panel, options: dict[str, Any]) -> str:
+    """The horizon is a season or two, within a fifth of the history; or as far as the future values go."""
+    cycles = panel.season * (1 + (panel.season < 12)) if panel.season > 1 else 6
+    horizon = int(min(cycles, max(1, np.median(panel.lengths) // 5)))
     if panel.roles.future:
         horizon = max(1, min(int((np.diff(panel.grid.offsets) - panel.lengths).min()), 10 * horizon))
-    words = [
-        "recurra",
-        "forecast",
-        file if not file.startswith("-") or file == "-" else f"./{file}",
-        "--horizon",
-        str(horizon),
-    ]
-    for name, value in (options | {"since": since, "until": until}).items():
+    words = ["recurra", "forecast", f"./{file}" if file.startswith("-") and file != "-" else file]
+    for name, value in ({"horizon": horizon} | options).items():
         flag = f"--{name.replace('_', '-')}"
         words += [flag] if value is True else [word for each in as_names(value) for word in (flag, str(each))]
-    result.command = shlex.join(words)
-    return result
+    return shlex.join(words)
 
 
 def _of_cases(file: str, X: Any, y: Any) -> Inspection:
@@ -115,107 +137,48 @@ def _of_cases(file: str, X: Any, y: Any) -> Inspection:
     )
 
 
-def _guessed(table: Table, options: dict[str, Any]) -> dict[str, Any]:
-    """The options, with a likely time, id and target where none is given, and the columns that are known ahead."""
-    options, cells = dict(options), table.cells
-
-    def free() -> list[str]:
-        taken = {table.find(name) for role in _ROLES for name in as_names(options.get(role))}
-        return [name for name in cells if name not in taken]
-
-    if cells.shape[1] == 1:
-        return {"target": cells.columns[0]} | options
-    if "time" not in options and (parts := date_parts(table, free())):
-        options["time"] = parts
-    if "time" not in options and (times := time_candidates(table, free())):
-        options["time"] = max(times, key=lambda name: (name == "ds", cells[name].nunique()))
-    if "time" not in options:
-        return options
-    keys = [table.find(name) for name in as_names(options["time"])]
-    drop_footer(table, keys[0])
-    cells = table.cells
-    keys += [name for name in free() if looks_like_clock(cells[name])][:1]
-    distinct = cells.drop_duplicates()
-    if "id" not in options and "wide" not in options and (table.has("unique_id") or distinct.duplicated(keys).any()):
-        few = (name for name in free() if cells[name].nunique() <= max(1, len(distinct) // 2) or name == "unique_id")
-        ids = sorted(few, key=lambda name: (name != "unique_id", looks_numeric(table, name), cells[name].nunique()))
-        if id := next((name for name in ids if not distinct.duplicated([*keys, name]).any()), None):
-            options["id"] = id
-    numbers = [name for name in free() if looks_numeric(table, name) and cells[name].nunique() > 1 and name != "row"]
-    if "target" not in options and "wide" not in options and numbers:
-        options["target"] = next((name for name in numbers if _TARGET_NAME.fullmatch(name)), numbers[0])
-    if "target" in options and "future" not in options:
-        empty = _missing(table, table.find(as_names(options["target"])[0]))
-        series = cells[table.find(options["id"])].to_numpy() if "id" in options else np.zeros(len(cells))
-        ahead = empty[::-1].groupby(series[::-1]).cummin()[::-1]
-        varying = [
-            name
-            for name in free()
-            if name not in keys
-            and not looks_like_dates(cells[name])
-            and cells[name].groupby(series).nunique().max() > 1
-        ]
-        if ahead.groupby(series).any().all() and (
-            known := [name for name in varying if not _missing(table, name)[ahead].any()]
-        ):
-            options["future"] = known
-    return {role: options.pop(role) for role in _ROLES if role in options} | options
-
-
-def _missing(table: Table, name: str) -> pd.Series:
-    marks = [*MISSING_MARKS, *(str(mark).lower() for mark in table.reading.missing)]
-    return as_text(table.cells[name]).str.lower().isin(marks if looks_numeric(table, name) else [""])
-
-
-def _columns(table: Table, roles: dict[str, str]) -> pd.DataFrame:
-    rows, id = [], next((name for name, role in roles.items() if role == "id"), None)
+def _columns(table: Table, proposal: Proposal) -> pd.DataFrame:
+    """A row for each column. One without a role gets the role that it could have, with a question mark."""
+    roles = {name: role for role, names in proposal.roles.items() for name in names}
+    rows, ids = [], [table.cells[name].to_numpy() for name in proposal.roles.get("id", [])]
     for name, column in table.cells.items():
-        missing, numeric = _missing(table, name), looks_numeric(table, name)
-        kind = "times" if looks_like_dates(column) or looks_like_clock(column) else "numbers" if numeric else "labels"
-        values = ", ".join(as_text(column[~missing]).drop_duplicates().head(3).str.slice(0, 26))
+        missing, numeric = is_missing(table, name), looks_numeric(table, name)
+        timed = looks_like_dates(column) or looks_like_clock(column) or holds_unix_time(table, name)
+        kind = "times" if timed else "numbers" if numeric else "labels"
+        values = ", ".join(as_text(column[~missing].drop_duplicates().head(3)).str.slice(0, 26))
         if kind == "numbers" and not missing.all():
             try:
-                numbers = read_numbers(table, name)
-                values = f"{np.nanmin(numbers):,.7g} to {np.nanmax(numbers):,.7g}"
+                numbers = read_numbers(_copy(table), name)
+                missing = pd.Series(np.isnan(numbers), column.index)
+                values = f"{np.fmin.reduce(numbers):,.7g} to {np.fmax.reduce(numbers):,.7g}"
             except CellError as error:
                 values = f"row {error.row}: {error.problem.split('. ')[0]}"
         distinct = column[~missing].nunique()
-        static = id is not None and column.groupby(table.cells[id]).nunique().max() <= 1
-        likely = (
-            ""
-            if distinct <= 1 or kind == "times" or name == "row"
-            else "static?"
-            if static
-            else "past?"
-            if numeric
-            else "past or future?"
-        )
+        if distinct <= 1 or timed:
+            likely = ""
+        elif ids and column.groupby(ids).nunique().max() <= 1:
+            likely = "static?"
+        else:
+            likely = "past or future?" if not numeric else "" if is_bookkeeping(table, name) else "past?"
         rows.append((name, kind, roles.get(name, likely), int(missing.sum()), distinct, values))
     return pd.DataFrame(rows, columns=["column", "holds", "role", "missing", "distinct", "values"])
 
 
-def _span(lengths: Any) -> str:
+def _span(lengths: Sequence[int] | np.ndarray) -> str:
     return f"{min(lengths):,} to {max(lengths):,} steps" if np.ptp(lengths) else counted(lengths[0], "step")
 
 
 def _facts(panel: Panel) -> list[str]:
-    some, lengths = panel.sample(), panel.lengths
+    some, duration = panel.sample(), panel.axis.duration
     gaps = sum(int(np.isnan(some.history(i)).sum()) for i in range(len(some)))
-    repeats = (
-        f"Dropped {counted(panel.counts['repeats'], 'repeated row')}."
-        if "repeats" in panel.counts
-        else "No repeated rows."
-    )
-    seasons = detect_seasons(panel.sample_histories())
-    found = (
-        f"The data shows a cycle of {' and of '.join(map(str, seasons))} steps"
-        if seasons
-        else "The data shows no clear cycle"
-    )
+    repeats = panel.counts.get("repeats", 0)
+    cycles = " and of ".join(map(duration, detect_seasons(panel.sample_histories())))
+    season = f"a season of {duration(panel.season)}" if panel.season > 1 else "no season"
     return [
         f"{panel.describe()}.",
-        f"{'Each has' if len(panel) > 1 else 'It has'} {_span(lengths)}, with "
-        f"{counted(gaps, 'missing value')}{' in a sample' * panel.mapped}. {repeats}",
-        f"{found}; forecasts take {f'a season of {panel.season}' if panel.season > 1 else 'no season'} unless "
+        f"{'Each has' if len(panel) > 1 else 'It has'} {_span(panel.lengths)}, with "
+        f"{counted(gaps, 'missing value')}{' in a sample' * panel.mapped}. "
+        + (f"Dropped {counted(repeats, 'repeated row')}." if repeats else "No repeated rows."),
+        f"The data shows {f'a cycle of {cycles}' if cycles else 'no clear cycle'}; forecasts take {season} unless "
         "--season says otherwise.",
     ]

@@ -92,7 +92,7 @@ class Panel:
 
         def first_schema(table: Table) -> Schema:
             roles = assign_roles(
-                table, time, target, id, wide, past=past, future=future, static=static, categorical=categorical
+                table, time, target, id, wide, named, past=past, future=future, static=static, categorical=categorical
             )
             types = id_types(table, roles.keys)
             return Schema(table.reading, roles, wide, named, aggregate, holidays, roles, UNKNOWN, table.settled, types)

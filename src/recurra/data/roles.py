@@ -9,16 +9,28 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from recurra.data.across import unfold
 from recurra.data.ids import join_ids
 from recurra.errors import InputError, listing
-from recurra.io.layout import MONTHS, drop_footer, drop_total
+from recurra.io.headers import MONTHS, YEAR
+from recurra.io.layout import drop_footer, drop_total
 from recurra.io.numbers import looks_numeric, read_numbers
 from recurra.io.table import Table, as_text
+from recurra.io.time_forms import clock_starts, is_unix, keep_one_frequency
 from recurra.io.times import looks_like_clock, looks_like_dates
 
 Names = str | Sequence[str] | None
 Name = TypeVar("Name", bound=str | int | float)
 _PARTS = ("year", "month", "day", "hour", "minute")
+_SHORT_PARTS = {
+    "yr": "year",
+    "yyyy": "year",
+    "mo": "month",
+    "mon": "month",
+    "qtr": "quarter",
+    "dy": "day",
+    "hr": "hour",
+}
 _MONTHS = {name: str(i) for i, name in enumerate(MONTHS.split("|"), 1)}
 _TIME_NAME = re.compile(r"(?i)t|time|date|day|week|month|year|period|step|cycle|timestep|index")
 
@@ -57,8 +69,16 @@ def as_names(names: Name | Iterable[Name] | None) -> list[Name]:
     return [] if names is None else [names] if isinstance(names, str | int | float) else list(names)
 
 
-def assign_roles(table: Table, time: Names, target: Names, id: Names, wide: bool, **others: Names) -> Roles:
-    """Resolve names against the table, drop its footer, and infer what is not given."""
+def assign_roles(
+    table: Table, time: Names, target: Names, id: Names, wide: bool, freq: str | None = None, **others: Names
+) -> Roles:
+    """Resolve names against the table, give it the long form without a footer, and infer what is not given."""
+    table.settled.setdefault("unix", "no" if str(freq).isdigit() else "yes")
+    if not wide and not (as_names(target) and all(map(table.has, as_names(target)))):
+        named = [table.find(name) for names in (id, *others.values()) for name in as_names(names)]
+        own = [table.find(name) for name in as_names(time) if table.has(name)]
+        if long := unfold(table, [*named, *own], list(map(table.find, as_names(id))), freq):
+            time, target, id = time or long.time, target or long.value, long.ids
     given = {role: tuple(map(table.find, as_names(names))) for role, names in others.items()}
     categorical = given.pop("categorical")
     times, targets = ([table.find(name) for name in as_names(names)] for names in (time, target))
@@ -80,7 +100,8 @@ def assign_roles(table: Table, time: Names, target: Names, id: Names, wide: bool
     drop_footer(table, times[0])
     for name in ids:
         drop_total(table, name)
-    in_parts = times[0].casefold() == "year" and (len(times) > 1 or "parts" in table.settled)
+    keep_one_frequency(table, times[0], freq)
+    in_parts = (len(times) > 1 or "parts" in table.settled) and _part(table, times[0]) == "year"
     time = _join_parts(table, times) if in_parts else _join_clock(table, times, free(), ids)
     targets = targets or _infer_targets(table, free(), wide)
     covariates = [name for names in given.values() for name in names]
@@ -113,9 +134,19 @@ def _is_numeric_covariate(table: Table, name: str) -> bool:
 
 def time_candidates(table: Table, columns: Sequence[str]) -> list[str]:
     """The columns of dates or, if there are none, those that count steps."""
-    return [name for name in columns if looks_like_dates(table.cells[name])] or [
-        name for name in columns if _counts_steps(name, table.cells[name])
-    ]
+    if dated := [name for name in columns if looks_like_dates(table.cells[name])]:
+        return dated
+    return [name for name in columns if _counts_steps(name, table.cells[name])]
+
+
+def holds_unix_time(table: Table, name: str) -> bool:
+    """Whether a column looks like Unix time: by its size, and by its name or by its even steps."""
+    head = as_text(table.cells[name].head(40))
+    if not is_unix(name, head := head[head.str.match(r"\d").to_numpy(bool)]):
+        return False
+    steps = np.diff(head.astype(float))
+    steady = len(steps) > 1 and steps.all() and (steps == np.median(steps)).mean() > 0.5
+    return bool(re.search(r"(?i)time|date|unix|epoch|stamp|^[dt]s?$|^dt$", name) or steady)
 
 
 def _counts_steps(name: str, column: pd.Series) -> bool:
@@ -124,7 +155,7 @@ def _counts_steps(name: str, column: pd.Series) -> bool:
     steps = np.diff(head.astype(float))
     if len(head) < 0.7 * min(40, len(column)):
         return False
-    compact_dates = head.str.fullmatch(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-3]\d)?").all()
+    compact_dates = head.str.fullmatch(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-3]\d(?:\d\d){0,3})?").all()
     return bool(compact_dates or _TIME_NAME.fullmatch(name) or (len(steps) > 1 and (np.abs(steps) == 1).mean() > 0.9))
 
 
@@ -138,6 +169,8 @@ def _infer_time(table: Table, columns: list[str], has_target: bool) -> str:
         table.notes.append("There is no time column, so the rows are taken as steps 1, 2, 3 and so on.")
         return "step"
     candidates = time_candidates(table, columns)
+    if not any(_TIME_NAME.fullmatch(name) or looks_like_dates(table.cells[name]) for name in candidates):
+        candidates = [name for name in columns if holds_unix_time(table, name)] or candidates
     if len(candidates) > 1 and not has_target:
         candidates = [
             name for name in candidates if _TIME_NAME.fullmatch(name) and looks_numeric(table, name)
@@ -153,19 +186,43 @@ def _infer_time(table: Table, columns: list[str], has_target: bool) -> str:
     return candidates[0]
 
 
+def _part(table: Table, name: str) -> str:
+    """The part of a time that a column is named for. In a table without a header, four digits are a year."""
+    if re.fullmatch(r"column\d+", name) and as_text(table.cells[name].head(40)).str.fullmatch(YEAR).all():
+        return "year"
+    return _SHORT_PARTS.get(name.casefold(), name.casefold())
+
+
 def date_parts(table: Table, columns: Sequence[str]) -> list[str]:
     """The columns of the year, the month and so on, if the time is written so and in no other way."""
-    names = {name.casefold(): name for name in columns}
+    names = {_part(table, name): name for name in reversed(columns)}
+    if "ds" in names or "year" not in names or any(looks_like_dates(table.cells[name]) for name in columns):
+        return []
+    if names["year"].startswith("column"):
+        return _unnamed_parts(table, columns[columns.index(names["year"]) :])
     parts = list(takewhile(names.__contains__, ("year", "quarter") if "month" not in names else _PARTS))
-    dated = "ds" in names or any(looks_like_dates(table.cells[name]) for name in columns)
-    return [names[part] for part in parts] if len(parts) > 1 and not dated else []
+    return [names[part] for part in parts] if len(parts) > 1 else []
+
+
+def _unnamed_parts(table: Table, columns: Sequence[str]) -> list[str]:
+    """A year, and as many of the next columns as fit a month, a day and so on, until each time comes once."""
+    parts = [columns[0]]
+    for name, most in zip(columns[1:], (12, 31, 23, 59), strict=False):
+        numbers = pd.to_numeric(table.cells[name], errors="coerce")
+        if not table.cells.duplicated(parts).any() or not (numbers.between(0, most) & (numbers % 1 == 0)).all():
+            break
+        parts.append(name)
+    quarters = len(parts) == 2 and pd.to_numeric(table.cells[parts[1]]).max() <= 4
+    return parts if len(parts) > 1 and not quarters else []
 
 
 def _join_parts(table: Table, times: list[str]) -> str:
     """Make a year, a month or quarter, and any day, hour and minute into one column."""
     times = times if len(times) > 1 else list(map(table.find, table.settled["parts"].split(",")))
-    table.settled["parts"], cells = ",".join(times), {name.casefold(): as_text(table.cells[name]) for name in times}
-    if tuple(cells) not in (("year", "quarter"), _PARTS[: len(cells)]):
+    parts = _PARTS if times[0].startswith("column") else [_part(table, name) for name in times]
+    table.settled["parts"] = ",".join(times)
+    cells = {part: as_text(table.cells[name]) for part, name in zip(parts, times, strict=False)}
+    if tuple(cells) not in (("year", "quarter"), _PARTS[: len(times)]):
         raise InputError(
             f"A time in parts needs columns named {listing(_PARTS)} or the first of them, not {listing(times)}."
         )
@@ -194,7 +251,7 @@ def _join_clock(table: Table, times: list[str], columns: list[str], ids: list[st
         table.notes.append(f"Took the time of day from '{clocks[0]}'.")
     table.settled["clock"] = times[1]
     date, clock = (as_text(table.cells[name]) for name in times)
-    clock = clock.str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
+    clock = clock_starts(clock).str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
     joined = date.str.removesuffix(" 00:00:00") + " " + clock.str.replace(r"^(\d\d?)\.(\d\d)\.", r"\1:\2:", regex=True)
     table.cells = table.cells.assign(**{times[0]: joined.str.replace(r" (\d:)", r" 0\1", regex=True)})
     return times[0]

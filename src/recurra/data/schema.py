@@ -47,6 +47,7 @@ class Schema:
         table.reading, table.settled = self.reading, dict(self.settled)
         if self.axis.zone is not None:
             table.settled["offsets"] = "zone"
+        table.settled["unix"] = "no" if self.axis.kind == "integer" else "yes"
         return table
 
     def assign(self, table: Table) -> Roles:
@@ -54,7 +55,7 @@ class Schema:
         given = self.given
         others = {role: getattr(given, role) for role in ("past", "future", "static", "categorical")}
         time = None if table.cells.shape[1] == 1 else given.time
-        roles = assign_roles(table, time, given.targets, given.id_columns, self.wide, **others)
+        roles = assign_roles(table, time, given.targets, given.id_columns, self.wide, self.freq, **others)
         found, wanted = ((*each.targets, *each.covariates, *each.keys) for each in (roles, given))
         if found != wanted:
             table.cells = table.cells.rename(columns=dict(zip(found, wanted, strict=True)))

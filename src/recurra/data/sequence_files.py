@@ -13,7 +13,7 @@ import pandas as pd
 from recurra.data.long_table import Sequences
 from recurra.errors import InputError, listing
 from recurra.io.files import read_text, reading_from, suffix_of, unreadable
-from recurra.io.layout import is_value
+from recurra.io.headers import is_value
 from recurra.io.times import looks_like_dates
 
 VIDEOS = (".mp4", ".mkv", ".mov", ".avi", ".webm", ".gif")

@@ -5,95 +5,91 @@ import re
 import pandas as pd
 
 from recurra.errors import InputError, counted
+from recurra.io.headers import HEAD_ROWS, MONTH, Header, find_header, is_value
 from recurra.io.notes import Tally
-from recurra.io.table import MISSING_MARKS, Table, as_text, is_text
+from recurra.io.table import ERROR_MARKS, Table, as_text, is_text
 
-HEAD_ROWS = 50  # the header must be among this many rows that are not empty
 _FOOT_ROWS = 20
 
-MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_MONTH = f"(?:{MONTHS})[a-z]*"
-_VALUE = re.compile(
-    rf"[-+(\u2212$€£ ]*[.,]?\d[\d\s.,:/'\u2019+\-TZEQWM%$€£)]*(?:[AP]M|UTC|GMT)?"
-    rf"|.*(?:\b{_MONTH}[\s\-/.,']+\d|\d[\s\-/.]*{_MONTH}\b).*"
-    r"|Q[1-4][\s\-/]*\d{4}",
-    re.IGNORECASE,
-)
 
-
-def is_value(cell: str) -> bool:
-    """Whether a cell looks like a number or a time, and so not like a column's name."""
-    return bool(_VALUE.fullmatch(cell))
-
-
-def locate(table: Table, sheet: pd.DataFrame, headers: list[int] | None = None) -> int | None:
-    """Set `table.cells` to the data in `sheet`, under its header's names, and return the header's row.
+def locate(table: Table, sheet: pd.DataFrame, known: Header | None = None) -> Header | None:
+    """Set `table.cells` to the data in `sheet`, under its header's names.
 
     Args:
-        headers: That row or none, if it is known.
+        known: For a later piece of a file, what this function returned for the first piece.
+
+    Returns:
+        The header, with a name or "" for every column of the sheet; None if the sheet is empty.
     """
     text = sheet.apply(as_text)
     filled = (text != "").astype(bool)
-    text = text.loc[filled.any(axis=1), filled.any(axis=0)]
+    text = text.loc[filled.any(axis=1), filled.any(axis=0) | (known is not None)]
     if text.empty:
-        return None
-    header = _header_row(text.head(4 * HEAD_ROWS)) if headers is None else next(iter(headers), None)
-    body = text if header is None else text.loc[header + 1 :]
-    if header is None:
-        names = [f"column{i}" for i in range(1, text.shape[1] + 1)]
-        table.notes.append(f"There is no header, so the columns are named {names[0]} to {names[-1]}.")
-    else:
-        names = list(text.loc[header])
-        if above := text.index.get_loc(header):
-            table.notes.append(f"Skipped {counted(above, 'row')} above the header in row {header}.")
-        again = (body == text.loc[header]).all(axis=1)
-        if again.any():
-            body = body[~again]
-            table.notes.append(Tally("headers", "Skipped ", again.sum(), "repeat", " of the header."))
-        if headers is None and len(body) > 1 and _is_units(body.iloc[0], body.iloc[1]):
-            table.notes.append(f"Skipped row {body.index[0]}, which has units and no values.")
-            body = body.iloc[1:]
-        names = _fit_names(table, names, body)
+        return known
+    header = known or _header_of(table, text)
+    body = text.loc[header.rows[-1] + 1 :] if header.rows else text
+    names = header.names
+    if (again := (body == names).all(axis=1)).any():
+        body = body[~again]
+        table.notes.append(Tally("headers", "Skipped ", again.sum(), "repeat", " of the header."))
+    marked = body[body.iloc[:, 0].str.match(r"#(?:[\s#]|$)").to_numpy(bool)]
+    if comments := [row for row, cells in marked.iterrows() if cells.iloc[0] == "#" or not any(map(is_value, cells))]:
+        body = body.drop(index=comments)
+        table.notes.append(Tally("comments", "Skipped ", len(comments), "comment line", "."))
+    names = _fit_names(table, names, body, first=known is None)
     kept = [i for i, name in enumerate(names) if name]
     # A workbook's cells keep their types: its numbers are not open to another decimal mark.
     cells = body if isinstance(sheet.dtypes.iloc[0], pd.StringDtype) else sheet.loc[body.index, body.columns]
-    table.cells = cells.iloc[:, kept].set_axis([" ".join(names[i].split()) for i in kept], axis=1)
+    tickers = header.tickers and [header.tickers[i] for i in kept]
+    table.cells = Header([" ".join(names[i].split()) for i in kept], tickers=tickers).on(cells.iloc[:, kept])
+    _split_first_column(table)
+
+    def for_all(own: list[str]) -> list[str]:
+        return list(pd.Series(own, text.columns).reindex(sheet.columns, fill_value="")) if own else []
+
+    return Header(for_all(names), [], for_all(header.tickers))
+
+
+def _split_first_column(table: Table) -> None:
+    """Eurostat packs the columns that name a series into one, as in "unit,geo\\TIME_PERIOD"."""
+    packed = re.fullmatch(r"(?i)([\w,]+)\\time(?:_period)?", table.cells.columns[0])
+    if packed and len(table.cells):
+        names = packed[1].split(",")
+        parts = as_text(table.cells.iloc[:, 0]).str.split(",", n=len(names) - 1, expand=True)
+        parts = parts.reindex(columns=range(len(names))).set_axis(names, axis=1)
+        table.cells = pd.concat([parts, table.cells.iloc[:, 1:]], axis=1)
+
+
+def _header_of(table: Table, text: pd.DataFrame) -> Header:
+    if (header := find_header(text.head(4 * HEAD_ROWS))) is None:
+        header = Header([f"column{i}" for i in range(1, text.shape[1] + 1)])
+        table.notes.append(f"There is no header, so the columns are named column1 to {header.names[-1]}.")
+        return header
+    first, last = header.rows[0], header.rows[-1]
+    if above := text.index.get_loc(first):
+        table.notes.append(f"Skipped {counted(above, 'row')} above the header in row {first}.")
+    if last > first:
+        table.notes.append(f"Took rows {first} to {last} as the header, with its units and other facts.")
     return header
 
 
-def _header_row(head: pd.DataFrame) -> int | None:
-    """The last full row of names above the first row of values."""
-    filled = (head != "").astype(bool)
-    values = head.map(is_value).astype(bool)
-    blank = head.map(lambda cell: cell.casefold() in MISSING_MARKS).astype(bool)
-    numeric = values.sum() >= (0.5 * (~blank).sum()).clip(lower=1)
-    width = filled.sum(axis=1)
-    wide = width >= max(0.6 * width.median(), min(2, width.median()))
-    data = wide & (values | blank).loc[:, numeric].all(axis=1) & values.any(axis=1)
-    above = wide & ~data.cummax() & (pd.Series(range(len(head)), head.index) < HEAD_ROWS)
-    if not above.any():
-        return None
-    names = above & ~values.loc[:, numeric].any(axis=1)
-    if names.any() and numeric.any():
-        return int(width[names][::-1].idxmax())
-    return int(width[above].idxmax())
-
-
-def _is_units(row: pd.Series, below: pd.Series) -> bool:
-    return not any(map(is_value, row)) and sum(map(is_value, below)) > 1
-
-
-def _fit_names(table: Table, names: list[str], body: pd.DataFrame) -> list[str]:
+def _fit_names(table: Table, names: list[str], body: pd.DataFrame, first: bool) -> list[str]:
     """Name the columns that the header leaves blank; an empty one stays nameless and is dropped."""
     share = (body != "").mean().to_numpy() if len(body) else [0] * len(names)
-    if len(names) > 2 and all(names[:-1]) and not names[-1] and share[-1] > 0.9:
-        first = body.iloc[:, 0]
-        if first.is_unique and first.str.fullmatch(r"\d+").all() and not body.iloc[:, 1].str.fullmatch(r"[\d.]+").all():
+    if first and len(names) > 2 and all(names[:-1]) and not names[-1] and share[-1] > 0.9:
+        numbers = body.iloc[:, 0]
+        if (
+            numbers.is_unique
+            and numbers.str.fullmatch(r"\d+").all()
+            and not body.iloc[:, 1].str.fullmatch(r"[\d.]+").all()
+        ):
             return ["row", *names[:-1]]  # as R writes its row names
     last = max(i for i, name in enumerate(names) if name)
     # A note under the data may spill over too, but it does not end in a value.
     extra = body.iloc[:, last + 1 :].ne("").any(axis=1)
-    extra &= ~extra.index.isin(row for row, cells in body.tail(_FOOT_ROWS).iterrows() if not any(map(is_value, cells)))
+    if extra.any():
+        foot = body.tail(_FOOT_ROWS).iterrows()
+        extra &= ~extra.index.isin([row for row, cells in foot if not any(map(is_value, cells))])
     if extra.any():
         raise InputError(
             f"In {table.source}, row {extra.idxmax()} has more cells than the header has names. "
@@ -111,7 +107,9 @@ def drop_footer(table: Table, time: str) -> None:
     count = 0
     for cell in tail[::-1]:
         # A note has words, and a mistyped time must stay to be reported.
-        words = re.findall(r"[^\W\d]{2,}", re.sub(rf"(?i)\b{_MONTH}|\b(?:[ap]m|utc|gmt|\w+day)\b", "", cell))
+        words = re.findall(r"[^\W\d]{2,}", re.sub(rf"(?i)\b{MONTH}|\b(?:[ap]m|utc|gmt|ces?t|to|fy|\w+day)\b", "", cell))
+        if cell.lower() in ERROR_MARKS:
+            break
         if re.search(r"\w", cell) and not (words and (len(words) > 1 or not is_value(cell))):
             break
         count += 1

@@ -4,19 +4,20 @@ import numpy as np
 import pandas as pd
 
 from recurra.errors import InputError
+from recurra.io.table import Table
 
 _MONTHS = {"yearly": 12, "quarterly": 3, "monthly": 1}
 _SPANS = {"weekly": "7D", "daily": "1D", "hourly": "1h", "half_hourly": "30min", "minutely": "1min"}
 
 
-def read_tsf(text: str, source: str) -> pd.DataFrame:
-    """Columns `unique_id`, `ds`, `y` and any other attributes, indexed by line number.
+def read_tsf(text: str, table: Table) -> None:
+    """Give the table the columns `unique_id`, `ds`, `y` and any other attributes, indexed by line number.
 
     `ds` counts from 1 if the file gives no start times or no frequency.
     """
     attributes: dict[str, str] = {}
     parts: list[pd.DataFrame] = []
-    frequency = ""
+    frequency, source = "", table.source
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         words = line.split()
         if not line or line.startswith("#"):
@@ -41,7 +42,8 @@ def read_tsf(text: str, source: str) -> pd.DataFrame:
             raise InputError(f"In {source}, line {number}: {error}") from None
         series = named.pop("series_name", str(len(parts) + 1))
         parts.append(pd.DataFrame({"unique_id": series, "ds": times, "y": cells, **named}, index=[number] * len(cells)))
-    return pd.concat(parts) if parts else pd.DataFrame()
+    table.cells = pd.concat(parts) if parts else pd.DataFrame()
+    table.settled["frequency"] = frequency  # which gives the season where there are no dates
 
 
 def _times(start: str | None, frequency: str, count: int) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from recurra.errors import require_choice
-from recurra.io.table import MISSING_MARKS, Table, as_text, is_text
+from recurra.io.notes import Tally
+from recurra.io.table import ERROR_MARKS, MISSING_MARKS, Table, as_text, is_text, without_categories
 
 LARGEST = 1e100  # squares and sums of anything larger may overflow
 
@@ -16,6 +17,10 @@ _CURRENCY = "$€£¥"
 _UNSEEN = "[\u200b\ufeff]"
 _ODD_SPACE = "(?: *[\t\n\r\u00a0\u2000-\u200a\u2028\u202f\u3000])+ *"
 _WHOLE = r"^(-?(?:0|[1-9]\d*))\.0$"
+# A publisher's flag after a value, as in "18.2 b", "7.1 (p)" or "40*". Billions, credits and debits are not flags.
+_FLAGGED = r"^(.*\d)(?:\s+[bcdefnprsuz]{1,3}|\s*[\[(][a-z]{1,2}[\])]|\s*[*†]+)$"
+_NOT_FLAGS = r"\s(?:bn|cr|dr|db)$"
+_STAND_INS = (-9.99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999)  # for a missing measurement
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -52,6 +57,7 @@ def looks_numeric(table: Table, name: str) -> bool:
     if not is_text(column):
         return pd.api.types.is_numeric_dtype(column)
     text = _cleaned(table, column.iloc[:: max(1, len(column) // 2000)])
+    text = text[~text.isin(ERROR_MARKS)]
     return bool(len(text)) and (_fits(text, ".") | _fits(text, ",")).mean() >= 0.5
 
 
@@ -66,14 +72,44 @@ def read_numbers(table: Table, name: str, advice: str = "") -> np.ndarray:
             typed = column.map(lambda cell: isinstance(cell, int | float | np.number)).to_numpy(bool)
             values[typed] = column[typed].astype(float)
             column = column[~typed]
-        text = _cleaned(table, column)
+        text = _without_flags(table, name, _cleaned(table, column))
         values[text.index] = _convert(text, _decimal_mark(table, name, text, advice))
+        _blank_stand_in(table, name, values)
     if table.reading.missing:
         values[np.isin(values, pd.to_numeric(pd.Series(list(table.reading.missing), dtype=object), "coerce"))] = np.nan
     if (huge := np.abs(values) > LARGEST).any():
         problem = f"{values[huge.argmax()]} is too large to use. Correct it, or leave the cell empty."
         raise table.error(name, table.cells.index[huge.argmax()], problem)
     return values
+
+
+def _without_flags(table: Table, name: str, text: pd.Series) -> pd.Series:
+    odd = text[text.str.contains(r"[^0-9]$").to_numpy(bool)]
+    if not len(odd):
+        return text
+    withheld = odd.str.startswith(":")
+    flagged = odd[odd.str.fullmatch(_FLAGGED) & ~odd.str.contains(_NOT_FLAGS) & ~withheld]
+    if len(flagged):
+        example = f" in '{name}', such as '{str(table.cells[name].iloc[flagged.index[0]]).strip()}'."
+        table.notes.append(Tally(f"flags in {name}", "Dropped the flags of ", len(flagged), "value", example))
+        text = text.copy()
+        text[flagged.index] = flagged.str.replace(_FLAGGED, r"\1", regex=True)
+    return text.drop(index=odd.index[withheld])
+
+
+def _blank_stand_in(table: Table, name: str, values: np.ndarray) -> None:
+    """Take a number such as -999 as missing, if it lies further from all the other values than they span."""
+    key, lowest = f"stand-in in {name}", np.fmin.reduce(values, initial=0)
+    if (
+        lowest in _STAND_INS
+        and len(rest := values[values > lowest])
+        and rest.min() - lowest > max(np.ptp(rest), -lowest / 2)
+    ):
+        table.settled.setdefault(key, f"{lowest:g}")
+    if key in table.settled and (found := values == float(table.settled[key])).any():
+        words = f" of {table.settled[key]} in '{name}' as missing."
+        table.notes.append(Tally(key, "Took ", found.sum(), "value", words))
+        values[found] = np.nan
 
 
 def _decimal_mark(table: Table, name: str, text: pd.Series, advice: str) -> str:
@@ -122,17 +158,16 @@ def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     """
     column = table.cells[name]
     codes, labels = pd.factorize(as_text(column) if pd.api.types.is_object_dtype(column) else column)
-    labels = (
-        pd.Series(labels.astype(object)).infer_objects()
-        if isinstance(column.dtype, pd.CategoricalDtype)
-        else pd.Series(labels)
-    )
+    labels = without_categories(pd.Series(labels))
     if is_text(labels):
         labels = as_text(labels)
         if labels.str.contains("[^ -~]").any():
             labels = labels.str.replace(_UNSEEN, "", regex=True).str.replace(_ODD_SPACE, " ", regex=True)
             labels = labels.str.strip().str.normalize("NFC")
-        labels = labels.replace("", None)
+        if (failed := labels.str.lower().isin(ERROR_MARKS) & ~labels.isin(list(map(str, table.reading.missing)))).any():
+            row = table.cells.index[(codes == failed.argmax()).argmax()]
+            raise table.error(name, row, f"'{labels[failed.argmax()]}' is a spreadsheet's error. Correct the cell.")
+        labels = labels.mask(labels.eq("") | labels.str.lower().isin(ERROR_MARKS))
     elif pd.api.types.is_float_dtype(labels) and (labels % 1 == 0).all():
         labels = labels.astype(np.int64)  # whole numbers that a missing value made floats
     order, labels = pd.factorize(labels, sort=True)

@@ -2,29 +2,29 @@
 
 import gzip
 import os
-import re
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeGuard
-from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recurra.errors import InputError
 from recurra.io import files
+from recurra.io.delimited import splitting
 from recurra.io.layout import locate
 from recurra.io.numbers import read_labels
+from recurra.io.parquet import read_parquet
 from recurra.io.table import Reading, Table
 
 ROWS_AT_ONCE = 500_000
 _MOST_ROWS_IN_MEMORY = 3_000_000
 _MOST_BYTES_IN_MEMORY = 64 << 20  # of text
+_BYTES_AT_ONCE = 1 << 20
 _ROW = "\0row"
 
 
@@ -47,48 +47,24 @@ def read_pieces(source: str | os.PathLike[str], reading: Reading) -> Generator[T
     """The table's rows in order, numbered as in the whole."""
     path, blank = Path(source).expanduser(), Table(pd.DataFrame(), str(source), reading)
     with files.reading_from(source):
-        pieces = _of_parquet(path, blank) if files.format_of(source) == "parquet" else _of_text(path, blank)
-        yield from (piece for piece in pieces if len(piece.cells))
-
-
-def _of_parquet(path: Path, blank: Table) -> Iterator[Table]:
-    found = sorted(
-        each.relative_to(path) for each in path.rglob("*") if files.format_of(each) == "parquet" and each.is_file()
-    )
-    parts = (
-        [each for each in found if not any(name.startswith((".", "_")) for name in each.parts)]
-        if path.is_dir()
-        else [Path()]
-    )
-    row, names = 1, None
-    for part in parts:
-        keys = {
-            key: unquote(value) for key, value in re.findall(r"([^/=]+)=([^/]*)/", part.as_posix())
-        }  # as Hive names folders
-        with pq.ParquetFile(path / part, buffer_size=1 << 20, pre_buffer=False) as file:
-            for batch in file.iter_batches(ROWS_AT_ONCE):
-                cells = files.tidy(batch.to_pandas(), row).assign(**keys)
-                if set(cells) != (names := names or set(cells)):
-                    raise InputError(f"{path / part} has other columns than the files before it. Give all the same.")
-                row += len(cells)
-                yield replace(blank, cells=cells, notes=[])
+        if files.format_of(source) == "parquet":
+            yield from (replace(blank, cells=cells, notes=[]) for cells in read_parquet(path, ROWS_AT_ONCE))
+        else:
+            yield from (piece for piece in _of_text(path, blank) if len(piece.cells))
 
 
 def _of_text(path: Path, blank: Table) -> Iterator[Table]:
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        head = file.read(1 << 20)
-    text, encoding = files.decoded(head[: head.rfind(b"\n") + 1] if b"\0" not in head and b"\n" in head else head, path)
-    options, header = files.splitting(text, blank), None
-    with pd.read_csv(
-        path, encoding="utf-8" if encoding == "ascii" else encoding, chunksize=ROWS_AT_ONCE, **options
-    ) as sheets:
+        head = file.read(_BYTES_AT_ONCE)
+        text, encoding = files.decoded(head if b"\0" in head else head + file.readline(_BYTES_AT_ONCE), path)
+        # The first letter that tells UTF-8 from Windows-1252 may be anywhere.
+        while encoding == "utf-8" and (block := file.read(_BYTES_AT_ONCE) + file.readline(_BYTES_AT_ONCE)):
+            encoding = encoding if block.isascii() else files.decoded(block, path)[1]
+    split, header = splitting(text, blank), None
+    with pd.read_csv(path, encoding=encoding, chunksize=ROWS_AT_ONCE, **split.options) as sheets:
         for sheet in sheets:
-            piece, sheet = replace(blank, notes=[]), sheet.set_axis(sheet.index + 1)
-            if header is None:
-                row = locate(piece, sheet)
-                header = sheet.loc[[] if row is None else [row]]
-            else:
-                locate(piece, pd.concat([header, sheet]), header.index.tolist())
+            piece = replace(blank, notes=[] if header else blank.notes)
+            header = locate(piece, split.sheet(sheet), header)
             yield piece
 
 

@@ -9,21 +9,13 @@ import pandas as pd
 from recurra.errors import CellError, InputError, listing, suggestion
 
 MISSING_MARKS = (
-    "",
-    "na",
-    "n/a",
-    "#n/a",
-    "#na",
-    "nan",
-    "null",
-    "none",
-    "-",
-    "--",
-    ".",
-    "?",
-    "\N{EN DASH}",
-    "\N{EM DASH}",
+    *("", "na", "n/a", "n.a.", "n/e", "nd", "#n/a", "#na", "<na>", "nan", "null", "none"),
+    *("-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", ".", "..", "...", "\N{HORIZONTAL ELLIPSIS}", ":", "?"),
+    *("*" * count for count in range(1, 8)),
+    *("(na)", "(d)", "(x)", "[c]", "[x]", "[z]"),  # statistical offices' marks for what is withheld or does not apply
 )
+# What a spreadsheet shows when a formula has failed. The value is not missing, but lost.
+ERROR_MARKS = ("#ref!", "#div/0!", "#value!", "#name?", "#num!", "#null!", "#spill!", "#calc!")
 
 
 @dataclass(frozen=True)
@@ -54,10 +46,10 @@ class Table:
         backend: The library of the frame that it came from, which results are returned in.
         comma_free: Whether the file's cells are split by ";", as where "," is the decimal mark.
         notes: What was dropped or inferred.
-        settled: The "date_format" and "decimal" that the cells have shown, or that break a tie if they do not;
-            the "clock" column or the "parts", if times are in several;
-            "counted" if the rows have no times; and the "text"
-            column of a table of strings.
+        settled: How the cells turned out to be written, so that a later table that is too short to show it is read
+            alike. "date_format" and "decimal" break a tie. "clock" and "parts" name the columns of a time that is in
+            several. "counted" is there if the rows have no times, and "text" names the column of a table of strings.
+            Each other key is explained where it is set.
     """
 
     cells: pd.DataFrame
@@ -91,7 +83,7 @@ class Table:
 
 
 def _plain(name: object) -> str:
-    return re.sub(r"[\s_]+", " ", str(name)).strip().casefold()
+    return re.sub(r"[\s_]+", " ", str(name).lstrip("#")).strip().casefold()
 
 
 def is_text(column: pd.Series) -> bool:
@@ -102,3 +94,8 @@ def is_text(column: pd.Series) -> bool:
 def as_text(column: pd.Series) -> pd.Series:
     """Stripped text, with "" for an empty cell."""
     return column.astype("string[pyarrow]").fillna("").str.strip()
+
+
+def without_categories(column: pd.Series) -> pd.Series:
+    """A categorical column as the values that it stands for; any other as it is."""
+    return column.astype(object).infer_objects() if isinstance(column.dtype, pd.CategoricalDtype) else column

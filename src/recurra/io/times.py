@@ -10,8 +10,9 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from recurra.errors import InputError
-from recurra.io.layout import is_value
-from recurra.io.table import Table, as_text, is_text
+from recurra.io.headers import is_value
+from recurra.io.table import Table, as_text, is_text, without_categories
+from recurra.io.time_forms import clock_starts, from_integers, from_unix, is_unix, range_starts, rewritten
 
 _OFFSET = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)$"
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?(?:\s*[AaPp][Mm])?"
@@ -24,6 +25,9 @@ _SHORT_DATES = (
     "%b{0}%Y",
     "%B{0}%Y",
     "%m{0}%Y",
+    "%Y{0}%m",
+    "%Y{0}%b",
+    "%Y{0}%B",
 )
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %H.%M.%S")
 _FIX = "Correct it, or give the format with date_format= (--date-format), such as '%d/%m/%Y'."
@@ -34,36 +38,32 @@ def _sample(column: pd.Series) -> pd.Series:
     return text[text != ""]
 
 
+def _holds_text(column: pd.Series) -> bool:
+    return is_text(without_categories(column.head(50)))
+
+
 def looks_like_clock(column: pd.Series) -> bool:
     """Whether a column holds times of day without dates, or is one of whole hours."""
     if re.fullmatch(r"(?i)hour|hr", str(column.name)):
-        return bool(_sample(column).str.fullmatch(rf"[01]?\d|2[0-3]|{_CLOCK}").all())
-    text = _sample(column) if is_text(column) else pd.Series()
+        return bool(clock_starts(_sample(column)).str.fullmatch(rf"[01]?\d|2[0-3]|{_CLOCK}").all())
+    text = clock_starts(_sample(column)) if _holds_text(column) else pd.Series()
     return bool(len(text)) and text.str.fullmatch(_CLOCK).mean() > 0.7 and text.str.count("[:]|[.].*[.]").mean() > 0.7
+
+
+def is_date(cell: str) -> bool:
+    """Whether a cell is a date in a form that `rewritten` gives."""
+    return is_value(cell) and not re.fullmatch(rf"[-+]?[\d ]*[.,]?\d*|{_CLOCK}", cell) and bool(_formats(cell))
 
 
 def looks_like_dates(column: pd.Series) -> bool:
     """Whether most of a column is dates, in any form."""
-    if not is_text(column):
-        return pd.api.types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype)
-    text = _normalised(_sample(column))
-    dated = [
-        is_value(cell) and not re.fullmatch(rf"[-+]?[\d ]*[.,]?\d*|{_CLOCK}", cell) and bool(_formats(cell))
-        for cell in text
-    ]
-    return sum(dated) > 0.6 * len(dated)
-
-
-def _normalised(text: pd.Series) -> pd.Series:
-    """Rewrite quarters, '2019M03' and ISO weeks, and drop the names of weekdays."""
-    if not text.head(50).str.contains("[A-SU-Ya-z]").any():
-        return text
-    text = text.str.replace(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", "", regex=True)
-    text = text.str.replace(r"(?i)^(Q[1-4])[\s\-/]*(\d{4})$", r"\2\1", regex=True)
-    for quarter in range(1, 5):
-        text = text.str.replace(rf"(?i)^(\d{{4}})[\s\-/]*Q{quarter}$", rf"\1-{3 * quarter - 2:02}-01", regex=True)
-    text = text.str.replace(r"^(\d{4})[\s\-]?M(\d\d?)$", r"\1-\2-01", regex=True)
-    return text.str.replace(r"^(\d{4})-?W(\d\d)$", r"\1-W\2-1", regex=True)
+    if not _holds_text(column):
+        head = without_categories(column.head(50))
+        return pd.api.types.is_datetime64_any_dtype(head) or isinstance(head.dtype, pd.PeriodDtype)
+    text = _sample(column)
+    starts = range_starts(text)
+    years = ((starts != text) & starts.str.fullmatch(r"\d{4}")).sum()  # of ranges such as 2019/20
+    return bool(max(years, sum(map(is_date, rewritten(starts)))) > 0.6 * len(text))
 
 
 def _formats(cell: str) -> list[str]:
@@ -87,9 +87,14 @@ def _formats(cell: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def read_times(table: Table, name: str, series: np.ndarray) -> pd.Index:
-    """A column as an int64 `Index` or a `DatetimeIndex`. `series` numbers each row's series."""
-    column = table.cells[name]
+def read_times(table: Table, name: str, series: np.ndarray, spare: np.ndarray | bool = False) -> pd.Index:
+    """A column as an int64 `Index` or a `DatetimeIndex`.
+
+    Args:
+        series: The number of each row's series.
+        spare: The rows without values. Such a row gets NaT if daylight saving skipped its time.
+    """
+    column = without_categories(table.cells[name])
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if (empty := (as_text(column) == "") if is_text(column) else column.isna()).any():
@@ -104,7 +109,7 @@ def read_times(table: Table, name: str, series: np.ndarray) -> pd.Index:
         if not isinstance(parsed, pd.DatetimeIndex):
             return parsed[codes]
         stamps = parsed[codes]
-    return _in_zone(table, name, stamps.as_unit("us"), series)
+    return _in_zone(table, name, stamps.as_unit("us"), series, spare)
 
 
 def _parse(table: Table, name: str, text: pd.Series) -> pd.Index:
@@ -113,6 +118,14 @@ def _parse(table: Table, name: str, text: pd.Series) -> pd.Index:
     if dated and text.str.fullmatch(r"[2-6]\d{4}(?:\.\d+)?").all():
         table.notes.append(f"Read the numbers in '{name}' as a spreadsheet's dates, which count days from 1899-12-30.")
         return pd.DatetimeIndex(pd.to_datetime(text.astype(float), unit="D", origin="1899-12-30")).round("s")
+    # Only a panel reads large numbers as times, and not if it knows them to be steps.
+    stamped = table.settled.get("unix") == "yes" and not table.reading.date_format
+    if stamped and is_unix(name, text):
+        return from_unix(table, name, text)
+    text = text if table.reading.date_format else range_starts(text)
+    if (midnight := text.str.contains(r"[ T]24:00(?::00)?$").to_numpy(bool)).any():  # the end of a day
+        text = text.mask(midnight, text.str.replace("24:00", "00:00"))
+        return _parse(table, name, text) + pd.to_timedelta(midnight.astype(int), "D")
     if table.reading.date_format:
         formats = [table.reading.date_format]
     elif (whole := text.str.fullmatch(r"[-+]?\d{1,18}(?:\.0*)?").astype(bool)).mean() > 0.5:
@@ -120,9 +133,9 @@ def _parse(table: Table, name: str, text: pd.Series) -> pd.Index:
             raise table.error(
                 name, whole.idxmin(), f"'{text[~whole].iloc[0]}' is not a whole number, as the other times are."
             )
-        return _from_integers(text.str.replace(r"\.0*$", "", regex=True).astype("int64"))
+        return from_integers(text.str.replace(r"\.0*$", "", regex=True).astype("int64"), hours=stamped)
     else:
-        text = _normalised(text)
+        text = rewritten(text)
         formats = list(dict.fromkeys(form for cell in _sample(text)[::3] for form in _formats(cell)))
     zoned = text.str.contains(_OFFSET.replace("(", "(?:", 1)).astype(bool)
     if zoned.any() and not zoned.all():
@@ -155,16 +168,6 @@ def _apply(text: pd.Series, form: str, zoned: bool) -> pd.DatetimeIndex:
         for shorter in {re.sub(r"[ T]%[HI].*", "", form), form.replace(":%S", "")} - {form}:
             stamps = stamps.fillna(pd.to_datetime(text, format=shorter, errors="coerce"))
     return pd.DatetimeIndex(stamps)
-
-
-def _from_integers(numbers: pd.Series) -> pd.Index:
-    """Whole numbers are steps, unless all are like 20190131 or 201901 and so skip where dates do."""
-    for form, digits in (("%Y%m%d", 8), ("%Y%m", 6)):
-        if numbers.between(18 * 10 ** (digits - 2), 22 * 10 ** (digits - 2)).all():
-            stamps = pd.DatetimeIndex(pd.to_datetime(numbers.astype(str), format=form, errors="coerce"))
-            if not stamps.hasnans:
-                return stamps
-    return pd.Index(numbers.to_numpy())
 
 
 def _regularity(stamps: pd.DatetimeIndex) -> float:
@@ -225,7 +228,9 @@ def _with_offsets(table: Table, text: pd.Series, utc: pd.DatetimeIndex, form: st
     return clock
 
 
-def _in_zone(table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarray) -> pd.DatetimeIndex:
+def _in_zone(
+    table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarray, spare: np.ndarray | bool
+) -> pd.DatetimeIndex:
     if table.reading.timezone is None:
         return stamps
     try:
@@ -236,18 +241,24 @@ def _in_zone(table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarr
         ) from None
     if stamps.tz is not None:
         return stamps.tz_convert(zone)
-    return localized(table, name, stamps, series, zone, table.cells.index.to_numpy())
+    return localized(table, name, stamps, series, zone, table.cells.index.to_numpy(), spare)
 
 
 def localized(
-    table: Table, name: str, stamps: pd.DatetimeIndex, series: np.ndarray, zone: tzinfo, rows: np.ndarray
+    table: Table,
+    name: str,
+    stamps: pd.DatetimeIndex,
+    series: np.ndarray,
+    zone: tzinfo,
+    rows: np.ndarray,
+    spare: np.ndarray | bool = False,
 ) -> pd.DatetimeIndex:
     """Clock times as times of this zone. `rows` are their row numbers, for a message."""
     # When clocks go back an hour comes twice, summer time's first in the order of time.
     summer = ~pd.MultiIndex.from_arrays([series, stamps]).duplicated("first" if stamps[0] <= stamps[-1] else "last")
     daily = (stamps == stamps.normalize()).all()
     local = stamps.tz_localize(zone, ambiguous=summer, nonexistent="shift_forward" if daily else "NaT")
-    if local.hasnans:
-        at = local.isna().argmax()
+    if (skipped := local.isna() & np.logical_not(spare)).any():
+        at = skipped.argmax()
         raise table.error(name, rows[at], f"clocks in {zone} skipped {stamps[at]}. Is that the right zone?")
     return local

@@ -13,9 +13,10 @@ import pandas as pd
 
 from recurra.errors import InputError, counted
 from recurra.forecasting.model import Model
-from recurra.io.files import decoded, json_record
-from recurra.io.layout import is_value
+from recurra.io.files import decoded
+from recurra.io.headers import is_value
 from recurra.io.numbers import read_numbers
+from recurra.io.records import json_record
 from recurra.io.table import Table
 from recurra.io.writing import as_json_lines, write_csv
 

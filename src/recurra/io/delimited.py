@@ -1,0 +1,87 @@
+"""Splits text into cells: finds the delimiter, and skips the comments at the top."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import takewhile
+
+import pandas as pd
+
+from recurra.errors import InputError
+from recurra.io.headers import HEAD_ROWS, is_value
+from recurra.io.notes import Tally
+from recurra.io.table import Table
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """How to split a text.
+
+    Attributes:
+        options: Those of `pandas.read_csv`.
+        comments: The number of lines that are skipped at the top.
+        names: The columns' names, if the last of those lines gives them.
+    """
+
+    options: dict[str, object]
+    comments: int
+    names: list[str]
+
+    def sheet(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """What pandas has read, numbered by the lines of the file. A header from a comment goes on top."""
+        first, cells = len(cells) and cells.index[0] == 0, cells.set_axis(cells.index + self.comments + 1)
+        if not (first and self.names):
+            return cells
+        header = pd.DataFrame([self.names], [self.comments]).reindex(columns=cells.columns, fill_value="")
+        return pd.concat([header.astype("string[pyarrow]"), cells])
+
+
+def _is_comment(line: str) -> bool:
+    """Whether a line is blank or a comment. A row that starts with an id such as "#12" is neither."""
+    if not line.startswith("#"):
+        return not line.strip()
+    return bool(re.match(r"#(?:[\s#]|$)", line)) or not any(map(is_value, re.split("[,;\t|]", line)))
+
+
+def splitting(text: str, table: Table) -> Splitting:
+    """Split at the delimiter that gives most lines the same number of cells."""
+    every = re.split(r"\r\n?|\n", text[: 1 << 22], maxsplit=100 * HEAD_ROWS)[: 100 * HEAD_ROWS]
+    top = list(takewhile(_is_comment, every))
+    comments = [line for line in top if line.strip()] if len(top) < len(every) else []
+    skipped = len(top) if comments else 0
+    lines = [line for line in every[skipped:][: 4 * HEAD_ROWS] if line.strip()]
+    if not lines:
+        raise InputError(f"There are no rows of data in {table.source}.")
+
+    def split(lines: list[str], delimiter: str) -> list[list[str]]:
+        if delimiter == r"\s+":
+            return [line.split() for line in lines]
+        return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+
+    def agreement(delimiter: str) -> float:
+        counts = Counter(len(row) for row in split(lines, delimiter) if len(row) > 1)
+        return max(counts.values(), default=0) / len(lines)
+
+    # A comma needs a clear lead, since it also turns up inside numbers and titles.
+    delimiter = max("\t;|,", key=lambda mark: agreement(mark) * (0.7 if mark == "," else 1))
+    if agreement(delimiter) < 0.3 and agreement(" ") > 0.5 and is_value(lines[len(lines) // 2].split()[-1]):
+        delimiter = r"\s+"
+    rows, names = split(lines, delimiter), []
+    if comments and any(map(is_value, rows[0])):
+        last = split([comments[-1].lstrip("# "), comments[-1]][: 1 + (delimiter != r"\s+")], delimiter)
+        names = next((row for row in last if len(row) == len(rows[0]) and all(row) and not any(map(is_value, row))), [])
+    if count := len(comments) - bool(names):
+        table.notes.append(Tally("comments", "Skipped ", count, "comment line", "."))
+    table.comma_free = delimiter == ";"
+    options = {
+        "sep": delimiter,
+        "names": range(max(map(len, rows)) + 1),  # one to spare, so that an overlong row reaches `locate`
+        "skiprows": skipped,
+        "index_col": False,
+        "dtype": "string[pyarrow]",
+        "na_filter": False,
+        "skip_blank_lines": False,
+        "skipinitialspace": delimiter != "\t",
+    }
+    return Splitting(options, skipped, names)

@@ -1,0 +1,114 @@
+"""Ways to write a time that no `strptime` format describes: ranges, quarters, and plain numbers."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from recurra.io.headers import MONTH, YEAR
+from recurra.io.table import Table, as_text, is_text
+
+_TO = "\\s+(?:[-\u2013\u2014]|to)\\s+"
+_DATE = r"[^:]*?(?:\d{4}|\d[./-]\d+[./-]\d)[^:]*?"
+_RANGES = (
+    rf"^(.*?\d:\d\d.*?){_TO}.*\d:\d\d.*$",
+    rf"^({_DATE}){_TO}{_DATE}$",
+    r"^(\d{4}-\d\d-\d\d(?:[T ][^/]*)?)(?:/|--)\d{4}-\d\d-\d\d.*$",
+    "^(\\d\\d?[./]\\d\\d?[./]\\d{2,4})[-\u2013]\\d\\d?[./]\\d\\d?[./]\\d{2,4}$",
+)
+_PERIODS = {
+    "months": rf"(?i){YEAR}[\s\-/]*(?:M?\d\d|{MONTH})|{MONTH}[\s\-/]*{YEAR}",
+    "quarters": rf"(?i){YEAR}[\s\-/]*Q[1-4]|Q[1-4][\s\-/]*{YEAR}",
+    "years": YEAR,
+}
+_UNIX_UNITS = {9: "s", 10: "s", 12: "ms", 13: "ms", 16: "us", 19: "ns"}  # by digits, for the years 1973 to 2100
+_COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+
+
+def range_starts(text: pd.Series) -> pd.Series:
+    """The start of each range, such as "2019-01-07 - 2019-01-13" or the year "2019/20". Other cells stay."""
+    if not len(text) or not text.head(50).str.contains(f"{_TO}|\\d[-/\u2013]\\d").any():
+        return text
+    if text.head(50).str.fullmatch(span := f"(?:FY ?)?({YEAR})[-/\u2013](?:\\d\\d)?(\\d\\d)").all():
+        years = text.str.extract(f"^{span}$").astype(float)
+        months = len(text) < 3 and text.str.len().max() == 7 and years[1].max() <= 12
+        return text if months or ((years[0] + 1) % 100 != years[1]).any() else text.str.extract(span)[0]
+    for form in _RANGES:
+        if any(re.match(form, cell) for cell in text.head(5)):
+            return text.str.replace(form, r"\1", regex=True).str.replace(r"\s*\([A-Z]+\)$", "", regex=True)
+    return text
+
+
+def clock_starts(text: pd.Series) -> pd.Series:
+    """The start of each range of the clock, such as "09:00-09:30". Other cells stay."""
+    return text.str.replace(
+        "^(\\d\\d?:\\d\\d(?::\\d\\d)?)\\s*(?:[-\u2013]|to)\\s*\\d\\d?:\\d\\d(?::\\d\\d)?$", r"\1", regex=True
+    )
+
+
+def rewritten(text: pd.Series) -> pd.Series:
+    """Rewrite quarters, "2019M03" and ISO weeks as dates, and drop the names of weekdays."""
+    if not text.head(50).str.contains("[A-SU-Ya-z]").any():
+        return text
+    text = text.str.replace(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", "", regex=True)
+    text = text.str.replace(r"(?i)^(Q[1-4])[\s\-/]*(\d{4})$", r"\2\1", regex=True)
+    for quarter in range(1, 5):
+        text = text.str.replace(rf"(?i)^(\d{{4}})[\s\-/]*Q{quarter}$", rf"\1-{3 * quarter - 2:02}-01", regex=True)
+    text = text.str.replace(r"^(\d{4})[\s\-]?M(\d\d?)$", r"\1-\2-01", regex=True)
+    return text.str.replace(r"^(\d{4})-?W(\d\d)$", r"\1-W\2-1", regex=True)
+
+
+def from_integers(numbers: pd.Series, *, hours: bool) -> pd.Index:
+    """Whole numbers are steps, unless all are like 201901, 20190131 or, if `hours` are allowed, 2019013123."""
+    digits = len(str(numbers.max()))
+    centuries = numbers // 10 ** max(0, digits - 2)
+    if digits in _COMPACT and (hours or digits <= 8) and centuries.between(18, 21).all():
+        stamps = pd.DatetimeIndex(pd.to_datetime(numbers.astype(str), format=_COMPACT[digits], errors="coerce"))
+        if not stamps.hasnans:
+            return stamps
+    return pd.Index(numbers.to_numpy())
+
+
+def is_unix(name: str, text: pd.Series) -> bool:
+    """Whether these cells count the seconds since 1970, or their thousandths, millionths or billionths."""
+    if re.fullmatch(r"(?i)step|cycle|index|.*id", name) or not text.str.fullmatch(r"[1-9]\d{8,18}(?:\.\d*)?").all():
+        return False
+    whole = text.str.replace(r"\..*", "", regex=True)
+    latest = max(whole.unique(), key=lambda cell: (len(cell), cell), default="")
+    if len(latest) not in _UNIX_UNITS or (len(latest) % 3 and latest >= "41"):
+        return False
+    named = re.search(r"(?i)time|date|unix|epoch|stamp|^[dt]s?$", name) or len(latest) % 3
+    return bool(named) and not isinstance(from_integers(whole.astype("int64"), hours=True), pd.DatetimeIndex)
+
+
+def from_unix(table: Table, name: str, text: pd.Series) -> pd.DatetimeIndex:
+    """The times of cells that `is_unix` accepts. They are in UTC, unless all are plain dates."""
+    whole = text.str.replace(r"\..*", "", regex=True).astype("int64")
+    unit = _UNIX_UNITS[len(str(whole.max()))]
+    fractions = pd.to_timedelta(text.str.replace(r"^\d+", "0", regex=True).astype(float), unit)
+    stamps = pd.DatetimeIndex(pd.to_datetime(whole, unit=unit, utc=True) + fractions).round("us")
+    words = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}[unit]
+    table.notes.append(f"Read the numbers in '{name}' as Unix time, which counts {words} from 1970 in UTC.")
+    dates = (stamps == stamps.normalize()).all() and not table.reading.timezone
+    return stamps.tz_localize(None) if dates and table.settled.get("offsets") != "zone" else stamps
+
+
+def keep_one_frequency(table: Table, name: str, freq: str | None) -> None:
+    """If a column mixes years, quarters and months, keep the rows that `freq` names, or else the shortest periods."""
+    if not is_text(column := table.cells[name]) or len(column) < 4 or len(str(column.iloc[0])) > 14:
+        return
+    codes, distinct = pd.factorize(as_text(column))
+    kinds = {kind: np.asarray(distinct.str.fullmatch(form), bool) for kind, form in _PERIODS.items()}
+    kinds = {kind: found for kind, found in kinds.items() if found.sum() > 1}  # a lone one may be mistyped
+    if len(kinds) < 2:
+        return
+    wanted = {"Q": "quarters", "Y": "years", "A": "years"}.get((freq or "M")[0].upper(), "months")
+    wanted = wanted if wanted in kinds else next(iter(kinds))
+    others = np.any([found for kind, found in kinds.items() if kind != wanted], axis=0)
+    table.cells = table.cells[~others[codes]]
+    if wanted == "years":
+        table.cells = table.cells.assign(**{name: as_text(table.cells[name]) + "-01-01"})
+    table.notes.append(
+        f"Column '{name}' mixes {', '.join(list(kinds)[:-1])} and {list(kinds)[-1]}, so only the {wanted} were kept. "
+        "Choose others with freq= (--freq), such as QS or YS."
+    )
