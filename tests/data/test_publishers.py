@@ -71,6 +71,20 @@ def test_several_id_columns_beside_the_years(read):
         read(text.replace("5", "five"))
 
 
+def test_blank_id_cells_and_headings(read):
+    top = "State,Country,Lat,1/22/20,1/23/20,1/24/20\n"
+    data = read(top + ",Chad,15.4,1,2,3\nOntario,Canada,51.2,4,5,6\n,Peru,-9.1,1,2,3\nYukon,Canada,64.2,7,8,9\n")
+    assert list(data.ids) == ["(none)/Chad", "(none)/Peru", "Ontario/Canada", "Yukon/Canada"]
+    pivot = "Shop,Kind,2018,2019,2020\n,,,,\nNorth,a,1,2,3\n,b,4,5,6\n,,,,\nSouth,a,1,2,3\n,b,7,8,9\n"
+    assert list(read(pivot).ids) == ["North/a", "North/b", "South/a", "South/b"]
+
+
+def test_a_blank_among_columns_that_are_lined_up(read):
+    rows = [("year", *TWO_YEARS[:12].strftime("%b"), "win"), (2018, *[0.5] * 13), (2019, *[0.5] * 13)]
+    text = "".join("".join(f"{cell:>6}" for cell in row) + "\n" for row in [*rows, (2020, 1.5, *[""] * 11, 9.5)])
+    assert_series(read(text, "a.txt"), pd.date_range("2018", periods=25, freq="MS"), [0.5] * 24 + [1.5])
+
+
 def test_names_like_years_beside_a_time_are_not_times(read):
     text = "date,2001,2002,2003\n2020-01-01,1,2,3\n2020-01-02,4,5,6\n"
     assert list(read(text, wide=True).ids) == ["2001", "2002", "2003"]
@@ -83,6 +97,7 @@ def test_packed_ids_flags_and_marks(read):
     data = read(text, "a.tsv")
     assert_series(data, range(2017, 2021), [1.5, np.nan, np.nan, 4.5, 1, np.nan, np.nan, 4], ["AT", "BE"])
     assert data.counts["flags in value"] == 3
+    assert list(read("year,rate\n2019,1.5 p\n2020,2.5 e\n2021,3\n").y[:, 0]) == [1.5, 2.5, 3]
     for cell in ("2 bn", "2 cr", "2 k"):
         with pytest.raises(rc.InputError, match=f"'{cell}' is not a number"):
             read(f"ds,y\n1,1\n2,{cell}\n3,3\n")
@@ -91,6 +106,7 @@ def test_packed_ids_flags_and_marks(read):
 def test_a_number_that_stands_for_a_missing_value(read):
     np.testing.assert_array_equal(read("ds,y\n1,315.7\n2,-99.99\n3,317\n").y[:, 0], [315.7, np.nan, 317])
     assert read("ds,y\n1,2500\n2,-999\n3,-400\n").y[1, 0] == -999
+    assert read("ds,y\n1,99.99\n2,-99.99\n3,80\n").y[1, 0] == -99.99
 
 
 TWO_YEARS = pd.date_range("2019", periods=24, freq="MS")
@@ -102,6 +118,7 @@ def test_a_row_for_each_year(read, form, name):
     table = pd.DataFrame(np.arange(24.0).reshape(2, 12), columns=TWO_YEARS[:12].strftime(form)).assign(Annual=5)
     table.insert(0, "Year", [2019, 2020])
     table.iloc[1, 11:] = np.nan
+    assert form[-1] == "m" or len(read(table.iloc[:, ::-1], name).y) == 22
     assert_series(read(table, name), TWO_YEARS[:22], range(22))
     assert_series(read(pd.concat(table.assign(Site=n) for n in NAMES), name), TWO_YEARS[:22], [range(22)] * 2, NAMES)
     assert len(read(table, name, time="Year", target=table.columns[1]).y) == 2  # as asked
@@ -199,7 +216,7 @@ def test_comments_among_the_rows_and_ids_that_start_alike(read):
 @pytest.mark.parametrize(("freq", "values"), [(None, [5, 6, 7]), ("QS", [3, 4]), ("YS", [1, 2])])
 def test_years_quarters_and_months_in_one_column(read, freq, values):
     cells = ["1988", "1989", "1988 Q1", "1988 Q2", "1988 JAN", "1988 FEB", "1988 MAR"]
-    data = read("time,y\n" + "".join(f"{cell},{i}\n" for i, cell in enumerate(cells, 1)), time="time", freq=freq)
+    data = read("time,y\n" + "".join(f"{cell},{i}\n" for i, cell in enumerate(cells, 1)), freq=freq)
     assert_series(data, pd.date_range("1988", periods=len(values), freq=freq or "MS"), values)
 
 

@@ -16,7 +16,7 @@ from recurra.errors import CellError, InputError, listing
 from recurra.io.headers import MONTHS, YEAR, is_value
 from recurra.io.layout import drop_footer
 from recurra.io.numbers import read_numbers
-from recurra.io.table import MISSING_MARKS, Reading, Table, as_text
+from recurra.io.table import MISSING_MARKS, Reading, Table, as_text, is_text
 from recurra.io.time_forms import clock_starts, keep_one_frequency, range_starts, rewritten
 from recurra.io.times import is_date, looks_like_clock, looks_like_dates, read_times
 
@@ -25,7 +25,7 @@ _NAMES = "january|february|march|april|may|june|july|august|september|october|no
 _YEAR = re.compile(rf"(?i)(?:[xyf]|fy|yr|year)?[ _]?({YEAR})(?:\.0)?(?: \[YR\d+\]| ?\*+| ?[\[(]?[pre][\])]?)?")
 _STEP = re.compile(r"(?i)(?:d|day|wk|week|month|period|step)[ _-]?(\d+)")
 _CLOCK = re.compile(r"(?i)(?:[a-z]+[ _])?(\d\d?):(\d\d)(?::00)? ?([ap]m)?")
-_COUNTED = re.compile(r"(?i)(?:h[hre]?|hour|p|period|interval)?[ _]?(\d\d?)")
+_COUNTED = re.compile(r"(?i)(?:h[hre]?|hour|period|interval)?[ _]?(\d\d?)")
 
 
 class Across(NamedTuple):
@@ -98,7 +98,8 @@ def _months_of_years(table: Table, freq: str | None) -> Across | None:
         return None
     drop_footer(table, key)
     written, offsets = as_text(table.cells[key]), np.array(list(months.values()))
-    if (wraps := np.r_[0, np.cumsum(np.diff(offsets) < 0)]).any() and range_starts(written).equals(written):
+    wraps = np.r_[0, np.cumsum(np.diff(offsets) < 0)] * ((np.diff(offsets) < 0).sum() == 1)
+    if wraps.any() and range_starts(written).equals(written):
         raise InputError(
             f"In {table.source}, a row's months run from {next(iter(months))} into the next year, so '{key}' could "
             "be either year. Write it as a range, such as 2019/20."
@@ -201,22 +202,24 @@ def unfold(table: Table, named: Collection[str], ids: list[str], freq: str | Non
         named: The columns that have been given a role. If a column of times is among them, the table stays as it is.
         ids: Those that name the series. They are found if there are none.
     """
-    likely = sum(bool(re.search(r"\d", name)) or _month(name) is not None for name in table.cells)
-    if likely < _FEWEST or not table.cells.columns.is_unique:
+    likely = [name for name in table.cells if re.search(r"\d", name) or _month(name) is not None]
+    if len(set(likely)) < max(_FEWEST, len(likely)):
         return None
-    trial = replace(table, notes=[], settled=dict(table.settled))
+    cells = table.cells.loc[:, ~table.cells.columns.duplicated()]  # a wide sheet may repeat its years on the right
+    trial = replace(table, cells=cells, notes=[], settled=dict(table.settled))
     _drop_last_rows(trial)
     found = next(filter(None, (each(trial, freq) for each in (_months_of_years, _clock_of_days, _dates, _years))), None)
     if found is None or set(named) & set(found.columns):
         return None
     rows, keys = trial.cells.drop(columns=found.columns), [found.key] if found.key else []
-    ids = ids or find_ids(Table(rows), keys, [name for name in rows if name not in (*keys, *named)], dense=False)
-    time = found.key or ("time" if "time" not in rows else "time_")
-    value = "value" if "value" not in rows else "value_"
+    time, value = found.key or "time" + "_" * ("time" in rows), "value" + "_" * ("value" in rows)
     values = _values(trial, found.columns, value)
+    rows, ids = _named_rows(rows, keys, ids, [name for name in rows if name not in (*keys, *named)], values)
     # The empty cells after the last value, such as months that are yet to come, are not rows ahead.
     observed = found.times[~np.isnan(values).ravel()]
     used = found.times <= (observed if len(observed) else found.times).max()
+    if ids:  # a row without a name or a value is a heading
+        used &= np.repeat(rows[ids].notna().all(axis=1).to_numpy() | ~np.isnan(values).all(axis=1), values.shape[1])
     long = rows[[name for name in rows if name in (*ids, *named)]].take(np.arange(len(rows)).repeat(len(found.columns)))
     table.cells = long.assign(**{time: found.times, value: values.ravel()})[used]
     table.settled.update(trial.settled)
@@ -227,6 +230,28 @@ def unfold(table: Table, named: Collection[str], ids: list[str], freq: str | Non
         f"the times of one column, '{value}'.{series}",
     ]
     return Unfolded(time, value, ids)
+
+
+def _named_rows(
+    rows: pd.DataFrame, keys: list[str], ids: list[str], free: list[str], values: np.ndarray
+) -> tuple[pd.DataFrame, list[str]]:
+    """The rows with their id columns filled in, and those columns.
+
+    A blank among several id columns means that it does not apply, as a province may not; or, if that leaves two rows
+    alike, the same as above, as in a pivot table.
+    """
+    filled, rows = ~np.isnan(values).all(axis=1), rows.mask(rows.apply(as_text).eq("").astype(bool))
+    text = [name for name in ids or free if is_text(rows[name]) and rows[name].hasnans and rows[name].notna().any()]
+    blanks = rows[text].isna().mul(filled, axis=0).astype(bool)
+    for i, tried in enumerate(
+        (rows[text], rows[text].mask(blanks, "(none)"), rows[text].mask(blanks, rows[text].ffill()))
+    ):
+        tried = rows.assign(**dict(tried.items()))
+        found = ids or find_ids(Table(tried[filled]), keys, free, dense=False)
+        own = tried[filled][[*keys, *found]]
+        if len(found) > (i > 0) and own.notna().all(axis=None) and not own.duplicated().any():
+            return tried, found
+    return rows, ids
 
 
 def _drop_last_rows(table: Table) -> None:

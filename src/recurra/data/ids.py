@@ -80,7 +80,7 @@ def find_ids(table: Table, times: list[str], columns: list[str], *, dense: bool 
             return False
         return not dense or not names or (series.max() < len(cells) / 2 and _is_dense(series, moments))
 
-    if separates([]):
+    if not len(cells) or separates([]):
         return []
     labels, numbers = list[str](), list[str]()
     for name in columns:
@@ -100,7 +100,8 @@ def find_ids(table: Table, times: list[str], columns: list[str], *, dense: bool 
             needed.remove(name)
     if separates(needed):
         return [name for name in columns if name in needed]
-    return next(([name] for name in numbers if (dense or name == columns[0]) and separates([name])), [])
+    plausible = (name for name in numbers if dense or name == columns[0] or codes[name].max() < len(cells) / 4)
+    return next(([name] for name in plausible if separates([name])), [])
 
 
 def _combined(columns: Sequence[np.ndarray], rows: int) -> np.ndarray:

@@ -85,3 +85,17 @@ def splitting(text: str, table: Table) -> Splitting:
         "skipinitialspace": delimiter != "\t",
     }
     return Splitting(options, skipped, names)
+
+
+def with_blanks_marked(text: str) -> str:
+    """Columns that are lined up with spaces, with "NA" in each blank cell. The cells after one would move left."""
+    lines = re.split(r"\r\n?|\n", text)
+    counts = [len(line.split()) for line in lines]
+    width = Counter(filter(None, counts)).most_common(1)[0][0]
+    full = [line for line, count in zip(lines, counts, strict=True) if count == width]
+    ends = [word.end() for word in re.finditer(r"\S+", full[len(full) // 2])]
+    for at in (at for at, count in enumerate(counts) if 1 < count < width):
+        own = {word.end(): word[0] for word in re.finditer(r"\S+", lines[at])}
+        if set(own) <= set(ends) and is_value(lines[at].split()[0]):
+            lines[at] = " ".join(own.get(end, "NA") for end in ends)
+    return "\n".join(lines)

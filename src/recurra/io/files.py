@@ -21,7 +21,7 @@ from bs4.dammit import UnicodeDammit
 
 from recurra.errors import InputError, suggestion
 from recurra.io import parquet
-from recurra.io.delimited import splitting
+from recurra.io.delimited import splitting, with_blanks_marked
 from recurra.io.frames import tidy
 from recurra.io.layout import locate
 from recurra.io.monash import read_tsf
@@ -53,6 +53,7 @@ def read_table(source: object, reading: Reading) -> Table:
             read_tsf(text, table)
         else:
             split = splitting(text, table)
+            text = with_blanks_marked(text) if split.options["sep"] == r"\s+" else text
             locate(table, split.sheet(pd.read_csv(io.StringIO(text, newline=None), **split.options)))
     if table.cells.empty:
         raise InputError(f"There are no rows of data in {table.source}.")

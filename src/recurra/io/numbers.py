@@ -58,6 +58,8 @@ def looks_numeric(table: Table, name: str) -> bool:
         return pd.api.types.is_numeric_dtype(column)
     text = _cleaned(table, column.iloc[:: max(1, len(column) // 2000)])
     text = text[~text.isin(ERROR_MARKS)]
+    if text.str.contains(r"\.\d+ ").any():  # without a fraction, "12 b" is as likely a label
+        text = text.str.replace(_FLAGGED, r"\1", regex=True)
     return bool(len(text)) and (_fits(text, ".") | _fits(text, ",")).mean() >= 0.5
 
 
@@ -102,6 +104,7 @@ def _blank_stand_in(table: Table, name: str, values: np.ndarray) -> None:
     key, lowest = f"stand-in in {name}", np.fmin.reduce(values, initial=0)
     if (
         lowest in _STAND_INS
+        and -lowest not in values  # or else it is a refund
         and len(rest := values[values > lowest])
         and rest.min() - lowest > max(np.ptp(rest), -lowest / 2)
     ):

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from recurra.errors import InputError
-from recurra.io.headers import is_value
+from recurra.io.headers import YEAR, is_value
 from recurra.io.table import Table, as_text, is_text, without_categories
 from recurra.io.time_forms import clock_starts, from_integers, from_unix, is_unix, range_starts, rewritten
 
@@ -62,8 +62,9 @@ def looks_like_dates(column: pd.Series) -> bool:
         return pd.api.types.is_datetime64_any_dtype(head) or isinstance(head.dtype, pd.PeriodDtype)
     text = _sample(column)
     starts = range_starts(text)
-    years = ((starts != text) & starts.str.fullmatch(r"\d{4}")).sum()  # of ranges such as 2019/20
-    return bool(max(years, sum(map(is_date, rewritten(starts)))) > 0.6 * len(text))
+    dates, years = sum(map(is_date, rewritten(starts))), starts.str.fullmatch(YEAR)
+    # A year counts if it starts a range such as 2019/20, or stands among quarters or months.
+    return bool(dates + (years & ((starts != text) | (dates > 1))).sum() > 0.6 * len(text))
 
 
 def _formats(cell: str) -> list[str]:
