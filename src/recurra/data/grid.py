@@ -168,14 +168,14 @@ class SortedRows:
 
         firsts = self._firsts()
         starts = units[firsts]
-        places = units - starts[self.series] if axis.step == 1 else (units - starts[self.series]) // axis.step
-        sizes = places[np.r_[firsts[1:], len(places)] - 1] + 1
+        positions = units - starts[self.series] if axis.step == 1 else (units - starts[self.series]) // axis.step
+        sizes = positions[np.r_[firsts[1:], len(positions)] - 1] + 1
         zeros = None if zeros_to is None else ((zeros_to - starts) // axis.step + 1).clip(min=0)
         sizes = sizes if zeros is None else np.maximum(sizes, zeros)
         offsets, values = np.r_[0, np.cumsum(sizes)], self.values
-        if sizes.sum(dtype=float) > len(places):
-            self._check_gaps(places, sizes, axis, sparse=aggregate is not None)
-            values = self._with_gaps(axis, starts, offsets, offsets[self.series] + places, zeros)
+        if sizes.sum(dtype=float) > len(positions):
+            self._check_gaps(positions, sizes, axis, sparse=aggregate is not None)
+            values = self._with_gaps(axis, starts, offsets, offsets[self.series] + positions, zeros)
         return Grid(axis, self.ids, starts, offsets, values | static, self.labels, events.resolution if events else 0)
 
     def _with_gaps(
@@ -339,15 +339,15 @@ class SortedRows:
             advice += " If clocks went back then, name the zone with timezone= (--timezone)."
         return advice
 
-    def _check_gaps(self, places: np.ndarray, sizes: np.ndarray, axis: Axis, sparse: bool) -> None:
-        jumps = np.diff(places, prepend=0)
+    def _check_gaps(self, positions: np.ndarray, sizes: np.ndarray, axis: Axis, sparse: bool) -> None:
+        jumps = np.diff(positions, prepend=0)
         at = int(jumps.argmax())
         first, after = np.searchsorted(self.series, [self.series[at], self.series[at] + 1])
         stray = min(at - first, after - at) <= 2 and jumps[at] > max(
             LONGEST_GAP_TO_A_STRAY, sizes[self.series[at]] // 2
         )
         # Sums of 0 are values, so a table of events may be far sparser than any other.
-        most = MOST_STEPS_PER_ROW * len(places) + (20_000_000 if sparse else 1_000_000)
+        most = MOST_STEPS_PER_ROW * len(positions) + (20_000_000 if sparse else 1_000_000)
         if (stray and not sparse) or sizes.sum(dtype=float) > most:
             odd = at - 1 if at - first < after - at else at
             raise self._irregular(

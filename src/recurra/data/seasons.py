@@ -42,6 +42,7 @@ def detect_seasons(histories: Sequence[np.ndarray]) -> list[int]:
             total, count = total + ratio, count + 1
     if not count:
         return []
+    # Noise has a mean prominence of 1. The margins above that shrink as more series are averaged, as its error does.
     luck = count**-0.5
     scores = np.bincount(_OWNERS, total / count - 1.3 - 0.9 * luck)
     # A multiple of the true period has no power at its own two slowest harmonics.

@@ -90,14 +90,14 @@ def upcoming(grid: Grid, roles: Roles, end: int) -> Grid:
 def long_table(grid: Grid, roles: Roles, *, keep_gaps: bool) -> pd.DataFrame:
     """A row for each step that has a value and, if `keep_gaps`, for those without one within a series' history."""
     sizes = np.diff(grid.offsets)
-    series, places = np.repeat(np.arange(len(sizes)), sizes), ranges(np.zeros_like(sizes), sizes)
+    series, positions = np.repeat(np.arange(len(sizes)), sizes), ranges(np.zeros_like(sizes), sizes)
     columns = {roles.id: grid.ids[series]} if roles.id else {}
-    columns[roles.time] = grid.axis.times(grid.starts[series] + places * grid.axis.step)
+    columns[roles.time] = grid.axis.times(grid.starts[series] + positions * grid.axis.step)
     for name, values in grid.values.items():
         values = values[series] if name in roles.static else values
         if name in grid.labels:
             values = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), grid.labels[name])
         columns[name] = values
     frame = pd.DataFrame(columns)
-    kept = frame[[*roles.targets, *roles.past, *roles.future]].notna().any(axis=1) | (places == 0)
-    return frame[kept | (keep_gaps & (places < lengths_of(grid, roles)[series]))].reset_index(drop=True)
+    kept = frame[[*roles.targets, *roles.past, *roles.future]].notna().any(axis=1) | (positions == 0)
+    return frame[kept | (keep_gaps & (positions < lengths_of(grid, roles)[series]))].reset_index(drop=True)

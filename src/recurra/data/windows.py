@@ -1,7 +1,5 @@
 """Windows of a panel as a PyTorch data set, for people with their own training loop."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -30,7 +28,9 @@ class Windows(Dataset[tuple[Tensor, Tensor]]):
             of the panel's source, so parts of one panel agree.
     """
 
-    def __init__(self, data: Any, window: int, horizon: int = 1, *, every_step: bool = False, stride: int = 1) -> None:
+    def __init__(
+        self, data: object, window: int, horizon: int = 1, *, every_step: bool = False, stride: int = 1
+    ) -> None:
         require_counts(window=window, horizon=horizon, stride=stride)
         self.panel = panel = as_panel(data)
         self.window, self.horizon, self.every_step = window, horizon, every_step
@@ -45,8 +45,10 @@ class Windows(Dataset[tuple[Tensor, Tensor]]):
         ]
 
         sizes = np.diff(grid.offsets)
-        places = np.arange(grid.offsets[-1]) - np.repeat(grid.offsets[:-1], sizes)
-        firsts = np.flatnonzero((places % stride == 0) & (places + window + horizon <= np.repeat(panel.lengths, sizes)))
+        positions = np.arange(grid.offsets[-1]) - np.repeat(grid.offsets[:-1], sizes)
+        firsts = np.flatnonzero(
+            (positions % stride == 0) & (positions + window + horizon <= np.repeat(panel.lengths, sizes))
+        )
         for name in roles.targets + roles.covariates:
             missing = np.isnan(np.repeat(grid.values[name], sizes) if name in roles.static else grid.values[name])
             before = np.r_[0, np.cumsum(missing)]

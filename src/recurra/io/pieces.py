@@ -96,23 +96,23 @@ def by_series(pieces: Iterable[Table], id: str, columns: list[str]) -> Iterator[
         A function that goes through the tables. It may be called more than once.
     """
     with closing(_Spool()) as arrived, closing(_Spool()) as grouped:
-        places, counts = list[tuple[int, int]](), pd.Series(dtype=np.int64)
+        stored, counts = list[tuple[int, int]](), pd.Series(dtype=np.int64)
         for piece in pieces:
             codes, ids = read_labels(piece, id)
             if (codes < 0).any():
                 raise piece.error(id, piece.cells.index[codes.argmin()], "the series is not named. Fill it in.")
             counts = (
                 pd.Series(np.bincount(codes), ids).add(counts, fill_value=0)
-                if places
+                if stored
                 else pd.Series(np.bincount(codes), ids)
             )
             cells = piece.cells[columns].assign(**{_ROW: piece.cells.index})
             plain = {name: object for name, kind in cells.dtypes.items() if isinstance(kind, pd.CategoricalDtype)}
-            places.append(arrived.put(pa.Table.from_pandas(cells.astype(plain), preserve_index=False)))
+            stored.append(arrived.put(pa.Table.from_pandas(cells.astype(plain), preserve_index=False)))
         counts = counts.sort_index()
         group_of = pd.factorize((counts.cumsum() - counts) // ROWS_AT_ONCE)[0]
         groups: list[list[tuple[int, int]]] = [[] for _ in range(group_of[-1] + 1)]
-        for place in places:
+        for place in stored:
             rows = arrived.get(*place)
             codes, ids = read_labels(replace(piece, cells=rows.select([id]).to_pandas()), id)
             wanted = group_of[counts.index.get_indexer(ids)][codes]
