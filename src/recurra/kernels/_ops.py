@@ -5,6 +5,7 @@ drop absent results and the functions at the end put them back.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,17 +33,8 @@ def _restore(results: list[Tensor], present: Sequence[bool]) -> list[Tensor | No
     return [results[sum(present[:i])] if here else None for i, here in enumerate(present)]
 
 
-def _run_forward(
-    spec: list[int],
-    call: Call,
-    x: Tensor,
-    h: Tensor | None,
-    c: Tensor | None,
-    lengths: Tensor | None,
-    mask: Tensor | None,
-    weights: Tensors,
-    train: bool,
-) -> list[Tensor]:
+def _run_forward(spec: list[int], call: Call, x: Tensor, *rest: Any) -> list[Tensor]:
+    h, c, lengths, mask, weights, train = rest
     if lengths is not None:  # the graph's own check may be scheduled after this operator
         lengths = as_lengths(lengths, *(x.shape[:2] if call[2] else x.shape[1::-1]))
     return _present(_fused.forward(Spec(*spec), call, x, h, c, lengths, mask, weights, train))
