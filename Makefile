@@ -36,6 +36,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/.tools
 	$(BIN)/pip install --quiet -r benchmarks/requirements.txt -c requirements-dev.txt
