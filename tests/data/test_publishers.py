@@ -179,6 +179,7 @@ TOPS = {
     ),
     "series ids": (",Prices,Wages\nUnit,Index,Index\nFrequency,Day,Day\nSeries ID,A1X,A2X\n", "Prices"),
     "a table of facts": ("latitude,longitude,elevation,zone\n52.5,13.4,38,GMT\n\ntime,rain,snow\n", "rain"),
+    "a unit as a name": ("Name,A. Customer,Flat\nTimestamp,kWh,kW\n", "kWh"),
     "facts above": ("Site,Oslo\nLatitude,59.9\nElevation,23\n\ndate,rain,snow\n", "rain"),
 }
 

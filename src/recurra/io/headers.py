@@ -103,11 +103,17 @@ def find_header(head: pd.DataFrame) -> Header | None:
     row = int(width[names][::-1].idxmax() if names.any() and numeric.any() else width[above].idxmax())
     if numeric.sum() < 2 or not data.any():
         return Header(list(head.loc[row]), [row])
-    return _with_neighbours(head[before], row, by_time=bool(numeric.iloc[0]))
+    first = head.iloc[before.sum(), 0]
+    return _with_neighbours(head[before], row, by_time=bool(re.fullmatch(YEAR, first)) or _is_time(first))
 
 
 def _mostly(values: pd.DataFrame, blank: pd.DataFrame) -> pd.Series:
     return values.sum() >= (0.5 * (~blank).sum()).clip(lower=1)
+
+
+def _is_time(cell: str) -> bool:
+    """Whether a cell looks like a date or a time of day, and not like a plain number."""
+    return is_value(cell) and bool(re.search(r"\d[-/:]\d|\d\.\d+\.\d|[A-DF-Za-df-z]", cell))
 
 
 def _lists_times(row: pd.Series, below: pd.Series) -> bool:
@@ -116,19 +122,15 @@ def _lists_times(row: pd.Series, below: pd.Series) -> bool:
     steps = np.sign(np.diff(row[years].astype(int)))
     if years.sum() >= max(3, sum(map(is_value, row)) - 1) and abs(steps.sum()) == len(steps):
         return not below[years].str.fullmatch(YEAR).all() or row[~years].str.contains("[A-Za-z]").any()
-    dates = np.array(
-        [is_value(cell) and bool(re.search(r"\d[-/:]\d|\d\.\d+\.\d|[A-DF-Za-df-z]", cell)) for cell in row]
-    )
-    return dates.sum() >= 3 and not any(
-        re.search(r"\d[-/:]\d|\d\.\d+\.\d|[A-Za-z]{3}.*\d", cell) for cell in below[dates]
-    )
+    times = row.map(_is_time).to_numpy(bool)
+    return times.sum() >= 3 and not any(map(_is_time, below[times]))
 
 
 def _with_neighbours(top: pd.DataFrame, row: int, by_time: bool) -> Header:
     """The header, given the likeliest row of names among the rows above the data.
 
     Args:
-        by_time: Whether the first column holds values, so that words there say what their row is.
+        by_time: Whether the first column holds the times, so that words there say what their row is.
     """
     rows = {number: list(cells) for number, cells in zip(top.index, top.to_numpy(), strict=True)}
     keyed = {number for number, cells in rows.items() if by_time and _METADATA.fullmatch(cells[0])}
@@ -145,7 +147,8 @@ def _with_neighbours(top: pd.DataFrame, row: int, by_time: bool) -> Header:
         found = of_levels([_carried(rows[n][1:]) for n in levels], [rows[n][0] for n in levels])
         return Header([index or "Date", *found.names], block, found.tickers and ["", *found.tickers])
     plain = [n for n in levels if n not in keyed | units]
-    choices = [*(n for n in plain if n == row), *reversed(plain), *(n for n in levels if n in keyed)]
+    worded = [n for n in reversed(plain) if not any(map(is_value, rows[n]))]
+    choices = [*(n for n in plain if n == row), *worded, *(n for n in levels if n in keyed)]
     chosen = next((n for n in choices if _distinct(rows[n][1:])), None)
     if chosen is None and len(plain) > 1:  # a name that spans several columns stands over the first of them
         names = of_levels([*(_carried(rows[n]) for n in plain[-3:-1]), rows[plain[-1]]], []).names
@@ -160,10 +163,9 @@ def _with_neighbours(top: pd.DataFrame, row: int, by_time: bool) -> Header:
 
 
 def _is_units(cells: list[str]) -> bool:
-    filled = [cell for cell in cells[1:] if cell]
-    return not re.fullmatch("(?i)date|time|ds", cells[0]) and 2 * sum(map(bool, map(_UNIT.fullmatch, filled))) > len(
-        filled
-    )
+    """Whether most of a row is units. "Date,kWh" is a header all the same."""
+    units = [bool(_UNIT.fullmatch(cell)) for cell in cells[1:] if cell]
+    return 2 * sum(units) > len(units) and not re.search("(?i)date|time|start|^ds$", cells[0])
 
 
 def _distinct(names: list[str]) -> bool:
