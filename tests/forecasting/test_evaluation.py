@@ -56,6 +56,7 @@ def test_scores_equal_scikit_learns():
         part = rows[rows.step == step].dropna()
         actual, forecast = part.actual, part.forecast
         quantiles = {"lo_95": 0.025, "lo_80": 0.1, "forecast": 0.5, "hi_80": 0.9, "hi_95": 0.975}
+        pinball = np.mean([metrics.mean_pinball_loss(actual, part[name], alpha=p) for name, p in quantiles.items()])
         assert scores.to_dict() == pytest.approx(
             {
                 "n": 16,
@@ -65,9 +66,11 @@ def test_scores_equal_scikit_learns():
                 "mse": metrics.mean_squared_error(actual, forecast),
                 "rmse": metrics.root_mean_squared_error(actual, forecast),
                 "mase": metrics.mean_absolute_error(actual, forecast) / metrics.mean_absolute_error(y[7:100], y[:93]),
-                "pinball": np.mean(
-                    [metrics.mean_pinball_loss(actual, part[name], alpha=p) for name, p in quantiles.items()]
-                ),
+                "pinball": pinball,
+                "scaled_pinball": pinball / metrics.mean_absolute_error(y[7:100], y[:93]),
+                "wape": 100 * abs(actual - forecast).sum() / actual.sum(),
+                "bias": forecast.mean() - actual.mean(),
+                "relative_bias": forecast.sum() / actual.sum() - 1,
                 "coverage_80": np.mean((part.lo_80 <= actual) & (actual <= part.hi_80)),
                 "coverage_95": np.mean((part.lo_95 <= actual) & (actual <= part.hi_95)),
             }

@@ -20,9 +20,11 @@ def score(rows: Any, by: str | Sequence[str] | None = None) -> Any:
 
     Returns:
         A row per group: `n` (rows with an actual value), `mae`, `mape` and `smape` (in per cent),
-        `mse`, `rmse`, `mase`, `pinball` (the mean over the bounds and the median) and
-        `coverage_80` and so on (as shares). MAPE skips rows whose actual value is 0, and MASE those
-        whose scale is. The squared errors are those of `forecast`, and the others those of `median` if there is one.
+        `mse`, `rmse`, `mase`, `pinball` (the mean over the bounds and the median), `coverage_80` and so on
+        (as shares), `scaled_pinball` (scaled as MASE is), `bias` (the mean of forecast minus actual), `wape` (the
+        MAE in per cent of the mean absolute actual value) and `relative_bias` (the bias as a share of that).
+        MAPE skips rows whose actual value is 0, and the scaled scores those whose scale is. The squared errors
+        and the bias are those of `forecast`, and the other errors those of `median` if there is one.
     """
     totals = Totals(rows if isinstance(rows, Iterator) else [rows], None if by is None else as_names(by))
     return to_backend(totals.scores(totals.groups), totals.backend)
@@ -48,6 +50,8 @@ class Totals:
         totals = self._sums.groupby(level=groups or 0, sort=False, dropna=False).sum()
         scores = totals["sum"] / totals["count"]
         scores.insert(0, "n", totals["count"]["mae"])
+        size = scores.pop("size").where(lambda size: size > 0)
+        scores["wape"], scores["relative_bias"] = 100 * scores["mae"] / size, scores["bias"] / size
         scores.insert(scores.columns.get_loc("mase"), "rmse", np.sqrt(scores["mse"]))
         return scores.reset_index(drop=not groups)
 
@@ -78,4 +82,6 @@ def _errors(table: pd.DataFrame, groups: list[str]) -> pd.DataFrame:
     for level in levels:
         low, high = (table[name] for name in bound_names([level]))
         errors[f"coverage_{level:g}"] = actual.between(low, high).astype(float).where(error.notna() & low.notna())
+    errors["scaled_pinball"] = errors["pinball"] / scale.where(scale > 0)
+    errors["bias"], errors["size"] = forecast - actual, actual.abs().where(error.notna())
     return pd.DataFrame(errors)
