@@ -13,6 +13,7 @@ from samples import frame, seasonal, shop
 
 import recurra as rc
 from recurra.cli.options import MODELS, NETWORKS
+from recurra.io import writing
 
 COMMAND = [sys.executable, "-m", "recurra"]
 
@@ -107,12 +108,12 @@ def test_bad_input_exits_2_and_leaves_the_output_alone(run, words, message):
 
 
 def test_a_full_disk_leaves_the_earlier_file_whole(run, monkeypatch):
-    def fill(self, file, **_):
+    def fill(table, file, *_):
         file.write("half")
         raise OSError(28, "No space left on device")
 
     Path("out.csv").write_text("earlier")
-    monkeypatch.setattr(pd.DataFrame, "to_csv", fill)
+    monkeypatch.setattr(writing, "write_csv", fill)
     result = run("forecast one.csv --horizon 3 --model naive --out out.csv")
     assert (result.code, Path("out.csv").read_text()) == (2, "earlier")
     assert "No space left" in result.err

@@ -1,8 +1,11 @@
 """No output replaces an input, and each is what its name says or is refused before the fit."""
 
+import csv
 import errno
 import gzip
+import io
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -10,12 +13,14 @@ import openpyxl
 import pandas as pd
 import pytest
 import typer
+from hypothesis import given
+from hypothesis import strategies as st
 from samples import frame
 from torch.distributed.run import get_args_parser
 
 import recurra as rc
 from recurra.cli import app, main
-from recurra.io.writing import write_table
+from recurra.io.writing import as_json_lines, write_csv, write_table
 
 ROWS = pd.concat([frame(range(9)), frame(range(9), "b")])
 FORECAST = "forecast {} --horizon 1 --model naive"
@@ -101,6 +106,22 @@ def test_a_format_that_is_not_written_is_refused_before_the_fit(run, no_fit, nam
 def test_the_name_gives_the_format(tmp_path, name, read):
     assert write_table([ROWS[:0], ROWS[:5], ROWS[5:]], tmp_path / name) == 18
     pd.testing.assert_frame_equal(read(tmp_path / name), ROWS.reset_index(drop=True))
+
+
+@given(
+    st.lists(st.tuples(st.text(" a,\t\"'é\r\n", min_size=1), st.floats(), st.integers(-(2**63), 2**63 - 1)), min_size=1)
+)
+def test_text_formats_give_back_every_value(rows):
+    table = pd.DataFrame([(f"x{text}", *rest) for text, *rest in rows], columns=["a,b", "x", "n"])
+    table["time"] = pd.date_range("2020-03-29", periods=len(table), freq="h", tz="Europe/Berlin")
+    write_csv(table, ours := io.StringIO())
+    found = list(csv.reader(io.StringIO(ours.getvalue(), newline="")))
+    assert found[0] == list(table)
+    for cells, line, (text, x, n, time) in zip(
+        found[1:], as_json_lines(table).splitlines(), table.to_numpy(), strict=True
+    ):
+        assert (cells[0], repr(float(cells[1] or "nan")), cells[2:]) == (text, repr(x), [str(n), str(time)])
+        assert json.loads(line) == {"a,b": text, "x": x if math.isfinite(x) else None, "n": n, "time": str(time)}
 
 
 def test_what_a_spreadsheet_cannot_hold_is_written_as_text(tmp_path):

@@ -1,6 +1,5 @@
 """Results go to standard output or a file, and notes to standard error."""
 
-import json
 import os
 import re
 import sys
@@ -74,9 +73,9 @@ def show(table: "pd.DataFrame", total: int | None = None) -> None:
 def show_scores(table: "pd.DataFrame", findings: Iterable[str], as_json: bool) -> None:
     """A table and what it means; or the table as JSON, with the findings as notes."""
     if as_json:
-        from recurra.io.writing import as_records
+        from recurra.io.writing import as_json_lines
 
-        say([json.dumps(as_records(table), default=str)])
+        say([f"[{', '.join(as_json_lines(table).splitlines())}]"])
         note(*findings)
     else:
         show(table)

@@ -7,18 +7,20 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recurra.errors import InputError
-from recurra.io.table import is_text
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_ROWS_AT_ONCE = 100_000  # as text in memory
 _MOST_SHEET_ROWS = 1_048_575
 _MOST_SHEET_DIGITS = 15  # a spreadsheet keeps no more of a number
 _FIRST_SHEET_DAY = pd.Timestamp("1900-03-01")  # spreadsheets disagree on the two months before, and have no earlier day
@@ -46,7 +48,7 @@ def table_format(path: Path) -> str:
 
 def require_writable(path: Path, *sources: str | os.PathLike[str]) -> None:
     """Raise now, not after a long fit, if `path` cannot be written, or is one of the `sources` or within one."""
-    with _writing(path):
+    with writing(path):
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder.")
         if not path.parent.is_dir():
@@ -78,7 +80,8 @@ def _scratch_for(path: Path) -> Path:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's errors while `path` is written into ours."""
     try:
         yield
     except OSError as error:
@@ -88,7 +91,7 @@ def _writing(path: Path) -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch file beside `path`, which takes its place only once it is whole."""
-    with _writing(path):
+    with writing(path):
         if path.exists() and not path.is_file():  # a pipe or a device
             yield path
             return
@@ -103,14 +106,37 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
 
 
-def _guarded(text: pd.Series | pd.Index) -> pd.Series | pd.Index:
-    return text.astype(str).str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+def _numbers(column: pd.Series) -> pa.Array:
+    """Each float in the fewest digits that give it back, as `repr` would, but three times as fast."""
+    return pc.replace_substring_regex(pa.array(column).cast(pa.string()), r"^(-?\d+)$", r"\1.0")
+
+
+def _distinct(column: pd.Series, encode: Callable[[pd.Series], Iterable[str]]) -> pa.Array:
+    """A column as text, with each distinct value encoded once."""
+    codes, values = pd.factorize(column)
+    return pa.array(list(encode(pd.Series(values))), pa.string()).take(pa.array(codes, mask=codes < 0))
+
+
+def _lines(parts: list[pa.Array | str], missing: str) -> str:
+    joined = pc.binary_join_element_wise(*parts, "", null_handling="replace", null_replacement=missing)
+    return "".join(joined.to_pylist())
 
 
 def write_csv(table: pd.DataFrame, to: TextIO, header: bool = True, delimiter: str = ",") -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    table = table.assign(**{str(name): _guarded(column) for name, column in table.items() if is_text(column)})
-    table.to_csv(to, sep=delimiter, index=False, header=header and list(_guarded(table.columns)), lineterminator="\n")
+
+    def cells(values: pd.Series) -> Iterator[str]:
+        guarded = values.dtype.kind == "O"
+        for text in values.astype(str):
+            cell = f"'{text}" if guarded and text.startswith(_FORMULA_STARTS) else text
+            yield '"' + cell.replace('"', '""') + '"' if re.search(f'["\r\n{delimiter}]', cell) else cell
+
+    if header:
+        to.write(delimiter.join(cells(table.columns.to_series())) + "\n")
+    for at in range(0, len(table), _ROWS_AT_ONCE):
+        columns = (column for _, column in table[at : at + _ROWS_AT_ONCE].items())
+        texts = [_numbers(column) if column.dtype.kind == "f" else _distinct(column, cells) for column in columns]
+        to.write(_lines([*[part for text in texts for part in (delimiter, text)][1:], "\n"], ""))
 
 
 def write_table(batches: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> int:
@@ -166,18 +192,20 @@ def _as_text(batches: Iterable[pd.DataFrame], file: TextIO, kind: str) -> Iterat
     file.write("\n]\n" * (kind == "json"))
 
 
-def as_records(table: pd.DataFrame) -> list[dict[str, object]]:
-    """The rows as JSON can hold them: times as text, and null for what is missing or infinite."""
-    times = {
-        str(name): table[name].astype(str).where(table[name].notna()) for name in table if table[name].dtype.kind == "M"
-    }
-    cells = table.assign(**times).astype(object)
-    return cells.where(cells.notna() & ~cells.isin([math.inf, -math.inf]), None).to_dict("records")
-
-
 def as_json_lines(table: pd.DataFrame) -> str:
-    """An object for each row."""
-    return "".join(json.dumps(record, default=str) + "\n" for record in as_records(table))
+    """An object for each row, with times as text, and null for what is missing or infinite."""
+
+    def encode(values: pd.Series) -> Iterator[str]:
+        return (
+            json.dumps(value, default=str) for value in (values.astype(str) if values.dtype.kind == "M" else values)
+        )
+
+    parts: list[pa.Array | str] = []
+    for name, column in table.items():
+        parts.append(f"{', ' if parts else '{'}{json.dumps(str(name))}: ")
+        floats = column.dtype.kind == "f"
+        parts.append(_numbers(column.where(column.abs() < math.inf)) if floats else _distinct(column, encode))
+    return _lines([*parts, "}\n"], "null")
 
 
 def _write_sheet(table: pd.DataFrame, path: Path) -> None:
