@@ -1,8 +1,9 @@
 """Each figure shows the numbers that it was given."""
 
 import numpy as np
+import pandas as pd
 import pytest
-from samples import quick, shop, waves
+from samples import frame, quick, shop, waves
 from sequence_models import fitted
 from sklearn.metrics import confusion_matrix
 from statsmodels.tsa.stattools import acf
@@ -23,7 +24,7 @@ def test_forecast_backtest_and_errors():
     table, rows = model.predict(), rc.backtest({"net": model, "naive": rc.Naive(3)}, ROWS)
     figure, own = figures.forecast(ROWS, table, "b"), table[table.series == "b"]
     np.testing.assert_array_equal(shown(figure, "History"), B[-60:])
-    np.testing.assert_array_equal(shown(figure, "80%"), [*own.lo_80, *own.hi_80[::-1]])
+    np.testing.assert_array_equal([trace.y for trace in figure.data if trace.name == "80%"], [own.lo_80, own.hi_80])
     np.testing.assert_array_equal(shown(figures.backtest(rows, "b"), "Actual"), B[-18:])
     naive = rows[rows.model == "naive"]
     np.testing.assert_allclose(
@@ -39,11 +40,19 @@ def test_forecast_backtest_and_errors():
 def test_diagnostics():
     np.testing.assert_allclose(shown(figures.differences(ROWS, series="b"), "Difference")[7:], B[7:] - B[:-7])
     np.testing.assert_allclose(
-        shown(figures.rolling_mean(ROWS, 5, "b"), "Rolling mean")[4:], np.convolve(B, np.ones(5) / 5, "valid")
+        shown(figures.rolling_mean(ROWS, 5, "b"), "Mean over 5 days")[4:], np.convolve(B, np.ones(5) / 5, "valid")
     )
     np.testing.assert_allclose(shown(figures.correlations(ROWS, 10, "b"), "ACF"), acf(B, nlags=10)[1:])
-    thinned = shown(figures.rolling_mean(ROWS, series="b", most=20), "Values")
-    assert (len(thinned), thinned.min(), thinned.max()) == (20, B.min(), B.max())
+
+
+@pytest.mark.parametrize(("freq", "cycle", "steps"), [("D", 7, 7700), ("h", 168, 33_600), ("30min", 48, 33_600)])
+def test_a_thinned_chart_says_so_keeps_the_extremes_and_has_no_false_zigzag(freq, cycle, steps):
+    y = np.resize(np.random.default_rng(0).normal(size=cycle), steps)
+    figure = figures.rolling_mean(frame(y).assign(ds=pd.date_range("2000", periods=steps, freq=freq)), most=1000)
+    low, high = (trace.y for trace in figure.data if trace.name == "Range")
+    assert (len(low) <= 1000, low.min(), high.max()) == (True, y.min(), y.max())
+    np.testing.assert_allclose(shown(figure, "Values"), y.mean())
+    assert "thinned" in figure.layout.title.subtitle.text
 
 
 def test_sequences():
@@ -55,8 +64,8 @@ def test_sequences():
     np.testing.assert_array_equal(
         shown(figures.activations(found), "lstm2.forget_gate", "z"), found["lstm2.forget_gate"].T
     )
-    steps, padding = figures.lengths([np.zeros(n) for n in (9, 1, 4, 2)], batch_size=2).data
-    assert (list(steps.y), list(padding.y)) == ([1, 2, 4, 9], [1, 0, 5, 0])
+    padded, steps = figures.lengths([np.zeros(n) for n in (9, 1, 4, 2)], batch_size=2).data
+    assert (list(steps.y), list(padded.y)) == ([1, 2, 4, 9], [2, 2, 9, 9])
 
 
 def test_monitor():

@@ -2,14 +2,15 @@
 
 import shutil
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from recurra.cli import output
 from recurra.cli.data_options import DataOptions
-from recurra.cli.options import MODELS, File, Json, ModelOptions, Out, Report, Save, grouped
+from recurra.cli.options import MODELS, Charts, File, Json, ModelOptions, Out, Report, Save, grouped
 from recurra.cli.output import deliver, note, say, show
 from recurra.errors import InputError
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from recurra import Panel
+    from recurra.forecasting.evaluation.backtest import Backtest
     from recurra.forecasting.model import Model
 
 _BASELINE = "seasonal-naive"
@@ -37,7 +39,18 @@ def announced(panel: "Panel") -> "Panel":
     return panel
 
 
-def _models(settings: ModelOptions, names: list[str]) -> dict[str, Any]:
+def charted(panel: "Panel", names: list[str] | None, report: Path | None) -> list[str]:
+    """The series of `--chart`, checked before any work is done."""
+    if names:
+        from recurra.report.series import numbers_of
+
+        if report is None:
+            raise InputError("--chart chooses the series of a report. Give --report FILE too.")
+        numbers_of(panel, names)
+    return names or []
+
+
+def _models(settings: ModelOptions, names: list[str]) -> dict[str, "Model"]:
     from recurra import Forecaster, kernels
 
     models = settings.models(names)
@@ -78,9 +91,11 @@ def forecast(
     out: Out = None,
     save: Save = None,
     report: Report = None,
+    chart: Charts = None,
 ) -> None:
     """Forecast past the end of each series in FILE, with intervals."""
     panel = read_panel(file, data, out, save, report)
+    wanted = charted(panel, chart, report)
     models = _models(settings, [model, _BASELINE][: 1 + (report is not None)])
     models[model].require_future(panel)
     note(*models[model].fit(panel).notes_)
@@ -88,21 +103,20 @@ def forecast(
     table = deliver_forecast(models[model], panel, out) if output.leads() else None
     if report is not None:
         from recurra.forecasting.evaluation.backtest import Backtest
-        from recurra.report import pages
+        from recurra.report import forecasts
+        from recurra.report.series import in_memory
 
-        some, rows, notes = panel.sample(), None, list(models[model].notes_)
-        notes += [f"This report covers {len(some):,} series, taken at random."] * (len(some) < len(panel))
+        some, sampled = in_memory(panel, wanted)
+        rows, period, notes = None, "", [*models[model].notes_, *sampled]
         try:
             test = Backtest(models, some, None, None, None)
             note(f"Backtesting from {test.period}, for the report.")
-            rows, notes = (
-                test.run(refit=False),
-                [*notes, f"Tested from {test.period}, with a model fitted on the data before."],
-            )
+            rows, period = test.run(refit=False), test.period
+            notes.append(f"Tested from {period}, with a model fitted on the data before.")
         except InputError as error:
-            notes.append(f"It was not backtested. {error}".replace(file, Path(file).name))
+            notes.append(f"It was not backtested. {error}")
         table = models[model].predict(some) if panel.mapped or table is None else table
-        output.publish(pages.forecast(panel, table, rows, _BASELINE, notes), report)
+        output.publish(forecasts.forecast(some, table, rows, period, notes, wanted), report)
 
 
 @grouped
@@ -120,6 +134,7 @@ def backtest(
     jobs: Annotated[int | None, Option(help="Processes to fit in; -1 for one per core.", metavar="N")] = None,
     out: Out = None,
     report: Report = None,
+    chart: Charts = None,
     json: Json = False,
 ) -> None:
     """Score forecasts from past origins, beside the seasonal naive forecast."""
@@ -127,6 +142,7 @@ def backtest(
     from recurra.io.writing import written
 
     panel = read_panel(file, data, out, report)
+    wanted = charted(panel, chart, report)
     test = Backtest(_models(settings, [*(model or ["lstm"]), _BASELINE]), panel, start, end, every)
     note(f"Backtesting from {test.period}.")
     rows = test.run(refit, jobs) if report is not None or not panel.mapped else None
@@ -135,44 +151,54 @@ def backtest(
     if out is not None:
         note(f"Wrote {test.size:,} rows to {out}.")
     if report is not None:
-        from recurra.report import pages
+        from recurra.report import forecasts
 
-        output.publish(pages.backtest(panel, rows, _BASELINE, [f"Tested from {test.period}.", *_notes(test)]), report)
+        notes = [f"Tested from {test.period}.", *_notes(test)]
+        output.publish(forecasts.backtest(panel, rows, notes, wanted), report)
 
 
-def _notes(test: Any) -> list[str]:
+def _notes(test: "Backtest") -> list[str]:
     return [f"{name}: {line}" for name, lines in test.notes.items() for line in lines]
 
 
-def _compare(test: Any, batches: Any, as_json: bool = False) -> None:
+def _compare(test: "Backtest", batches: Iterable["pd.DataFrame"], as_json: bool = False) -> None:
     from recurra.forecasting.evaluation.scores import Totals
-    from recurra.report.verdicts import interval_verdicts, verdicts
+    from recurra.report.verdicts import metric, verdicts
 
     totals, targets = Totals(batches, ["model", "target"]), len(test.panel.roles.targets)
     note(*_notes(test))
-    overall = totals.scores(["model"])
-    findings = [
-        *verdicts(overall, _BASELINE, (test.counts > 0).sum() * targets > 1),
-        *interval_verdicts(overall, overall.model[0]),
-    ]
-    table = totals.scores(["model", "target"]) if targets > 1 else overall
-    output.show_scores(table if as_json else table.drop(columns="mse"), findings, as_json)
+    overall, by_target = totals.scores(["model"]), totals.scores(["model", "target"])
+    several = (test.counts > 0).sum() * targets > 1
+    table = by_target if targets > 1 else overall
+    if not as_json:
+        names = [*table.filter(["model", "target"]), "n", metric(overall, several), "relative_bias", "mae", "mase"]
+        table = table[[*names, "mape", "rmse", *table.filter(like="coverage_")]]
+    output.show_scores(table, verdicts(overall, by_target, several), as_json)
 
 
 @grouped
-def inspect(file: File, data: DataOptions, report: Report = None) -> None:
+def inspect(file: File, data: DataOptions, report: Report = None, chart: Charts = None) -> None:
     """Say what FILE holds, and give a command to forecast it."""
+    import pandas as pd
+
     from recurra.data import inspection
 
     output.require_outputs([file], None, report)
-    found = inspection.inspect(file, **vars(data))
+    try:
+        found = inspection.inspect(file, **vars(data))
+    except InputError as error:
+        if not Path(file).exists():
+            raise
+        found = inspection.Inspection(file, pd.DataFrame(), [], problem=error)  # a report then says so too
     note(*found.notes)
-    show(found.columns)
-    say(["", *found.facts, *(["", "To go on:", found.command] if found.command else [])])
+    if found.facts:
+        show(found.columns)
+        say(["", *found.facts, *(["", "To go on:", found.command] if found.command else [])])
+    wanted = [] if found.panel is None else charted(found.panel, chart, report)
     if report is not None:
         from recurra.report import pages
 
-        output.publish(pages.inspection(found), report)
+        output.publish(pages.inspection(found, wanted), report)
     if found.problem:
         raise found.problem
 

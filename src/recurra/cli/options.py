@@ -23,6 +23,10 @@ Out = Annotated[
 ]
 Save = Annotated[Path | None, Option(help="Save the fitted model to this file.", metavar="FILE")]
 Report = Annotated[Path | None, Option(help="Write a report to this HTML file.", metavar="FILE")]
+Charts = Annotated[
+    list[str] | None,
+    Option("--chart", help="A series that the report must chart, of too many. May be repeated.", metavar="SERIES"),
+]
 Json = Annotated[bool, Option("--json", help="Print the scores as JSON.")]
 
 

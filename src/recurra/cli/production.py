@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 from recurra.cli import output
-from recurra.cli.forecasting import announced, deliver_forecast
-from recurra.cli.options import File, Json, Out, Report, option
+from recurra.cli.forecasting import announced, charted, deliver_forecast
+from recurra.cli.options import Charts, File, Json, Out, Report, option
 from recurra.errors import InputError
 
 ALARM = 3  # the exit code
@@ -87,22 +87,26 @@ def monitor(
     recent: Annotated[int, Option(help="Observations that the summary covers.", metavar="STEPS")] = 28,
     out: Out = None,
     report: Report = None,
+    chart: Charts = None,
     json: Json = False,
 ) -> None:
     """Compare a forecaster's errors on FILE with those at validation. Exit with 3 if they have drifted."""
     import recurra as rc
+    from recurra.report.tables import monitor_status
 
     output.require_outputs([model, file], out, report)
     if not hasattr(loaded := _load(model), "schema_"):
         raise InputError(f"The monitor is for forecasters, and {model} holds a {type(loaded).__name__}.")
     panel = rc.Panel.like(file, loaded.schema_)
-    found = rc.monitor(loaded, announced(panel := panel if until is None else panel.until(until)), start, recent)
-    output.show_scores(found.summary.sort_values("alarm", ascending=False, kind="stable"), found.findings(), json)
+    wanted = charted(panel := announced(panel if until is None else panel.until(until)), chart, report)
+    found = rc.monitor(loaded, panel, start, recent)
+    summary = found.summary.sort_values("alarm", ascending=False, kind="stable")
+    output.show_scores(summary if json else monitor_status(found.summary, found.alarms), found.findings(), json)
     if out is not None:
         output.deliver([found.timeline], out)
     if report is not None:
         from recurra.report import pages
 
-        output.publish(pages.monitoring(panel, found), report)
+        output.publish(pages.monitoring(panel, found, wanted), report)
     if found.alarm:
         raise typer.Exit(ALARM)

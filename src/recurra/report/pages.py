@@ -1,212 +1,184 @@
-"""The report of each job."""
+"""The reports of an inspection, of a classifier or regressor, and of the monitor."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import chain
-from pathlib import PurePath
-from typing import Any
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from recurra.data.inspection import Inspection
 from recurra.data.panel import Panel
-from recurra.errors import counted, listing
-from recurra.forecasting.evaluation.scores import score
+from recurra.errors import counted
 from recurra.io.files import to_pandas
-from recurra.report import figures
-from recurra.report.page import Page
-from recurra.report.text import cells
-from recurra.report.verdicts import interval_verdicts, verdicts
+from recurra.report import plots
+from recurra.report.page import Page, Picker, Section, View
+from recurra.report.series import (
+    PICKING,
+    file_name,
+    history_chart,
+    in_memory,
+    picker,
+    points_each,
+    reading,
+    without_folder,
+)
+from recurra.report.tables import Term, monitor_status, table
+from recurra.report.text import on_the_clock
+from recurra.runtime.alarms import KEYS
 from recurra.runtime.monitoring import Monitoring
-from recurra.sequences.evaluation import Evaluation
+from recurra.sequences.evaluation import Evaluation, confusion_matrix
 
-_MOST_CHOICES = 30
-_MOST_POINTS = 1000
-_KEYS = ["series", "target"]
-_SCORES = "MAE is the mean error in the data's units. MASE divides it by the seasonal naive error before the test."
-
-
-def _reading(panel: Panel, notes: Sequence[str] = ()) -> list[str]:
-    roles = [
-        f"{role.title()} columns: {listing(names)}."
-        for role in ("past", "future", "static")
-        if (names := getattr(panel.roles, role))
-    ]
-    return [f"Read {panel.describe()}.", *roles, *panel.notes, *notes]
+_MOST_CLASSES = 40  # in a matrix, which must fit on paper
+_MOST_PAIRS = 8
+_MOST_ALARMS = 5000  # about half a megabyte
 
 
-def _name(source: str) -> str:
-    """A report is sent on, so it does not say where the file lay."""
-    return PurePath(source).name
-
-
-def _choices(
-    panel: Panel, sizes: pd.Series, badness: pd.Series | None, draw: Callable[[Any, str], list[Any]]
-) -> Iterator[Any]:
-    """The largest and the worst in turn. Both are indexed by series and target."""
-    orders = [
-        each.sort_values(ascending=False, kind="stable").index[:_MOST_CHOICES]
-        for each in (sizes, badness)
-        if each is not None
-    ]
-    keys = list(dict.fromkeys(chain(chain.from_iterable(zip(*orders, strict=False)), orders[0])))[:_MOST_CHOICES]
-    for series, target in keys:
-        label = (
-            f"{series}: {target}"
-            if len(panel) > 1 and len(panel.roles.targets) > 1
-            else target
-            if len(panel.roles.targets) > 1
-            else series
-        )
-        yield str(label), partial(draw, series, target)
-
-
-def _sizes(rows: pd.DataFrame, column: str) -> pd.Series:
-    return rows[column].abs().groupby([rows[key] for key in _KEYS]).mean()
-
-
-def _findings(rows: pd.DataFrame, panel: Panel, baseline: str) -> tuple[list[str], pd.Series, str]:
-    """What a backtest shows, the first model's error by series, and the metric to go by."""
-    scores, several = score(rows, "model"), len(panel) * len(panel.roles.targets) > 1
-    model, metric = scores.model.iloc[0], "mase" if several and scores.mase.notna().all() else "mae"
-    said = verdicts(scores, baseline, several) or [f"The MAE of {model} is {cells(scores.mae)[0]}."]
-    return (
-        [*said, *interval_verdicts(scores, model)],
-        score(rows[rows.model == model], _KEYS).set_index(_KEYS)[metric],
-        metric,
-    )
-
-
-def _add_scores(page: Page, rows: pd.DataFrame, metric: str) -> None:
-    scores = score(rows, "model")
-    page.table(
-        "Scores",
-        scores[["model", "mae", "mase", *scores.filter(like="coverage"), "rmse", "mape", "smape", "n"]],
-        _SCORES,
-    )
-    if rows.step.max() > 1:
-        page.chart("Error by step ahead", figures.errors(rows, "step", metric))
-    page.chart("Error by model", figures.errors(rows, "model", metric))
-
-
-def _add_lengths(page: Page, cases: Any) -> None:
-    if np.ptp((figure := figures.lengths(cases)).data[0].y):
-        page.chart("Lengths of the sequences", figure)
-
-
-def backtest(panel: Panel, rows: pd.DataFrame, baseline: str, notes: Sequence[str] = ()) -> Page:
-    """The report of a backtest whose models include the one named `baseline`."""
-    findings, badness, metric = _findings(rows, panel, baseline)
-    page = Page("Backtest", _name(panel.source), findings, _reading(panel, notes))
-    choices = _choices(
-        panel, _sizes(rows, "actual"), badness, lambda id, name: [figures.backtest(rows, id, name, _MOST_POINTS)]
-    )
-    page.picker(
-        "Forecasts against what happened",
-        choices,
-        len(badness),
-        "Each forecast was made from the data before it alone.",
-        "the largest and the worst",
-    )
-    _add_scores(page, rows, metric)
-    return page
-
-
-def forecast(
-    panel: Panel, table: pd.DataFrame, rows: pd.DataFrame | None, baseline: str, notes: Sequence[str] = ()
-) -> Page:
-    """The report of a forecast, with the `rows` of a backtest of the same model if the data allowed one."""
-    sizes, badness, metric = _sizes(table, "forecast"), None, ""
-    horizon = len(table) // len(sizes)
-    what = f"The forecast runs {counted(horizon, 'step')} ahead for {counted(len(panel), 'series')}."
-    findings = [what, "There is too little history to test it against a baseline."]
-    if rows is not None:
-        (first, *rest), badness, metric = _findings(rows, panel, baseline)
-        findings = [f"In a test on the latest data, {first}", *rest, what]
-    page = Page("Forecast", _name(panel.source), findings, _reading(panel, notes))
-    history = min(_MOST_POINTS, max(60, 5 * horizon))
-    choices = _choices(panel, sizes, badness, lambda id, name: [figures.forecast(panel, table, id, name, history)])
-    page.picker(
-        "Forecast",
-        choices,
-        len(sizes),
-        "An 80% band should hold four in five of the values to come.",
-        "the largest and the worst",
-    )
-    if rows is not None:
-        _add_scores(page, rows, metric)
-    return page
-
-
-def inspection(found: Inspection) -> Page:
-    """The report of what a file holds."""
-    panel = found.panel
-    page = Page(
-        "Inspection",
-        _name(found.source),
-        found.facts,
-        _reading(panel) if panel else found.notes or ["Nothing was left out."],
-    )
-    if panel:
-        some = panel.sample()
-        sizes = pd.Series(
-            {
-                (id, name): np.nanmean(np.r_[np.abs(y), 0])
-                for i, id in enumerate(some.ids)
-                for name, y in zip(some.roles.targets, some.history(i).T, strict=True)
-            }
-        )
-
-        def draw(series: Any, target: str) -> list[Any]:
-            own = {"series": series, "target": target}
-            lag = panel.season
-            return [
-                figures.rolling_mean(some, max(lag, 3), **own, most=2 * _MOST_POINTS),
-                figures.differences(some, lag, **own, most=min(_MOST_POINTS, max(100, 12 * lag))),
-                figures.correlations(some, **own),
-            ]
-
-        caption = "All the values; the latest beside those a season before; and the correlation with earlier steps."
-        page.picker(
-            "Series", _choices(panel, sizes, None, draw), len(panel) * len(panel.roles.targets), caption, "the largest"
-        )
+def inspection(found: Inspection, wanted: Sequence[str] = ()) -> Page:
+    """The report of what a file holds. The `wanted` series get a chart first."""
+    name, findings, notes, sections, choices = file_name(found.source), found.facts, found.notes, [], None
+    if found.problem:
+        findings = [f"{name} cannot be used as it is.", str(found.problem), *findings]
+    if found.command:
+        words = shlex.split(found.command)
+        command = shlex.join([*words[:2], f"./{name}" if name.startswith("-") else file_name(words[2]), *words[3:]])
+        sections.append(Section("To go on", "Run this command in the folder of the file.", command=command))
+    if found.panel is not None:
+        some, sampled = in_memory(found.panel, wanted)
+        notes, choices = reading(found.panel, sampled), _inspected(some, wanted)
+        before = some.axis.duration(some.season)
+        caption = f"All the values; the latest beside those {before} before; and the correlation with earlier values."
+        sections += [Section("Series", caption, picks=True), Section("All series", PICKING, lists=True)]
     if found.cases is not None:
-        _add_lengths(page, found.cases)
-    page.table("Columns", found.columns)
-    return page
+        sections += _lengths(found.cases)
+    if len(found.columns):
+        sections.append(Section("Columns", "A role with a question mark is a suggestion.", table=table(found.columns)))
+    findings, notes = (without_folder(lines, found.source) for lines in (findings, notes))
+    return Page("Inspection", name, findings, notes, sections, choices, warns=found.problem is not None)
+
+
+def _inspected(panel: Panel, wanted: Sequence[str]) -> Picker:
+    targets, lag = panel.roles.targets, panel.season
+    series = np.arange(len(panel)).repeat(len(targets))
+    values = [y[~np.isnan(y)] for i in range(len(panel)) for y in panel.history(i).T]
+    rows = pd.DataFrame(
+        {
+            "series": pd.Index(panel.ids)[series],
+            "target": targets * len(panel),
+            "mean": [y.mean() if len(y) else np.nan for y in values],
+            "steps": panel.lengths[series],
+            "missing": panel.lengths[series] - list(map(len, values)),
+            "first": panel.axis.times(panel.grid.starts[series]),
+            "last": panel.axis.times(panel.ends[series]),
+        }
+    )
+    most = points_each(len(rows))
+
+    def draw(id: object, target: str) -> View:
+        one = panel.select(pd.Index(panel.ids).get_indexer([id]))
+        return View(
+            [
+                plots.rolling_mean(one, target, max(lag, 3), most),
+                plots.differences(one, target, lag, min(most, max(100, 12 * lag))),
+                plots.correlations(one, target, None),
+            ]
+        )
+
+    return picker(rows, draw, wanted, {"largest": rows["mean"].abs()})
+
+
+def _lengths(cases: Sequence[object]) -> list[Section]:
+    chart = plots.lengths(cases, batch_size=32, most=1000)
+    return [Section("Lengths of the sequences", view=View([chart]))] if np.ptp(chart.values(False)) else []
 
 
 def evaluation(found: Evaluation, source: str) -> Page:
     """The report of a classifier or regressor."""
-    classes = found.confusion is not None
-    page = Page("Classification" if classes else "Regression", _name(source), found.findings, found.notes)
-    page.table("Scores", found.scores)
-    if classes:
-        page.chart("Confusion matrix", figures.confusion(found.actual, found.predicted))
+    findings, sections = list(found.findings), [Section("Scores", table=table(found.scores))]
+    if classes := found.confusion is not None:
+        pairs = _confused_pairs(found.actual, found.predicted)
+        if len(pairs):
+            worst = pairs.iloc[0]
+            times = "once" if worst.n == 1 else f"{worst.n:,} times"
+            findings.append(f"The commonest mistake: '{worst.actual}' was taken for '{worst.predicted}' {times}.")
+            terms = {
+                "actual": Term("Actual class"),
+                "predicted": Term("Taken for"),
+                "n": Term("Cases", "count"),
+                "share": Term("Share", "0 to 1", "The share of the actual class's cases that went this way."),
+            }
+            sections.append(Section("Most confused pairs", table=table(pairs[:_MOST_PAIRS], terms)))
+        matrix = confusion_matrix([found.actual], [found.predicted], _MOST_CLASSES)
+        caption = "Each row counts what one class was taken for, with the columns in the same order. Blue is right."
+        caption += f" These are the {_MOST_CLASSES} commonest classes." * (len(matrix) == _MOST_CLASSES)
+        sections.append(Section("Confusion matrix", caption, matrix=matrix))
     else:
-        page.chart("Predicted against actual", figures.predictions(found.actual, found.predicted))
-    page.chart("Training", figures.training(found.model))
-    _add_lengths(page, found.cases)
-    return page
+        chart = plots.predictions(found.actual, found.predicted, 5000)
+        caption = "A perfect prediction lies on the dotted line."
+        sections.append(Section("Predicted against actual", caption, view=View([chart])))
+    if len(found.model.history_):
+        sections.append(Section("Training", view=View([plots.training(found.model.history_)])))
+    title, notes = "Classification" if classes else "Regression", without_folder(found.notes, source)
+    return Page(title, file_name(source), findings, notes, sections + _lengths(found.cases))
 
 
-def monitoring(panel: Panel, found: Monitoring) -> Page:
-    """The report of the monitor."""
-    timeline, summary = (to_pandas(table)[0] for table in (found.timeline, found.summary))
-    page = Page("Monitor", _name(panel.source), found.findings(), _reading(panel))
-    badness = (1e6 * summary.alarm + summary.mae / summary.validation_mae).set_axis(
-        pd.MultiIndex.from_frame(summary[_KEYS])
-    )
-    choices = _choices(
-        panel, badness, _sizes(timeline, "actual"), lambda id, name: [figures.monitor(timeline, id, name, _MOST_POINTS)]
-    )
-    page.picker(
-        "Timeline",
-        choices,
-        len(summary),
-        "Each observation beside its forecast from the step before. Drift above 1 is an alarm.",
-        "the worst and the largest",
-    )
-    page.table("Recent errors", summary.iloc[np.argsort(-badness.to_numpy(), kind="stable")])
-    return page
+def _confused_pairs(actual: np.ndarray, predicted: np.ndarray) -> pd.DataFrame:
+    """The mistakes, from the commonest."""
+    cases = pd.DataFrame({"actual": actual.ravel(), "predicted": predicted.ravel()}).astype(str)
+    pairs = cases[cases.actual != cases.predicted].value_counts().reset_index(name="n")
+    pairs["share"] = pairs.n / pairs.actual.map(cases.actual.value_counts()).astype(float)
+    return pairs.sort_values(["n", "share"], ascending=False, kind="stable")
+
+
+def monitoring(panel: Panel, found: Monitoring, wanted: Sequence[str] = ()) -> Page:
+    """The report of the monitor. The `wanted` series get a chart first."""
+    timeline, summary, alarms = (to_pandas(each)[0] for each in (found.timeline, found.summary, found.alarms))
+    rows = monitor_status(summary, alarms)
+    own, silences = timeline.groupby(KEYS).indices, alarms[alarms.direction == "silent"].set_index(KEYS)
+    most = points_each(len(rows))
+
+    def draw(series: object, target: str) -> View:
+        if (series, target) in own:
+            chart = plots.monitor(timeline.take(own[series, target]), most, panel.axis.seasons)
+        else:
+            chart = history_chart(panel, series, target, most)
+        if (series, target) in silences.index:
+            span = on_the_clock(pd.Index(silences.loc[(series, target), ["start", "end"]].tolist()))
+            chart = replace(chart, shaded=[*chart.shaded, span])
+        return View([chart])
+
+    caption = "Each observation beside its forecast from the step before. Drift above 1 is an alarm, shaded in red."
+    sections = [Section("Timeline", caption, picks=True)]
+    recent = f"The scores cover the last {counted(summary.n.max(), 'observation')} of each series."
+    if len(rows) > 1:
+        sections.append(Section("All series", f"{recent} {PICKING}", lists=True))
+    else:
+        sections.append(Section("Recent errors", recent, table=table(rows.drop(columns=KEYS))))
+    if len(alarms):
+        sections.insert(0, _alarms(alarms, [key for key in KEYS if rows[key].nunique() > 1], panel))
+    choices = picker(rows, draw, wanted, {"worst": pd.Series(-np.arange(len(rows)))})
+    findings = found.findings()
+    if len(alarms) > 1:  # their table comes next
+        findings = [findings[0], findings[1], findings[-1]]
+    return Page("Monitor", file_name(panel.source), findings, reading(panel), sections, choices, warns=found.alarm)
+
+
+def _alarms(alarms: pd.DataFrame, keys: list[str], panel: Panel) -> Section:
+    shown = alarms[:_MOST_ALARMS]
+    rows, periods = shown[keys].astype(str), table(shown[["start", "end"]]).rows()
+    rows["when"] = [
+        (f"Since {start}" if alarm.ongoing or alarm.direction == "silent" else f"{start} to {end}")
+        + f" ({panel.axis.duration(alarm.steps)})"
+        for (start, end), alarm in zip(periods, shown.itertuples(), strict=True)
+    ]
+    rows = rows.join(shown[["direction", "relative_bias", "error_ratio"]])
+    terms = {
+        "direction": Term(
+            "Direction",
+            meaning="Whether the values ran above or below the forecast, were erratic on both sides, or fell silent.",
+        ),
+        "relative_bias": Term("Size", "% of forecast", "How far the values lay from the forecast in total."),
+    }
+    caption = "The ongoing ones first, then the latest."
+    caption += f" These are {len(shown):,} of {len(alarms):,}." * (len(shown) < len(alarms))
+    return Section("Alarms", caption, table=table(rows, terms))

@@ -1,23 +1,77 @@
-"""Numbers and a small chart as text."""
+"""Numbers, times and a small chart as text."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+
+_COUNTS = ("n", "missing", "distinct", "steps", "sequences")
+
+
+def _decimals_for(size: float, digits: int) -> int:
+    return min(12, max(0, digits - 1 - math.floor(math.log10(size)))) if 0 < size < math.inf else 0
+
+
+def decimals(values: ArrayLike) -> int:
+    """Enough decimals to show four digits of a typical one of these values, and three of their usual range."""
+    numbers = np.asarray(values, float).ravel()
+    numbers = numbers[np.isfinite(numbers)]
+    if not len(numbers := np.sort(numbers[np.abs(numbers) > 1e-9 * np.abs(numbers).max(initial=0)])):
+        return 0
+    typical, tenth = float(np.median(np.abs(numbers))), len(numbers) // 10
+    extent = numbers[-1 - tenth] - numbers[tenth]
+    return max(_decimals_for(typical, 4), _decimals_for(extent, 3) if extent > 1e-6 * typical else 0)
+
+
+def number(value: float, places: int | None = None) -> str:
+    """A number with thousands marked and, by default, four digits. A missing one is empty."""
+    return "" if math.isnan(value) else f"{value:z,.{_decimals_for(abs(value), 4) if places is None else places}f}"
 
 
 def cells(column: pd.Series) -> list[str]:
-    """A column for people to read, with about four digits of its largest number."""
+    """A column for people to read, with about four digits of its largest number and at least two of each."""
+    name = str(column.name)
     if column.dtype.kind != "f":
-        return (
-            [f"{value:,}" for value in column]
-            if column.name in ("n", "missing", "distinct")
-            else list(column.astype(str).fillna(""))
-        )
-    largest = column.abs().where(np.isfinite(column)).max()
-    decimals = min(8, max(0, 3 - math.floor(math.log10(largest)))) if largest > 0 else 0
-    form = ".0%" if "coverage" in str(column.name) else f",.{decimals}f"
-    return ["" if math.isnan(value) else format(value, form) for value in column]
+        counts = name in _COUNTS and column.dtype.kind in "iu"
+        return [f"{value:,}" for value in column] if counts else list(column.astype(str).fillna(""))
+    if "coverage" in name:
+        return ["" if math.isnan(value) else f"{value:.0%}" for value in column]
+    if name == "relative_bias":
+        return ["" if math.isnan(value) else f"{value:+z.1%}" for value in column]
+    places = 2 if name == "error_ratio" else _decimals_for(column.abs().where(np.isfinite(column)).max(), 4)
+    # What is smaller than a billionth is taken for a rounding error, and needs no digits of its own.
+    return [number(value, max(places, _decimals_for(abs(value), 2) * (abs(value) > 1e-9))) for value in column]
+
+
+def stamps(times: np.ndarray) -> list[str]:
+    """Times on the local clock in ISO form, with no more precision than they need, or whole numbers as they are."""
+    if times.dtype.kind != "M":
+        return list(map(str, times.tolist()))
+    exact = next((unit for unit in ("D", "m", "s", "ms") if (times == times.astype(f"M8[{unit}]")).all()), "us")
+    return [stamp.replace("T", " ") for stamp in times.astype(f"M8[{exact}]").astype(str).tolist()]
+
+
+def on_the_clock(times: pd.Series | pd.Index) -> np.ndarray:
+    """Times as the local clock showed them, or numbers as they are."""
+    return (pd.DatetimeIndex(times).tz_localize(None) if times.dtype.kind == "M" else times).to_numpy()
+
+
+def spelled(time: pd.Timestamp | int, kind: str) -> str:
+    """A time within a sentence, on an axis of this `kind`: "January 2021", "5 January 2021" or "time 12"."""
+    if not isinstance(time, pd.Timestamp):
+        return f"time {time}"
+    if kind == "month":
+        return f"{time.month_name()} {time.year}"
+    clock = f" {time:%H:%M:%S}".removesuffix(":00") if kind == "span" or time != time.normalize() else ""
+    return f"{time.day} {time.month_name()} {time.year}{clock}"
+
+
+def joined(words: Iterable[str]) -> str:
+    """A list within a sentence, as in: a, b and c."""
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def chart(history: np.ndarray, forecast: pd.DataFrame, width: int, height: int = 9) -> list[str]:

@@ -3,50 +3,96 @@
 import numpy as np
 import pandas as pd
 
+from recurra.report.text import joined, number
 
-def verdicts(scores: pd.DataFrame, baseline: str, several: bool) -> list[str]:
-    """A plain sentence for each model on how it did against the model named `baseline`.
+# The rules that need no learning, by their names on the command line. A model is judged against the best of them.
+BASELINES = ("seasonal-naive", "naive")
+_SMALLEST_DIFFERENCE = 0.0005  # less would be printed as 0.0%
+
+
+def metric(scores: pd.DataFrame, several: bool) -> str:
+    """The score that decides. Over `several` series or targets it is scaled, so that the largest does not decide."""
+    return "scaled_pinball" if several and scores.scaled_pinball.notna().all() else "pinball"
+
+
+def ranking(scores: pd.DataFrame, several: bool) -> pd.Series:
+    """Each model's loss from the best on, by name. A tie goes to the simpler model."""
+    losses = scores.set_index("model")[metric(scores, several)]
+    return losses.reindex(simplest_first(list(losses.index))).sort_values(kind="stable")
+
+
+def simplest_first(models: list[str]) -> list[str]:
+    """The baselines, then the other models in their order."""
+    return [name for name in BASELINES if name in models] + [name for name in models if name not in BASELINES]
+
+
+def verdicts(scores: pd.DataFrame, by_target: pd.DataFrame, several: bool, subject: str | None = None) -> list[str]:
+    """How the best model did against the best baseline, then the bias and the intervals of the winner.
 
     Args:
-        scores: By model.
-        several: Whether there are several series or targets. They are judged by MASE, so that the
-            largest does not decide, and one by MAE.
+        scores, by_target: By model, and by model and target.
+        several: Whether there are several series or targets.
+        subject: The model whose bias and intervals matter, if not the winner.
     """
-    scores = scores.set_index("model")
-    several = several and scores["mase"].notna().all()
-    metric = "MASE" if several else "MAE"
-    errors, called = scores[metric.lower()], baseline.replace("-", " ")
-    sentences = []
-    for name, error in errors.drop(baseline).items():
-        share = abs(error / errors[baseline] - 1) if errors[baseline] else np.inf
-        if np.isnan(error):
-            sentences.append(f"{name} could not be scored: the period has no actual values.")
-        elif error == errors[baseline] or share < 0.0005:
-            sentences.append(f"{name} ties with {called}: their {metric} is the same.")
-        elif error < errors[baseline]:
-            sentences.append(f"{name} beats {called}: its {metric} is {share:.1%} lower.")
-        else:
-            how_much = f"{share:.1%} higher" if np.isfinite(share) else "above zero"
-            sentences.append(f"{name} loses to {called}: its {metric} is {how_much}. On this evidence, use {called}.")
-    return sentences
+    losses = ranking(scores, several).dropna()
+    if losses.empty:
+        return ["Nothing could be scored: the period has no actual values."]
+    subject = subject or str(losses.index[0])
+    return [
+        *_comparison(losses),
+        *_bias(by_target[by_target.model == subject], subject),
+        *_intervals(scores.set_index("model").loc[subject], subject),
+    ]
 
 
-def interval_verdicts(scores: pd.DataFrame, model: str) -> list[str]:
-    """A plain sentence on whether a model's intervals held.
+def _called(model: str) -> str:
+    return model.replace("-", " ")
 
-    A level may be missed by a quarter of what it leaves out, and by chance.
-    """
-    own, parts, words = scores.set_index("model").loc[model], [], []
+
+def _comparison(losses: pd.Series) -> list[str]:
+    if len(losses) == 1:
+        return [f"{_called(losses.index[0])} has a quantile loss of {number(losses.iloc[0])}."]
+    simplest = simplest_first(list(losses.index))
+    learned = [name for name in losses.index if name not in BASELINES]
+    model = learned[0] if learned else simplest[1]
+    baseline = next((name for name in losses.index if name in BASELINES and name != model), losses.drop(model).index[0])
+    ours, theirs, said = _called(model), _called(baseline), _difference(losses[model], losses[baseline])
+    if said == "the same":
+        first = f"{ours} ties with {theirs}: their quantile loss is the same."
+    elif losses[model] < losses[baseline]:
+        first = f"{ours} beats {theirs}: its quantile loss is {said}."
+    else:
+        first = f"{ours} loses to {theirs}: its quantile loss is {said}. On this evidence, use {theirs}."
+    others = losses.drop([model, baseline])
+    rest = [f"{_difference(loss, losses.iloc[0])} for {_called(str(name))}" for name, loss in others.items()]
+    return [first, f"Against {_called(losses.index[0])}, the loss is {joined(rest)}."] if rest else [first]
+
+
+def _difference(loss: float, reference: float) -> str:
+    if not reference:
+        return "above zero" if loss else "the same"
+    change = loss / reference - 1
+    side = "higher" if change > 0 else "lower"
+    return "the same" if abs(change) < _SMALLEST_DIFFERENCE else f"{abs(change):.1%} {side}"
+
+
+def _bias(own: pd.DataFrame, model: str) -> list[str]:
+    parts = []
+    for row in own.dropna(subset="bias").itertuples():
+        size = f"{abs(row.relative_bias):.1%}" if np.isfinite(row.relative_bias) else f"{number(abs(row.bias))} a step"
+        side = "high" if row.bias > 0 else "low"
+        said = "right" if not row.bias or abs(row.relative_bias) < _SMALLEST_DIFFERENCE else f"{size} too {side}"
+        parts.append(said + f" for '{row.target}'" * (len(own) > 1))
+    return [f"The bias of {_called(model)}: in total, its forecasts were {joined(parts)}."] if parts else []
+
+
+def _intervals(own: pd.Series, model: str) -> list[str]:
+    """A level may be missed by a quarter of what it leaves out, and by two standard errors of chance."""
+    parts, narrow, wide = [], False, False
     for name in own.index[own.index.str.startswith("coverage_") & own.notna()]:
         level = float(name.removeprefix("coverage_")) / 100
         slack = (1 - level) / 4 + 2 * np.sqrt(level * (1 - level) / own["n"])
         parts.append(f"the {100 * level:g}% interval covered {own[name]:.0%}")
-        words.append(
-            "were too narrow"
-            if own[name] < level - slack
-            else "were wider than needed"
-            if own[name] > level + slack
-            else "held"
-        )
-    verdict = next((word for word in ("were too narrow", "were wider than needed") if word in words), "held")
-    return [f"The intervals of {model} {verdict}: {' and '.join(parts)} of the actual values."] if parts else []
+        narrow, wide = narrow or own[name] < level - slack, wide or own[name] > level + slack
+    verdict = "were too narrow" if narrow else "were wider than needed" if wide else "held"
+    return [f"The intervals of {_called(model)} {verdict}: {joined(parts)} of the actual values."] if parts else []

@@ -69,17 +69,17 @@ class Monitoring:
             if np.isfinite(ratio)
             else "There was no error at validation"
         )
-        several = summary.target.nunique() > 1
+        keys = [key for key in KEYS if summary[key].nunique() > 1] or ["series"]
         return [
             " ".join(parts) or f"No drift alarm in {watched}.",
-            *(self._told(alarm, several) for _, alarm in alarms.head(_MOST_TOLD).iterrows()),
+            *(self._told(alarm, keys) for _, alarm in alarms.head(_MOST_TOLD).iterrows()),
             *[f"There are {counted(len(alarms), 'alarm')} in all."] * (len(alarms) > _MOST_TOLD),
             f"{size}, with {counted(summary.unusual.sum(), 'unusual observation')} among {summary.n.sum():,}.",
         ]
 
-    def _told(self, alarm: pd.Series, several_targets: bool) -> str:
-        name = f"'{alarm.series}'" + f" ({alarm.target})" * several_targets
-        length = counted(alarm.steps, "step")
+    def _told(self, alarm: pd.Series, keys: list[str]) -> str:
+        name = f"'{': '.join(map(str, alarm[keys]))}'"
+        length = self.axis.duration(alarm.steps)
         if alarm.direction == "silent":
             ended = " It had stopped before the monitored period, so this is no alarm." * (not alarm.ongoing)
             return f"{name} has been silent for {length}, since {_when(alarm.start)}.{ended}"
