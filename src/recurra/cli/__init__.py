@@ -10,12 +10,12 @@ import warnings
 import typer
 
 from recurra import __version__
-from recurra.cli import forecasting, production, sequences
+from recurra.cli import forecasting, production, samples, sequences
 from recurra.cli.output import note
-from recurra.errors import FallbackWarning, InputError, TrainingError
+from recurra.errors import DataWarning, FallbackWarning, InputError, TrainingError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-_FORECASTING = forecasting.demo, forecasting.inspect, forecasting.forecast, forecasting.backtest
+_FORECASTING = forecasting.demo, samples.samples, forecasting.inspect, forecasting.forecast, forecasting.backtest
 _PRODUCTION = production.predict, production.stream, production.export, production.monitor
 for command in (*_FORECASTING, sequences.classify, sequences.regress, *_PRODUCTION):
     app.command()(command)
@@ -35,12 +35,13 @@ def _options(
 
 
 def main() -> None:
-    """Exit with 0 on success, 2 on bad input, 1 if training fails, 3 on a drift alarm and 130 on Ctrl-C."""
+    """Exit with 0 on success, 2 on bad input, 1 if training fails, 3 on an alarm and 130 on Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe gets UTF-8, as a file does, whatever the locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("once", FallbackWarning)
+            warnings.simplefilter("once", DataWarning)
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(prog_name="recurra")
     except (InputError, TrainingError) as error:
