@@ -1,13 +1,16 @@
 """The cost of one step, against ONNX Runtime and neuralforecast, and the monitor's false alarms.
 
-python benchmarks/streaming.py [step] [update] [monitor]
+python benchmarks/streaming.py [step] [update] [lines] [monitor]
 """
 
 import argparse
 import io
 import logging
+import tempfile
+import time
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -16,6 +19,7 @@ import torch
 from common import CTA, in_turns, table
 
 import recurra as rc
+from recurra.runtime.serving import serve
 
 
 def step() -> Iterator[list[str]]:
@@ -86,6 +90,50 @@ def update() -> Iterator[list[str]]:
     yield ["`step` for 10,000 series together", f"{10_000 / together:,.0f} updates a second", ""]
 
 
+class _Arriving(io.BufferedIOBase):
+    """Gives a block of bytes at each read, as a pipe does, and notes the time of each."""
+
+    def __init__(self, blocks: list[bytes]) -> None:
+        self.blocks, self.times = iter(blocks), list[float]()
+
+    def read1(self, size: int = -1) -> bytes:
+        self.times.append(time.process_time())
+        return next(self.blocks, b"")
+
+
+def lines() -> Iterator[list[str]]:
+    """`recurra stream` with the default forecaster, 14 days ahead, in CPU time from the second read on"""
+    rng, days = np.random.default_rng(0), pd.date_range("2020", periods=400)
+
+    def sales(ids: int, times: pd.DatetimeIndex) -> pd.DataFrame:
+        rows = pd.MultiIndex.from_product([times, [f"s{i}" for i in range(ids)]], names=["ds", "unique_id"])
+        return rows.to_frame(index=False).assign(y=lambda rows: rng.poisson(40 + 3 * rows.ds.dt.day_of_week))
+
+    def seconds(blocks: list[bytes], state: Path | None) -> np.ndarray:
+        serve(model, source := _Arriving(blocks), len, print, state, history)
+        return np.diff(source.times)[1:]
+
+    model = rc.Forecaster(14).fit(sales(20, days[:100]))
+    with tempfile.TemporaryDirectory() as folder:
+        history = f"{folder}/history.parquet"
+        sales(1000, days[70:100]).to_parquet(history)
+        rows = sales(1000, days[100:120])
+        texts = {
+            "CSV": rows.to_csv(index=False),
+            "JSON": rows.astype({"ds": str}).to_json(orient="records", lines=True),
+        }
+        for form, state in (("CSV", None), ("JSON", None), ("CSV", Path(folder, "piped"))):
+            data = texts[form].encode()
+            taken = seconds([data[at : at + 65_536] for at in range(0, len(data), 65_536)], state).sum()
+            rate = data[65_536:].count(b"\n") / taken
+            yield [f"Piped {form} over 1,000 ids{', with `--state`' * bool(state)}", f"{rate:,.0f} lines a second", ""]
+        lone = [b"unique_id,ds,y\n" * (i == 0) + f"s{i},{days[100].date()},40\n".encode() for i in range(200)]
+        for ids, kept in ((200, False), (200, True), (20_000, True)):
+            sales(ids, days[85:100]).to_parquet(history)
+            taken = seconds(lone, Path(folder, f"state{ids}") if kept else None).mean()
+            yield [f"A lone line among {ids:,} ids{', with `--state`' * kept}", f"{1000 * taken:.1f} ms", ""]
+
+
 def monitor() -> Iterator[list[str]]:
     """Alarms raised on 200 stationary series, each trained on 700 steps and watched for 2,000"""
     rng = np.random.default_rng(0)
@@ -104,10 +152,10 @@ def monitor() -> Iterator[list[str]]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (step, update, monitor)}
+    parts = {part.__name__: part for part in (step, update, lines, monitor)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     torch.set_num_threads(1)
     for name in parser.parse_args().parts:
         print(f"\n{parts[name].__doc__}.")
-        table(["Case", "Result", "Over ours" * (name != "monitor")], parts[name]())
+        table(["Case", "Result", "Over ours" * (name in ("step", "update"))], parts[name]())

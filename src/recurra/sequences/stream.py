@@ -20,7 +20,7 @@ from recurra.sequences.predictor import SequencePredictor
 from recurra.sequences.reading import in_chunks
 from recurra.sequences.tables import prediction_table
 from recurra.store import storage
-from recurra.store.slots import Slots, read_state, save_state
+from recurra.store.slots import Slots, restore_state, save_state
 
 Span = tuple[float, float]  # the times of a chunk's first and last step
 
@@ -59,9 +59,7 @@ class SequenceStream:
         # "clock" is the time of a series' latest step, and "timed" whether it has ever been given a time.
         self._keys, self._slots = list(blank), Slots(blank | {"clock": np.zeros(()), "timed": np.zeros((), bool)})
         if resume is not None:
-            contents = read_state(resume, identity())
-            with storage.restoring(resume):
-                self._slots.restore(contents)
+            restore_state(resume, identity(), self._slots.restore)
         if history is not None and history.table is not None:
             self._take(history.table)
         elif history is not None:
@@ -115,6 +113,10 @@ class SequenceStream:
     def save(self, file: storage.File) -> None:
         """Write the state, for `model.stream(resume=file)`. An earlier file stays whole until this one is."""
         save_state(file, self._identity(), self._slots.contents())
+
+    def changes(self) -> dict:
+        """The state of the series that have been given steps since the last call, for a journal."""
+        return self._slots.contents(self._slots.changed())
 
     def _chunk(self, x: Any) -> tuple[np.ndarray, bool]:
         """Steps as the predictor takes them, and whether one was given alone."""

@@ -1,12 +1,13 @@
 """The state of every series of a stream, in arrays with a row for each."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
 from recurra.errors import InputError
-from recurra.store import storage
+from recurra.store import journal, storage
 
 Arrays = dict[str, np.ndarray]  # whose first axis is the series
 
@@ -20,7 +21,7 @@ class Slots:
 
     def __init__(self, blank: Arrays) -> None:
         self.blank, self.rows = blank, dict[Hashable, int]()
-        self._arrays = self.fresh(0)
+        self._arrays, self._changed = self.fresh(0), dict[Hashable, None]()
 
     def fresh(self, count: int) -> Arrays:
         """The state of this many new series."""
@@ -42,8 +43,18 @@ class Slots:
             self._arrays = state
             return
         rows = self.add(names)
+        self.touch(names)
         for key, array in self._arrays.items():
             array[rows] = state[key]
+
+    def touch(self, names: Iterable[Hashable]) -> None:
+        """Count these series as changed."""
+        self._changed.update(dict.fromkeys(names))
+
+    def changed(self) -> list[Hashable]:
+        """The series that have been put by name, or touched, since the last call, with new ones in their order."""
+        names, self._changed = self._changed, {}
+        return sorted(names, key=lambda name: self.rows.get(name, -1))
 
     def known_as(self, name: Hashable) -> Hashable:
         """A name as the series already has it: 7 and "7" are one, as a frame and a file would write it."""
@@ -69,9 +80,10 @@ class Slots:
         kept = [name for name in self.rows if name not in gone]
         self._arrays, self.rows = self.get(kept), {name: row for row, name in enumerate(kept)}
 
-    def contents(self) -> dict:
-        """A copy of everything, as `storage` can write it."""
-        return {"series": list(self.rows), "state": self.get(list(self.rows))}
+    def contents(self, names: Sequence[Hashable] | None = None) -> dict:
+        """A copy of the state of these series, or of all, as `storage` can write it."""
+        held = [name for name in (self.rows if names is None else names) if name in self.rows]
+        return {"series": held, "state": self.get(held)}
 
     def restore(self, contents: dict) -> None:
         """Undo `contents`."""
@@ -85,12 +97,14 @@ class Slots:
 def save_state(file: storage.File, model: str, contents: dict) -> None:
     """Write a stream's state, marked with the digest of its `model`."""
     storage.write(file, "stream", {"model": model, "contents": contents})
+    journal.journal_of(file).unlink(missing_ok=True)
 
 
-def read_state(file: storage.File, model: str) -> dict:
-    """Undo `save_state`."""
-    content = storage.read(file, "stream")
+def restore_state(file: storage.File, model: str, restore: Callable[[dict], None]) -> None:
+    """Give `restore` the contents that `save_state` wrote, and then each change in their journal."""
+    checksum, content = storage.checksum(file), storage.read(file, "stream")
     with storage.restoring(file):
         if content["model"] != model:
             raise InputError("it is the state of another model. Start this one's stream from the data.")
-        return content["contents"]
+        for contents in chain([content["contents"]], journal.entries(file, checksum)):
+            restore(contents)

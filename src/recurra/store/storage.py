@@ -119,6 +119,29 @@ def digest(content: object) -> str:
     return _checksum(_tensors(content))
 
 
+def packed(content: object) -> bytes:
+    """Content as bytes, without the label of a file."""
+    return safetensors.torch.save(_tensors(content))
+
+
+def unpacked(data: bytes) -> Any:
+    """Undo `packed`."""
+    return _content(safetensors.torch.load(data))
+
+
+def _content(tensors: dict[str, Tensor]) -> Any:
+    return _decode(json.loads(tensors["content"].numpy().tobytes()), tensors)
+
+
+def checksum(file: File) -> bytes:
+    """The checksum on a file's label, or nothing if it has none."""
+    try:
+        with safetensors.safe_open(Path(file).expanduser(), "pt") as opened:
+            return (opened.metadata() or {}).get("checksum", "").encode()
+    except (OSError, safetensors.SafetensorError):  # `read` will say what is wrong
+        return b""
+
+
 def write(file: File, kind: str, content: object) -> None:
     """Replace `file` in one step, so that it is never half written."""
     path, tensors = Path(file).expanduser(), _tensors(content)
@@ -152,7 +175,7 @@ def read(file: File, kind: str) -> Any:
     if _checksum(tensors) != label.get("checksum"):
         raise InputError(f"{file} is damaged: its checksum does not match. Restore it from a copy.")
     with restoring(file):
-        content = _decode(json.loads(tensors["content"].numpy().tobytes()), tensors)
+        content = _content(tensors)
         if label["version"] == "1":
             content = format1.migrated(content, kind, digest(format1.identifying(content)) if kind == "model" else "")
         return content

@@ -18,7 +18,7 @@ from recurra.forecasting.predictors.runner import batches
 from recurra.forecasting.streaming.arrivals import Arrivals, Arrived, Rows, merged
 from recurra.io.files import to_backend
 from recurra.store import format1_forecasters, storage
-from recurra.store.slots import Arrays, Slots, read_state, save_state
+from recurra.store.slots import Arrays, Slots, restore_state, save_state
 
 # What the stream adds to the predictor's state: the steps so far, the unit of the next one, and the static values.
 COUNT, NEXT, STATIC = "stream.count", "stream.next", "stream.static"
@@ -127,9 +127,11 @@ class Stream:
 
     def resume(self, file: storage.File) -> None:
         """Take on the state that `save` wrote."""
-        contents = read_state(file, self._identity())
-        with storage.restoring(file):
-            self.restore(contents)
+        restore_state(file, self._identity(), self.restore)
+
+    def changes(self) -> dict:
+        """The `contents` of the series that have been given rows since the last call, for a journal."""
+        return self.contents(self._slots.changed())
 
     def contents(self, series: Sequence[Hashable] | None = None) -> dict:
         """The state of these series, or of all, as a file holds it."""
@@ -234,6 +236,7 @@ class Stream:
         """Accept the earlier rows of the series that have moved on, and keep the rows that wait."""
         for name in moved:
             self._before_jump.pop(name, None)
+        self._slots.touch(waiting)
         for name, rows in waiting.items():
             self._waiting[name] = rows
             if not len(rows.values):
