@@ -1,8 +1,9 @@
 """The commands that use a saved model."""
 
+import io
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
@@ -63,7 +64,9 @@ def stream(
 
     output.require_outputs([model, history, "-"], None, state)
     forget = None if reset_all else reset or []
-    if refused := serve(_load(model), sys.stdin.buffer, send, output.note, state, history, forget):
+    if refused := serve(
+        _load(model), cast(io.BufferedReader, sys.stdin.buffer), send, output.note, state, history, forget
+    ):
         raise InputError(f"{refused:,} of the lines could not be used.")
 
 
@@ -90,7 +93,7 @@ def monitor(
     chart: Charts = None,
     json: Json = False,
 ) -> None:
-    """Compare a forecaster's errors on FILE with those at validation. Exit with 3 if they have drifted."""
+    """Compare a forecaster's errors on FILE with those at validation. Exit with 3 on drift or silence."""
     import recurra as rc
     from recurra.report.tables import monitor_status
 

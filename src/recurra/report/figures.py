@@ -3,7 +3,7 @@
 Those of one series take the first unless `series` and `target` say which.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -177,7 +177,7 @@ def activations(found: Mapping[str, np.ndarray], layers: str | Sequence[str] | N
     return _styled(figure, y="Unit", height=60 + 170 * len(names)).update_xaxes(title="Step", row=len(names))
 
 
-def lengths(X: Sequence[object], batch_size: int = 32, most: int = 1000) -> go.Figure:
+def lengths(X: Sequence[Sized], batch_size: int = 32, most: int = 1000) -> go.Figure:
     """The sequences by length, and the padding that each gets in a batch of its neighbours. Past `most`, a sample."""
     return _figure(plots.lengths(X, batch_size, most))
 

@@ -1,7 +1,7 @@
 """The reports of an inspection, of a classifier or regressor, and of the monitor."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import replace
 
 import numpy as np
@@ -87,7 +87,7 @@ def _inspected(panel: Panel, wanted: Sequence[str]) -> Picker:
     return picker(rows, draw, wanted, {"largest": rows["mean"].abs()})
 
 
-def _lengths(cases: Sequence[object]) -> list[Section]:
+def _lengths(cases: Sequence[Sized]) -> list[Section]:
     chart = plots.lengths(cases, batch_size=32, most=1000)
     return [Section("Lengths of the sequences", view=View([chart]))] if np.ptp(chart.values(False)) else []
 

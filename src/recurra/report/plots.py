@@ -1,6 +1,6 @@
 """What each chart shows. A function here takes the rows of one series and target, or a panel of one series."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 import numpy as np
 import pandas as pd
@@ -74,8 +74,9 @@ def backtest(rows: pd.DataFrame, models: Sequence[str], most: int) -> Chart:
         Line(name, x, _column(own, "forecast"), COLOURS[i % len(COLOURS)], width=1.2 if i else 1.8)
         for i, (name, x, own) in enumerate(zip(models, xs, tables, strict=True))
     ]
-    marks = [*_bands(tables[0], xs[0]), *lines[::-1], Line("Actual", xs[0], _column(tables[0], "actual"), INK)]
-    return Chart(marks, _title_of(rows), note=_cut(len(xs[0]), int((names == models[0]).sum())))
+    actual = Line("Actual", xs[0], _column(tables[0], "actual"), INK)
+    note = _cut(len(xs[0]), int((names == models[0]).sum()))
+    return Chart([*_bands(tables[0], xs[0]), *lines[::-1], actual], _title_of(rows), note=note)
 
 
 def errors_by_step(scores: pd.DataFrame, models: Sequence[str], metric: str, name: str) -> Chart:
@@ -149,7 +150,7 @@ def predictions(actual: np.ndarray, predicted: np.ndarray, most: int) -> Chart:
     return Chart(marks, x_title="Actual", y_title="Predicted", note=note)
 
 
-def lengths(cases: Sequence[object], batch_size: int, most: int) -> Chart:
+def lengths(cases: Sequence[Sized], batch_size: int, most: int) -> Chart:
     """The sequences by length, and the length that each is padded to in a batch of its neighbours."""
     every = 1 + len(cases) // most
     sample = (each[0] if isinstance(each := cases[i], tuple) else each for i in range(0, len(cases), every))
@@ -171,7 +172,7 @@ def monitor(timeline: pd.DataFrame, most: int, cycles: Sequence[int]) -> Chart:
     lead = 30  # steps before the first alarm, to show what led to it
     rows = timeline[max(0, min([len(timeline) - most, *(alarmed[:1] - lead)])) :]
     x, actual, odd = on_the_clock(rows.time), _column(rows, "actual"), rows.unusual.to_numpy()
-    marks = [
+    marks: list[Line | Band] = [
         Line("", x[[0, -1]], np.ones(2), RED, "dotted", 1, lower=True),
         Line("Drift", x, _column(rows, "drift"), COLOURS[1], lower=True),
         *_bands(rows, x),

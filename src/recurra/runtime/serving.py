@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import filelock
 import numpy as np
@@ -188,13 +189,13 @@ def serve(
         errors: dict[int, InputError] = {}
         if isinstance(model, Model):
             schema, given = model.schema_, model.schema_.given
-            answer = _Forecasts(stream, state is None and history is None, note)
+            answer = _Forecasts(cast(Stream, stream), state is None and history is None, note)
             counts_rows, timed = "counted" in schema.settled, schema.axis.kind in ("span", "open")
             batches = _Batches(answer, () if counts_rows else given.id_columns, errors.__setitem__)
             reader = LineReader(list(given.targets) if counts_rows else None, errors.__setitem__)
             most = max(1, _MOST_ROWS // (model.horizon * len(given.targets)))
         else:
-            batches = _Batches(partial(_prediction, model, stream), (), errors.__setitem__)
+            batches = _Batches(partial(_prediction, model, cast(SequenceStream, stream)), (), errors.__setitem__)
             reader, most, timed = LineReader(None, errors.__setitem__), _MOST_ROWS, False
         refused, header, journal = 0, True, state and Journal(state, stream.save)
         for lines in arrivals(source, most):
