@@ -51,11 +51,11 @@ def prepare(first: Table, rest: Iterator[Table], schema: Schema, stack: ExitStac
     assert roles.id
     columns = [roles.id, roles.time, *roles.targets, *roles.covariates]
     tables = stack.enter_context(pieces.by_series(chain([first], assigned()), roles.id, columns))
-    found, opening = schema.with_axis(replace(next(tables()), notes=first.notes))
+    found, *opening = schema.with_axis(replace(next(tables()), notes=first.notes))
     axis, events = found.axis, None
 
-    def every_block() -> Iterator[SortedRows]:
-        yield opening
+    def every_block(last: bool = False) -> Iterator[SortedRows]:
+        yield opening.pop() if last else opening[0]  # the last pass lets go of its memory
         for table in islice(tables(), 1, None):
             rows = SortedRows(replace(table, notes=first.notes), roles)
             rows.match(axis, schema.aggregate)
@@ -67,7 +67,7 @@ def prepare(first: Table, rest: Iterator[Table], schema: Schema, stack: ExitStac
             events.add(rows.times[rows.observed()])
     elif skips_times(axis) and schema.freq is None and axis != known:
         axis = _axis_of_all(axis, every_block())
-    grids = (rows.lay_out(axis, schema.aggregate, repeats=True, events=events) for rows in every_block())
+    grids = (rows.lay_out(axis, schema.aggregate, repeats=True, events=events) for rows in every_block(last=True))
     return replace(found, axis=axis), grids
 
 
