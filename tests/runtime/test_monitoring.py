@@ -101,3 +101,9 @@ def test_silence_is_judged_for_each_target_and_against_a_series_own_gaps():
         ["retired", "y", False],
         ["retired", "z", False],
     ]
+
+
+def test_a_series_that_the_data_lacks_altogether_is_named():
+    model = rc.SeasonalNaive(1).fit(pd.concat([days(seasonal(200)), days(seasonal(200), "b")]))
+    found = rc.monitor(model, days(seasonal(300)))
+    assert (found.alarm, found.absent, "no row for them: 'b'" in found.findings()[1]) == (False, ["b"], True)

@@ -167,8 +167,7 @@ def _outlook(panel: Panel, forecasts: pd.DataFrame, means: pd.DataFrame, horizon
         period = f"For {length} after each series' end, up to {when(last)}"
     sentences = []
     for target, own in means.groupby("target", sort=False):
-        places = decimals(both := [own.ahead.mean(), own.before.mean()])
-        ahead, before = (number(mean, places) for mean in both)
+        ahead, before = number(own.ahead.mean()), number(own.before.mean())
         verb = "to average" if horizon > 1 or len(own) > 1 else "at"
         across = f" across {counted(len(own), 'series')}" * (len(own) > 1)
         against = f", against {before} in the {length.removeprefix('a ').removeprefix('an ')} before" * bool(before)

@@ -159,7 +159,7 @@ def monitoring(panel: Panel, found: Monitoring, wanted: Sequence[str] = ()) -> P
     choices = picker(rows, draw, wanted, {"worst": pd.Series(-np.arange(len(rows)))})
     findings = found.findings()
     if len(alarms) > 1:  # their table comes next
-        findings = [findings[0], findings[1], findings[-1]]
+        findings = [*findings[:2], *findings[-1 - bool(found.absent) :]]
     return Page("Monitor", file_name(panel.source), findings, reading(panel), sections, choices, warns=found.alarm)
 
 

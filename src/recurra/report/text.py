@@ -64,7 +64,7 @@ def spelled(time: pd.Timestamp | int, kind: str) -> str:
         return f"time {time}"
     if kind == "month":
         return f"{time.month_name()} {time.year}"
-    clock = f" {time:%H:%M:%S}".removesuffix(":00") if kind == "span" or time != time.normalize() else ""
+    clock = f" {time.time()}".removesuffix(":00") if kind == "span" or time != time.normalize() else ""
     return f"{time.day} {time.month_name()} {time.year}{clock}"
 
 

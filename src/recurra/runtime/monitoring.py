@@ -37,12 +37,15 @@ class Monitoring:
             actual minus forecast), `relative_bias` (as a share of the forecast) and `error_ratio` (the mean absolute
             error over that at validation).
         alarm: Whether any alarm is ongoing.
+        absent: The series that the model was validated on, and that the data lacks altogether. They raise no
+            alarm, since a file may hold some of the series on purpose.
     """
 
     timeline: Any
     summary: Any
     alarms: Any
     alarm: bool
+    absent: list[str]
     axis: Axis
 
     def findings(self) -> list[str]:
@@ -74,6 +77,7 @@ class Monitoring:
             " ".join(parts) or f"No drift alarm in {watched}.",
             *(self._told(alarm, keys) for _, alarm in alarms.head(_MOST_TOLD).iterrows()),
             *[f"There are {counted(len(alarms), 'alarm')} in all."] * (len(alarms) > _MOST_TOLD),
+            *[f"Not monitored, since the data has no row for them: {listing(self.absent, 5)}."] * bool(self.absent),
             f"{size}, with {counted(summary.unusual.sum(), 'unusual observation')} among {summary.n.sum():,}.",
         ]
 
@@ -121,7 +125,9 @@ def monitor(model: Model, data: Any, start: Any = None, recent: int = 28) -> Mon
     timeline, summary, listed = (
         to_backend(table, panel.backend) for table in (timeline.drop(columns="usual"), summary, alarms)
     )
-    return Monitoring(timeline, summary, listed, bool(alarms.ongoing.any()), panel.axis)
+    known, given = (pd.Index(ids).astype(str) for ids in (model.validation_.ids, panel.ids))
+    absent = list(known.difference(given)) if known.isin(given).any() else []
+    return Monitoring(timeline, summary, listed, bool(alarms.ongoing.any()), absent, panel.axis)
 
 
 def _timeline(model: Model, panel: Panel, first: int) -> pd.DataFrame:
