@@ -8,7 +8,9 @@ TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(int6
 
 class Runner:
     def __init__(self, file, batch):
-        self.session = onnxruntime.InferenceSession(file)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession(file, options)
         self.names = [each.name for each in self.session.get_inputs()]
         states = (each for each in self.session.get_inputs() if each.name.startswith("state."))
         self.state = {each.name: np.zeros([batch, *each.shape[1:]], TYPES[each.type]) for each in states}
