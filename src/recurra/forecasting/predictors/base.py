@@ -26,6 +26,7 @@ class Reads:
         holidays: The calendar whose holidays it has counted for it.
         periods: Whether it reads the numbers of the steps on the time axis. Then it cannot be exported.
         logarithm: Whether it takes the logarithm of the targets, so that negative ones must be refused.
+        ranges: For numeric covariates, the values between which it knows their effect. Others get a warning.
     """
 
     past: tuple[str, ...] = ()
@@ -37,6 +38,7 @@ class Reads:
     holidays: str | None = None
     periods: bool = False
     logarithm: bool = False
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
 
 class Steps(NamedTuple):
@@ -47,9 +49,11 @@ class Steps(NamedTuple):
         columns: Float64 covariates by name, as `(batch, time)`, or as `(batch,)` if they are static. Steps ahead
             have no `past` columns. A label is its position in the vocabulary, counted from 1, or 0 if it is unknown.
         series: `(batch,)` positions in `Reads.series`, counted from 1, or 0 for any other series.
-        clock: `(batch, time)` int64 microseconds since 1970 on the local clock.
+        clock: `(batch, time)` int64 microseconds since 1970 on the local clock, or whole-number times as they are.
         holidays: `(batch, time, 3)` float32 counts of holidays within each step, just before it and just after it.
         periods: `(batch, time)` int64 numbers that go up by 1 at each step, and are the same for the same time.
+        lead: How many steps go by, from the first of these, before any forecast is made. A predictor may save work
+            on those that it will have forgotten by then.
     """
 
     y: Tensor
@@ -58,6 +62,7 @@ class Steps(NamedTuple):
     clock: Tensor | None = None
     holidays: Tensor | None = None
     periods: Tensor | None = None
+    lead: int = 0
 
 
 class Predictor(ABC):

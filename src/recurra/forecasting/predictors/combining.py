@@ -29,8 +29,9 @@ def merged(reads: Iterable[Reads]) -> Reads:
             for name in union(a.vocabularies, b.vocabularies)
         }
         roles = union(a.past, b.past), union(a.future, b.future), union(a.static, b.static)
+        ranges = {**b.ranges, **a.ranges}
         times = a.clock or b.clock, a.holidays or b.holidays, a.periods or b.periods
-        return Reads(*roles, vocabularies, union(a.series, b.series), *times, a.logarithm or b.logarithm)
+        return Reads(*roles, vocabularies, union(a.series, b.series), *times, a.logarithm or b.logarithm, ranges)
 
     return reduce(both, reads, Reads())
 
@@ -78,8 +79,8 @@ class Member:
 class Composite(Predictor):
     """A predictor whose state is that of its members. A subclass says how their forecasts are combined."""
 
-    def __init__(self, members: Mapping[str, Predictor]) -> None:
-        self.reads = merged(each.reads for each in members.values())
+    def __init__(self, members: Mapping[str, Predictor], *others: Reads) -> None:
+        self.reads = merged([*(each.reads for each in members.values()), *others])
         self.parts = [Member(name, each, self.reads) for name, each in members.items()]
         self.histories = frozenset(part.keys[key] for part in self.parts for key in part.predictor.histories)
 

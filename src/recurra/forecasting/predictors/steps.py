@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recurra.data.axis import Axis
 from recurra.data.calendar import holiday_features, step_span
-from recurra.data.clock import DAY, local_clock
+from recurra.data.clock import DAY, local_clock, ranges
 from recurra.data.grid import Grid
 from recurra.data.panel import Panel
 from recurra.errors import DataWarning, InputError, listing
@@ -23,6 +23,16 @@ _MOST_TIMES_KEPT = 1 << 20
 def series_name(id: object) -> str:
     """A series' id as `Reads.series` holds it."""
     return str(pd.Timestamp(id) if isinstance(id, np.datetime64) else id)
+
+
+def vocabularies_of(panel: Panel, names: Sequence[str]) -> dict[str, list[str]]:
+    """The sorted labels of those of these columns that hold labels, up to each series' last target value."""
+    found = {}
+    for name in filter(panel.grid.labels.__contains__, names):
+        rows = slice(None) if name in panel.roles.static else ranges(panel.grid.offsets[:-1], panel.lengths)
+        codes = pd.unique(panel.grid.values[name][rows])
+        found[name] = sorted(panel.grid.labels[name][codes[~np.isnan(codes)].astype(int)].tolist())
+    return found
 
 
 class Vocabulary:
@@ -69,8 +79,19 @@ class StepMaker:
             message = f"Column '{name}' has labels that the model was not fitted on: {listing(new)}."
             warnings.warn(f"{message} They count as unknown.", DataWarning, stacklevel=2)
 
-    def warn_of_new_labels_in(self, grid: Grid, rows: np.ndarray | slice = slice(None)) -> None:
-        """The same for all the columns of a grid, as far as the labels occur in these rows."""
+    def warn_of_far_values(self, name: str, values: np.ndarray) -> None:
+        """Name a numeric column whose values lie far outside those of training."""
+        low, high = self.reads.ranges[name]
+        if (far := (values < low) | (values > high)).any():
+            message = f"Column '{name}' has values far outside those that the model was fitted on, such as"
+            warnings.warn(
+                f"{message} {values[far][0]:g}. Its effect there is a guess: check its units.", DataWarning, 2
+            )
+
+    def warn_of_news_in(self, grid: Grid, rows: np.ndarray | slice = slice(None)) -> None:
+        """Warn of the new labels and the far values in these rows of a grid."""
+        for name in self.reads.ranges:
+            self.warn_of_far_values(name, grid.values[name] if name in self.reads.static else grid.values[name][rows])
         for name in self.vocabularies:
             codes = pd.unique(grid.values[name] if name in self.reads.static else grid.values[name][rows])
             self.warn_of_new_labels(name, grid.labels[name][codes[~np.isnan(codes)].astype(int)].tolist())
@@ -104,7 +125,8 @@ class StepMaker:
         order = np.argsort(joined := np.r_[self._units[kept], new], kind="stable")
         self._units = joined[order]
         if self.reads.clock:
-            self._clock = np.r_[self._clock[kept], local_clock(self.axis.times(new))][order]
+            clock = new if self.axis.kind == "integer" else local_clock(self.axis.times(new))
+            self._clock = np.r_[self._clock[kept], clock][order]
         if self.reads.holidays:
             self._holidays = np.r_[self._holidays[kept], holiday_features(self.axis, new, self.reads.holidays)][order]
 

@@ -90,7 +90,7 @@ class Arrivals:
         return Arrived(self._by_series(grid), table.source, table.backend)
 
     def _by_series(self, grid: Grid) -> dict[Hashable, Rows]:
-        self.maker.warn_of_new_labels_in(grid)
+        self.maker.warn_of_news_in(grid)
         column = partial(self.maker.column, grid)
         values = np.split(np.stack(list(map(column, self.columns)), axis=1), grid.offsets[1:-1])
         static = np.array(list(map(column, self.pipeline.static))).reshape(-1, len(grid.ids)).T
@@ -117,6 +117,8 @@ class Arrivals:
             except (ValueError, TypeError) as error:
                 kind = "labels" if name in self.maker.vocabularies else "numbers"
                 raise InputError(f"'{name}' must be {kind} of shape {shape}: {error}") from None
+            if name in self.maker.reads.ranges:
+                self.maker.warn_of_far_values(name, rows[..., self.columns.index(name)])
         if np.count_nonzero(np.abs(rows) > LARGEST):
             raise InputError("A value is too large to use. Give NaN for a missing one.")
         return rows

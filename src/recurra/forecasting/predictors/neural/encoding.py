@@ -126,7 +126,9 @@ class Encoding:
         self._target_divisors = self._divisors[: self.targets, None, None]
         vocabularies = self.past.vocabularies | self.future.vocabularies | self.static.vocabularies
         columns, logarithm = (self.past.names, self.future.names, self.static.names), self.shift is not None
-        self.reads = Reads(*columns, vocabularies, (), bool(self.cycles), self.holidays, logarithm=logarithm)
+        moments = self.past.moments | self.future.moments | self.static.moments
+        within = {name: (mean - _FURTHEST * size, mean + _FURTHEST * size) for name, (mean, size) in moments.items()}
+        self.reads = Reads(*columns, vocabularies, (), bool(self.cycles), self.holidays, False, logarithm, within)
 
     @classmethod
     def fit(cls, panel: Panel, season: int, lags: int, *, log: bool, difference: int, calendar: bool) -> Self:
