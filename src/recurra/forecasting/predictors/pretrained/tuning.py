@@ -1,0 +1,54 @@
+"""Trains the pretrained network further on a user's data."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.data.panel import Panel
+from recurra.forecasting.predictors.pretrained.network import FURTHEST_STEP
+from recurra.forecasting.predictors.pretrained.objective import Windows, window_loss
+from recurra.forecasting.predictors.pretrained.predictor import Pretrained
+from recurra.training.loop import Check, train
+from recurra.training.run import Run
+from recurra.training.settings import Training
+
+RATE = 5e-4
+_POSITIONS, _LONGEST_READ = 1024, 96  # steps that the LSTM reads in a batch, and of one series
+_SETTLED = 500  # steps of history, after which the running statistics no longer depend on where a series starts
+
+
+def tuned(
+    start: Pretrained, panel: Panel, limits: np.ndarray, training: Training, run: Run
+) -> tuple[Pretrained, list[Check]]:
+    """A copy that has been trained on the first `limits` steps of each series, and its losses."""
+    predictor = replace(start, network=copy.deepcopy(start.network))
+    horizon, longest = min(start.horizon, FURTHEST_STEP), int(limits.max()) - 1
+    read = min(longest, _LONGEST_READ)
+    history, rows = min(longest, read + max(_SETTLED, start.cycles.reach)), max(_POSITIONS // read, run.ranks.count)
+    chances = (limits - 1).clip(min=0) / (limits - 1).clip(min=0).sum()
+
+    def draw(memory: dict) -> Iterator[tuple[Tensor, float]]:
+        random = run.generator
+        series, targets = random.choice(len(panel), rows, p=chances), random.integers(start.targets, size=rows)
+        # A window's last origin lies anywhere in its series, and more often late.
+        latest = limits[series] - 2
+        ends = np.minimum(latest, read - 1 + (random.random(rows) ** 0.5 * (latest - read / 2).clip(min=0)).astype(int))
+        positions = ends[:, None] + np.arange(1 - history, 1 + horizon)
+        values = panel.take(panel.y, series[:, None], np.where(positions < limits[series, None], positions, -1))
+        y = torch.from_numpy(values[np.arange(rows), :, targets][run.ranks.share])
+        own = np.random.default_rng([int(random.integers(2**62)), run.ranks.rank])
+        yield window_loss(predictor.network, Windows(y, history, read, start.cycles), own)[0], len(y)
+
+    settings = replace(training, optimizer="adamw", weight_decay=0.0, device="cpu")
+    return predictor, train(predictor.network, draw, None, settings, run)
+
+
+def between(start: Pretrained, end: Pretrained, share: float) -> Pretrained:
+    """The predictor whose weights lie this share of the way. It forecasts much like a blend of the two."""
+    network, last = copy.deepcopy(start.network), end.network.state_dict()
+    network.load_state_dict({name: weight.lerp(last[name], share) for name, weight in network.state_dict().items()})
+    return replace(start, network=network)
