@@ -1,0 +1,308 @@
+"""Chooses the terms of the regression for a panel, and fits them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recurra.data.calendar import YEAR, mean_span
+from recurra.data.clock import DAY
+from recurra.forecasting.predictors.base import Steps
+from recurra.forecasting.predictors.effects import days
+from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
+from recurra.forecasting.predictors.effects.effects import Effects
+from recurra.forecasting.predictors.effects.regression import Regression, Sample
+from recurra.forecasting.predictors.effects.residuals import standing_out
+from recurra.forecasting.predictors.effects.terms import Days, Labels, Number, Term, Waves
+from recurra.forecasting.predictors.steps import PanelSteps
+
+# Rows to choose the scale by, and to fit the pooled coefficients on. More would change little and take longer.
+_TRIAL_ROWS, _POOLED_ROWS = 12_000, 60_000
+_YEARS, _LONGEST = 10, 40_000  # the latest years and steps of a series that are used, since effects change over time
+_BANDS = ((1,), (2, 3), (4, 5, 6), (7, 8, 9, 10, 11, 12))  # of harmonics, which are judged together
+_MOST_LABELS = 50
+_SEARCHED_ALONE = 12  # up to this many series are each searched for events of their own
+# The evidence that a group of columns needs, in standard deviations. The user chose the covariates, so they need least.
+_COVARIATE, _CALENDAR, _FOUND = 2.0, 3.5, 1.0
+
+
+class Block(NamedTuple):
+    """The latest steps of some series, with the values of one target as `(series, time)`."""
+
+    series: np.ndarray
+    steps: Steps
+    y: Tensor
+
+    def design(self, terms: Sequence[Term]) -> Tensor:
+        return torch.cat([term.columns(self.steps.columns, self.steps.clock) for term in terms], dim=2).mT.contiguous()
+
+    @property
+    def seen(self) -> Tensor:
+        return ~self.y.isnan()
+
+
+class Fitter:
+    """Fits one target's `Effects`.
+
+    Args:
+        calendar: Whether to look for the time of year and for days that stand out.
+        period: The steps of the season that the forecasters follow themselves.
+        periods: Further seasons, in steps.
+    """
+
+    def __init__(self, source: PanelSteps, target: int, period: int, periods: Sequence[int], calendar: bool) -> None:
+        self.source, self.panel, self.target, self.periods = source, (panel := source.panel), target, periods
+        span = mean_span(panel.axis)
+        self.lengths = panel.lengths.clip(max=int(np.clip(_YEARS * YEAR / span, 100, _LONGEST)) if span else _LONGEST)
+        self.dated = span > 0 and (calendar or panel.holidays is not None)
+        self.yearly = calendar and 0 < span < YEAR / 20 and int(self.lengths.max()) * span >= 1.9 * YEAR
+        self.calendar = calendar
+        # A year of weeks is no whole number of steps, so the regression has to describe it.
+        self.period = 1 if (self.yearly and span > 2 * DAY) or self.lengths.max() < 3 * period else period
+
+    def fit(self) -> Effects | None:
+        """None if nothing has an effect."""
+        block = self._block(self._spaced(_POOLED_ROWS))
+        almanac = self._almanac(block)
+        events = almanac.general_events() if almanac else []
+        trial = block if block.y.numel() <= 1.5 * _TRIAL_ROWS else self._block(self._spaced(_TRIAL_ROWS))
+        if not block.seen.any() or not (almanac or self._terms(block, False, None, [])):
+            return None
+        multiplicative, smoothing = self._choose_scale(trial, block, almanac, events)
+        sample = self._sample(block, multiplicative)
+        if almanac:
+            events = events + self._search(block, sample, almanac, events, multiplicative, smoothing)
+        if not (terms := self._terms(block, multiplicative, almanac, events)):
+            return None
+        fit = self._regression(block, sample, terms, events, smoothing, multiplicative)
+        trust = self._trust_in_waves(block, fit, terms)
+        kept = (((fit.priors.pooled > 0) | (fit.priors.own > 0)) & (trust > 0)).numpy()
+        if not kept.any():
+            return None
+        coefficients = np.tile(fit.pooled.numpy(), (1 + len(self.panel) * bool(fit.priors.own[kept].any()), 1))
+        if len(coefficients) > 1:
+            coefficients[1 + block.series] += fit.own.numpy()
+            for other in self._others(block.series):
+                own = Regression(self._sample(other, multiplicative), other.design(terms), smoothing, multiplicative)
+                own.follow(fit)
+                coefficients[1 + other.series] += own.own.numpy()
+        # The level of a forecast absorbs the error of a smooth cycle, so that one does not widen it.
+        sharp = np.concatenate([np.full(len(term.parts), not isinstance(term, Waves)) for term in terms])
+        used, columns = _pruned(terms, kept, almanac, events)
+        return Effects(
+            used, multiplicative, (coefficients * trust.numpy())[:, columns], (fit.variances.numpy() * sharp)[columns]
+        )
+
+    def _spaced(self, rows: int) -> np.ndarray:
+        """Evenly spaced series with about this many rows in all, the longest among them."""
+        count = int(np.clip(rows // self.lengths.max(), 8, len(self.panel)))
+        return np.unique(np.r_[np.linspace(0, len(self.panel) - 1, count).round().astype(int), self.lengths.argmax()])
+
+    def _others(self, series: np.ndarray) -> Iterator[Block]:
+        rest = np.setdiff1d(np.arange(len(self.panel)), series)
+        rest = rest[self.lengths[rest].argsort()]
+        parts = np.unique(np.cumsum(self.lengths[rest]) // _POOLED_ROWS, return_index=True)[1]
+        return (self._block(np.sort(part)) for part in np.split(rest, parts[1:]) if len(part))
+
+    def _block(self, series: np.ndarray) -> Block:
+        lengths = self.lengths[series]
+        steps = self.source.at(series, self.panel.lengths[series] - lengths, int(lengths.max()))
+        return Block(series, steps, steps.y[..., self.target])
+
+    def _almanac(self, block: Block) -> Almanac | None:
+        if not self.dated or block.steps.clock is None or self.lengths.max() * mean_span(self.panel.axis) < 20 * DAY:
+            return None
+        axis, last = self.panel.axis, self.panel.ends
+        first = axis.times(last - (self.lengths - 1) * axis.step).tz_localize(None).as_unit("us").asi8.min() // DAY
+        end = axis.times(last).tz_localize(None).as_unit("us").asi8.max() // DAY
+        return Almanac(axis, self.panel.holidays, int(first), int(end), self.calendar)
+
+    def _sample(self, block: Block, multiplicative: bool) -> Sample:
+        y, count = block.y, block.seen.sum(dim=1, keepdim=True).clamp(min=1)
+        zeros, mean = (y == 0).sum(dim=1, keepdim=True) / count, y.nansum(dim=1, keepdim=True) / count + 1e-100
+        sparse = zeros > 0.3
+        if multiplicative:  # among many zeros, the value over its mean stands in for the logarithm
+            y = torch.where(sparse, y / mean, (y.clamp(min=0) + self._shift(block)).log())
+        positions = np.arange(y.shape[1]) + (self.panel.lengths - self.lengths)[block.series, None]
+        slots = pd.factorize(self.panel.units(block.series[:, None], positions).ravel())[0]
+        return Sample(y, sparse, self.period, torch.from_numpy(slots).view_as(y))
+
+    @staticmethod
+    def _shift(block: Block) -> Tensor:
+        """What is added before the logarithm: next to nothing, or more the more zeros there are."""
+        count = block.seen.sum(dim=1, keepdim=True).clamp(min=1)
+        return (
+            block.y.nansum(dim=1, keepdim=True).abs() / count * (0.01 + (block.y == 0).sum(dim=1, keepdim=True) / count)
+            + 1e-100
+        )
+
+    def _terms(self, block: Block, multiplicative: bool, almanac: Almanac | None, events: list[Event]) -> list[Term]:
+        terms: list[Term] = []
+        for name in self.panel.roles.future:
+            values = block.steps.columns[name][block.seen].numpy()
+            if len(values := values[~np.isnan(values)]) and np.ptp(values):
+                terms.append(
+                    _labels(name, values)
+                    if name in self.source.reads.vocabularies
+                    else _number(name, values, multiplicative)
+                )
+        span = mean_span(self.panel.axis) or self.panel.axis.step
+        cycles = [(days.YEAR, YEAR)] * self.yearly + [(f"season of {steps}", steps * span) for steps in self.periods]
+        for name, period in cycles:
+            bands = ([harmonic for harmonic in band if 2 * harmonic * span < period * 1.001] for band in _BANDS)
+            terms += [Waves(name, period, tuple(band)) for band in bands if band]
+        return [*terms, almanac.term(events)] if almanac and events else terms
+
+    def _regression(
+        self,
+        block: Block,
+        sample: Sample,
+        terms: Sequence[Term],
+        events: list[Event],
+        smoothing: float,
+        relative: bool,
+        rounds: int = 4,
+    ) -> Regression:
+        groups: list[
+            tuple[int, float]
+        ] = []  # of columns that are judged together: how many, and the evidence they need
+        for term in terms:
+            if isinstance(term, Number):
+                groups += [(1, _COVARIATE), *[(len(term.knots), _CALENDAR)] * bool(term.knots)]
+            elif isinstance(term, Days):
+                weekdays = sum(event.kind == "weekday" for event in events)
+                groups += [(weekdays, _CALENDAR)] * bool(weekdays)
+                groups += [(1, 2 * _CALENDAR if self.panel.axis.kind == "month" else _FOUND)] * (len(events) - weekdays)
+            else:
+                groups.append((len(term.parts), _COVARIATE if isinstance(term, Labels) else _CALENDAR))
+        sizes, cautions = map(torch.tensor, zip(*groups, strict=True))
+        fit = Regression(sample, block.design(terms), smoothing, relative)
+        fit.fit(torch.repeat_interleave(sizes), cautions, rounds)
+        return fit
+
+    def _choose_scale(
+        self, trial: Block, block: Block, almanac: Almanac | None, events: list[Event]
+    ) -> tuple[bool, float]:
+        """Whether effects multiply, which they do unless the likelihood is clearly against it, and the smoothing."""
+        found = []
+        for multiplicative in (False, True)[: 1 + (not (self.panel.y[:, self.target] < 0).any())]:
+            sample = self._sample(trial, multiplicative)
+            if terms := self._terms(block, multiplicative, almanac, events):
+                fit = self._regression(trial, sample, terms, events, 0.15, multiplicative, rounds=3)
+            else:
+                fit = Regression(sample, trial.y.new_zeros(len(trial.y), 1, trial.y.shape[1]), 0.15, multiplicative)
+            cost = fit.log_noise()
+            if multiplicative:
+                stretch = torch.where(
+                    sample.sparse, trial.y.nanmean(dim=1, keepdim=True) + 1e-100, trial.y + self._shift(trial)
+                )
+                cost += (
+                    (stretch.log() * fit.counts).nansum().item()
+                    - 3
+                    - 0.02 * fit.counts.sum().item() * (len(self.panel) > 1)
+                )
+            found.append((cost, multiplicative, fit))
+        _, multiplicative, fit = min(found, key=lambda each: each[0])
+        return multiplicative, fit.best_smoothing()
+
+    def _search(
+        self,
+        block: Block,
+        sample: Sample,
+        almanac: Almanac,
+        events: list[Event],
+        multiplicative: bool,
+        smoothing: float,
+    ) -> list[Event]:
+        """The days on which the series stand out, together or alone, once the other effects are taken out."""
+        if not (search := Search(almanac)).events:
+            return []
+        rest = sample.y
+        if terms := [
+            term for term in self._terms(block, multiplicative, almanac, events) if not isinstance(term, Waves)
+        ]:
+            fit = self._regression(block, sample, terms, events, smoothing, multiplicative, rounds=3)
+            rest = rest - ((fit.pooled + fit.own)[:, None] @ fit.raw)[:, 0]
+        assert block.steps.clock is not None
+        seen, size = block.seen.numpy(), almanac.last - almanac.first + 1
+        dates, daily = (block.steps.clock // DAY - almanac.first).numpy(), []
+        for values, own, when, sparse in zip(rest.numpy(), seen, dates, sample.sparse[:, 0].tolist(), strict=True):
+            if own.sum() >= 20:
+                window = max(9, round(29 * own.sum() / (np.ptp(when[own]) + 1)))  # about a month
+                residuals = standing_out(values[own], np.flatnonzero(own) % self.period, window, sparse=sparse)
+                daily.append((np.bincount(when[own], residuals, size), np.bincount(when[own], minlength=size)))
+        if not daily:
+            return []
+        sums, counts = map(np.array, zip(*daily, strict=True))
+        views = [(sums.sum(axis=0), counts.sum(axis=0))]
+        views += [
+            each
+            for each, sparse in zip(daily, sample.sparse, strict=False)
+            if 1 < len(daily) <= _SEARCHED_ALONE and not sparse
+        ]
+        found = (search(total / np.where(count, count, np.nan)) for total, count in views)
+        return list(dict.fromkeys(event for each in found for event in each))
+
+    @staticmethod
+    def _trust_in_waves(block: Block, fit: Regression, terms: list[Term]) -> Tensor:
+        """For each column, the share of its coefficient to keep.
+
+        A level that wanders smoothly can pass for a cycle. But it then has as much power between the harmonics
+        as at them.
+        """
+        shares, column, root = [], 0, fit.weights.sqrt()
+        for term in terms:
+            share, own = 1.0, slice(column, column := column + len(term.parts))
+            if isinstance(term, Waves):
+                between = (
+                    block.design([replace(term, harmonics=tuple(each + 0.5 for each in term.harmonics))])
+                    * root[:, None]
+                )
+                power = (between @ (fit.residuals * root)[..., None])[..., 0].square() / between.square().sum(
+                    dim=2
+                ).clamp(min=1e-200)
+                signal = ((((fit.pooled + fit.own)[:, None, own] @ fit.x[:, own])[:, 0]) * root).square().sum().item()
+                share = max(0.0, 1 - 1.5 * max(0.0, power.sum().item() - power.numel()) / (signal + 1e-9))
+            shares += [share] * len(term.parts)
+        return torch.tensor(shares, dtype=torch.float64)
+
+
+def _number(name: str, values: np.ndarray, multiplicative: bool) -> Number:
+    """A column that stays well above zero, as a price does, acts through its logarithm if effects multiply."""
+    logarithmic = bool(
+        multiplicative
+        and values.min() > 0
+        and values.max() < 100 * np.quantile(values, 0.05)
+        and values.max() < 1000 * values.min()
+    )
+    values = np.log(values) if logarithmic else values
+    shares = (values - values.min()) / np.ptp(values)
+    knots = np.unique(np.quantile(shares, (0.15, 0.4, 0.6, 0.85))) if len(values) >= 100 else np.zeros(0)
+    knots = knots[(knots > 0.02) & (knots < 0.98)]
+    return Number(
+        name, logarithmic, float(values.min()), float(np.ptp(values)), float(np.median(shares)), tuple(knots.tolist())
+    )
+
+
+def _labels(name: str, codes: np.ndarray) -> Labels:
+    return Labels(name, tuple(pd.Series(codes).value_counts().index[1 : 1 + _MOST_LABELS].astype(int).tolist()))
+
+
+def _pruned(
+    terms: list[Term], kept: np.ndarray, almanac: Almanac | None, events: list[Event]
+) -> tuple[tuple[Term, ...], np.ndarray]:
+    """The terms that have an effect, with a calendar for many years, and which columns those are."""
+    found, columns, first = list[Term](), [], 0
+    for term in terms:
+        own = np.arange(first, first := first + len(term.parts))
+        if kept[own].any():
+            if isinstance(term, Days) and almanac:
+                term = almanac.widened().term([event for event, used in zip(events, kept[own], strict=True) if used])
+                own = own[kept[own]]
+            found.append(term)
+            columns.append(own)
+    return tuple(found), np.concatenate(columns)

@@ -1,0 +1,137 @@
+"""`Adjusted`: forecasts a series without its known effects, and then puts those of the steps ahead back."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from recurra.data.panel import Panel
+from recurra.forecasting.distribution import Distribution
+from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
+from recurra.forecasting.predictors.combining import Composite
+from recurra.forecasting.predictors.effects.effects import Effects
+from recurra.forecasting.predictors.effects.fitting import Fitter
+from recurra.forecasting.predictors.effects.terms import Days, Labels, Number, Waves
+from recurra.forecasting.predictors.runner import chunks
+from recurra.forecasting.predictors.steps import PanelSteps, series_name, vocabularies_of
+from recurra.forecasting.predictors.tensors import fill_forward
+from recurra.store.records import stored
+
+
+@stored("adjustment")
+@dataclass(eq=False)
+class Adjustment(Predictor):
+    """Takes each target's effects out of its values, which it keeps as the history "adjusted".
+
+    A missing value of a numeric covariate takes the last one that was known.
+
+    Attributes:
+        effects: For each target; None if nothing has an effect on it.
+        vocabularies: The labels of each categorical `future` column.
+        series: The names of the series that have coefficients of their own.
+    """
+
+    effects: tuple[Effects | None, ...]
+    vocabularies: dict[str, list[str]]
+    series: tuple[str, ...]
+
+    histories = frozenset({"adjusted"})
+
+    def __post_init__(self) -> None:
+        terms = [term for each in self.effects if each for term in each.terms]
+        self._numbers = list(dict.fromkeys(term.name for term in terms if isinstance(term, Number)))
+        labels = {term.name: self.vocabularies[term.name] for term in terms if isinstance(term, Labels)}
+        self.reads = Reads(
+            future=(*self._numbers, *labels),
+            vocabularies=labels,
+            series=self.series,
+            clock=any(isinstance(term, Waves | Days) for term in terms),
+            ranges={term.name: term.familiar for term in terms if isinstance(term, Number)},
+        )
+
+    @classmethod
+    def fit(cls, panel: Panel, period: int, periods: tuple[int, ...], calendar: bool) -> "Adjustment | None":
+        """None if nothing has an effect. The arguments are those of `Fitter`."""
+        future = panel.roles.future
+        labels = vocabularies_of(panel, future)
+        clock = bool(periods) or (panel.axis.kind != "integer" and (calendar or panel.holidays is not None))
+        source = PanelSteps(Reads(future=future, vocabularies=labels, clock=clock), panel)
+        effects = tuple(Fitter(source, target, period, periods, calendar).fit() for target in range(panel.y.shape[1]))
+        deviates = any(each and len(each.coefficients) > 1 for each in effects)
+        return cls(effects, labels, tuple(map(series_name, panel.ids)) * deviates) if any(effects) else None
+
+    def blank(self) -> State:
+        sizes = {"adjusted": (0, len(self.effects)), "last": (1, len(self._numbers)), "known": (1, len(self._numbers))}
+        return {key: torch.zeros(size, dtype=torch.float64) for key, size in sizes.items()}
+
+    def workload(self) -> tuple[int, int]:
+        columns = sum(len(each.parts) for each in self.effects if each)
+        return 2 * columns, 50 * columns
+
+    def advance(self, state: State, steps: Steps) -> State:
+        columns, adjusted = steps.columns, []
+        if self._numbers:
+            latest = torch.stack([columns[name] for name in self._numbers], dim=2)
+            filled = fill_forward(torch.where(state["known"] > 0, state["last"], torch.nan), latest)[:, 1:]
+            columns = columns | dict(zip(self._numbers, filled.unbind(2), strict=True))
+            state = state | {"last": filled[:, -1:].nan_to_num(), "known": (~filled[:, -1:].isnan()).double()}
+        for y, effects in zip(steps.y.unbind(2), self.effects, strict=True):
+            if effects:
+                total = effects.total(effects.design(columns, steps.clock), steps.series)
+                y = y / total if effects.multiplicative else y - total
+            adjusted.append(y)
+        return state | {"adjusted": torch.stack(adjusted, dim=2)}
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        """The effects of the steps ahead, as factors or amounts, with their uncertainty."""
+        found = []
+        for effects in self.effects:
+            design = (own := effects or next(filter(None, self.effects))).design(ahead.columns, ahead.clock)
+            both = torch.stack([own.total(design, ahead.series), own.variance(design, ahead.series).sqrt()])
+            found.append(both if effects else torch.zeros_like(both))
+        return Distribution.normal(*torch.stack(found, dim=2).unbind(0))
+
+    def applied(self, panel: Panel) -> Panel:
+        """The panel with the effects taken out of its targets."""
+        y, offsets = panel.y.copy(), panel.grid.offsets
+        for series, first, steps, state in chunks(self, PanelSteps(self.reads, panel), panel.lengths):
+            positions = first + np.arange(steps.y.shape[1])
+            inside = positions < panel.lengths[series, None]
+            y[(offsets[series, None] + positions)[inside]] = state["adjusted"].numpy()[inside]
+        values = panel.grid.values | dict(zip(panel.roles.targets, y.T, strict=True))
+        return panel.with_grid(replace(panel.grid, values=values))
+
+
+@stored("adjusted")
+@dataclass(eq=False)
+class Adjusted(Composite):
+    """The forecast of `inner` for the adjusted values, with the effects put back and their uncertainty added."""
+
+    adjustment: Adjustment
+    inner: Predictor
+
+    def __post_init__(self) -> None:
+        super().__init__({"effects": self.adjustment, "inner": self.inner})
+        factors = [bool(each and each.multiplicative) for each in self.adjustment.effects]
+        self._multiplies = torch.tensor(factors).view(-1, 1)
+
+    def advance(self, state: State, steps: Steps) -> State:
+        effects = self.parts[0].advance(state, steps)
+        return effects | self.parts[1].advance(state, steps._replace(y=effects["effects.adjusted"]))
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        effects, (point, quantiles, probabilities) = (part.predict(state, ahead) for part in self.parts)
+        factor, amount = torch.where(self._multiplies, effects.mean, 1), torch.where(self._multiplies, 0, effects.mean)
+        median = quantiles[..., probabilities.index(0.5)]
+        doubt = (effects.quantiles[..., 1] - effects.mean) * torch.where(self._multiplies, median.clamp(min=0), 1)
+        scores = torch.from_numpy(ndtri(probabilities))
+        offsets = (
+            (quantiles - median[..., None]).square() + (doubt[..., None] * scores).square()
+        ).sqrt() * scores.sign()
+        quantiles = (median[..., None] + offsets) * factor[..., None] + amount[..., None]
+        return Distribution(point * factor + amount, quantiles, probabilities)
+
+    def ready(self, state: State, steps: Steps) -> Tensor | None:
+        return self.parts[1].ready(state, steps)

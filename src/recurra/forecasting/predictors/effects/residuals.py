@@ -1,0 +1,17 @@
+"""How far each value of a series stands out from its season and its neighbours."""
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import median_filter, uniform_filter1d
+
+
+def standing_out(y: np.ndarray, phases: np.ndarray, window: int, *, sparse: bool = False) -> np.ndarray:
+    """The values less their season and the level of the `window` steps around, in mean absolute residuals.
+
+    It looks both ways, so it serves a fit and never a forecast. Medians are used, unless the series is `sparse`.
+    """
+    level = uniform_filter1d if sparse else median_filter
+    y = y - pd.Series(y - level(y, window | 1)).groupby(phases).transform("mean" if sparse else "median").to_numpy()
+    residuals = y - level(y, window | 1)
+    sizes = np.abs(residuals)
+    return (residuals / (sizes.clip(max=4 * sizes.clip(max=4 * sizes.mean()).mean()).mean() + 1e-100)).clip(-200, 200)
