@@ -11,6 +11,8 @@ from torch import Tensor
 
 Probabilities = tuple[float, ...]
 _MEAN_AND_DEVIATION = (0.5, float(ndtr(1)))
+_SCORES = np.linspace(-3.5, 3.5, 43)  # the normal scores at which a mean is integrated
+_DENSE, _MASSES = tuple(ndtr(_SCORES).tolist()), torch.from_numpy(-(_SCORES**2) / 2).softmax(dim=0)
 
 
 def bound_names(levels: Sequence[float]) -> list[str]:
@@ -50,6 +52,10 @@ class Distribution(NamedTuple):
             return self
         quantiles = self.quantiles @ torch.from_numpy(_interpolation(self.probabilities, probabilities))
         return type(self)(self.mean, quantiles, probabilities)
+
+    def mean_above(self, floor: Tensor) -> Tensor:
+        """The mean that the quantiles describe, with all that lies below `floor` counted as lying at it."""
+        return self.at(_DENSE).quantiles.maximum(floor) @ _MASSES
 
 
 @lru_cache(64)

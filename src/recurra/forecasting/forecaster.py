@@ -1,4 +1,4 @@
-"""`Forecaster`: an ensemble of networks with calibrated intervals."""
+"""`Forecaster`: the default ensemble around the pretrained network, or a network of the user's choice."""
 
 import copy
 from collections.abc import Sequence
@@ -9,36 +9,46 @@ import numpy as np
 
 from recurra.data.panel import Panel
 from recurra.errors import InputError, counted
+from recurra.forecasting.ensemble.learning import LONGEST_SEASON, DefaultLearner, Fit, Seasons
+from recurra.forecasting.ensemble.notes import composition, notes, shared
 from recurra.forecasting.model import Model
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.combining import Fallback
 from recurra.forecasting.predictors.held_out import Validation, independent_cases
 from recurra.forecasting.predictors.naive import RandomWalk
+from recurra.forecasting.predictors.neural.encoding import require_steps_within
 from recurra.forecasting.predictors.neural.learner import Judged, Learner, usable_season
-from recurra.forecasting.predictors.neural.plan import steps_held_out
+from recurra.forecasting.predictors.neural.plan import CASES_TO_JUDGE, steps_held_out
 from recurra.forecasting.predictors.neural.predictor import TrainedNetwork
 from recurra.forecasting.predictors.neural.rules import Rules
 from recurra.forecasting.predictors.neural.settings import Settings
 from recurra.networks.specifications import Network, Recurrent
 from recurra.store.records import stored
 from recurra.training.loop import history_of
-from recurra.training.run import running
+from recurra.training.run import Run, running
 from recurra.training.settings import Training
 
-_CASES_TO_JUDGE = 60  # independent errors; fewer would calibrate worse than the earlier fit did
+# The settings that shape the trained network, with their defaults. Changing one asks for that network alone.
+_OF_THE_NETWORK: dict[str, object] = {"intervals": "learned", "fallback": True}
+_OF_THE_NETWORK |= dict.fromkeys(("network", "strategy", "block", "window", "lags", "transform", "difference"))
+_KEPT_CALIBRATION = "There are too few new steps to calibrate on, so the intervals keep their calibration."
 _NOTED_SHARE = 0.65  # if the network has less of the forecast than this, a note says so
 
 
 @stored("forecaster")
 class Forecaster(Model):
-    """Forecasts one or many series with a neural network. Only `horizon` is needed.
+    """Forecasts one or many series with neural networks. Only `horizon` is needed.
+
+    By default it starts from the pretrained network, and adds a regression and a network trained on the data where
+    they help. With a `network`, or any of the settings from `strategy` to `fallback` other than `calendar` and
+    `loss="mae"`, it trains that network alone.
 
     Args:
         horizon: Steps to forecast.
         network: `Recurrent`, `WaveNet`, `Dense`, `Linear`, or your own module.
-        training: The budget, optimiser and so on.
-        season: Steps per cycle; inferred if None.
+        training: The budget, optimiser and so on. With `steps=0` the default takes no gradient steps.
+        season: Steps per cycle, or a list of them; inferred if None.
         levels: The intervals, in per cent.
         seed: Fixes the result.
         strategy: "sequence" takes the loss at every step of a window, and "direct" at its last.
@@ -48,8 +58,9 @@ class Forecaster(Model):
         block: Steps that the recursive strategy forecasts at a time.
         window: Steps that the network runs over in training.
         lags: Seasonal changes that each of those steps sees, besides the last season.
-        loss: "mae", "mse", "huber" or "quantile".
-        calendar: Whether the time of day, the weekday and the time of year are inputs.
+        loss: "mae", "mse", "huber" or "quantile". With one of these, `forecast` is what the loss asks for: the median
+            under "mae". If None, `forecast` is the mean.
+        calendar: Whether the dates are read, for the time of day and of year, the weekday and special days.
         transform: "log" to model the targets' logarithm.
         difference: A lag at which to difference the targets.
         intervals: Their width is "learned", or the deviation under Monte Carlo "dropout". Either is then
@@ -62,15 +73,14 @@ class Forecaster(Model):
         device_: Where it was trained.
     """
 
-    predictor_: Fallback
     _reads_future = True
 
     def __init__(
         self,
         horizon: int,
-        network: Network = Recurrent("lstm"),  # noqa: B008 (frozen)
+        network: Network | None = None,
         training: Training = Training(),  # noqa: B008 (frozen)
-        season: int | None = None,
+        season: int | Sequence[int] | None = None,
         levels: Sequence[float] = (80, 95),
         seed: int = 0,
         *,
@@ -78,7 +88,7 @@ class Forecaster(Model):
         block: int | None = None,
         window: int | None = None,
         lags: int | None = None,
-        loss: str = "mae",
+        loss: str | None = None,
         calendar: bool = True,
         transform: str | None = None,
         difference: int | None = None,
@@ -92,20 +102,65 @@ class Forecaster(Model):
         self.transform, self.difference, self.intervals = transform, difference, intervals
         self.fallback, self.nonnegative = fallback, nonnegative
 
+    def set_params(self, **settings: object) -> Self:
+        """Change the constructor's arguments. One that reaches inside `network` starts from an LSTM if it is None."""
+        if self.network is None and any(name.startswith(("network.", "network__")) for name in settings):
+            settings = {"network": Recurrent("lstm")} | settings
+        return super().set_params(**settings)
+
+    def __repr__(self) -> str:
+        if not self.__sklearn_is_fitted__():
+            return super().__repr__()
+        return f"{super().__repr__()}  # forecasts with {self.composition_}"
+
     @property
     def trust_(self) -> float:
-        """The network's share of the forecast, from 0 to 1; the rest is the simple rules'."""
-        return main.calibration.weight if isinstance(main := self.predictor_.main, TrainedNetwork) else 0.0
+        """The networks' share of the forecast, from 0 to 1; the rest is the simple rules'."""
+        if fit := Fit.of(self.predictor_):
+            trained = fit.ensemble.trained
+            return 1 - fit.ensemble.weights.mean().item() * (1 - trained.calibration.weight) if trained else 1.0
+        return main.calibration.weight if isinstance(main := self._alone.main, TrainedNetwork) else 0.0
+
+    @property
+    def composition_(self) -> str:
+        """What the forecast is made of, in a phrase."""
+        if fit := Fit.of(self.predictor_):
+            return composition(fit)
+        return shared({"a network trained on this data": self.trust_, "simple rules": 1 - self.trust_})
+
+    @property
+    def _alone(self) -> Fallback:
+        assert isinstance(self.predictor_, Fallback)
+        return self.predictor_
+
+    @property
+    def _means(self) -> bool:
+        return self.loss is None
 
     def _settings(self) -> Settings:
         given = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
-        return replace(given, levels=self.levels_)
+        network = Recurrent("lstm") if self.network is None else self.network
+        return replace(given, levels=self.levels_, network=network, loss="mae" if self.loss is None else self.loss)
 
-    def _fit(self, panel: Panel) -> Fallback:
+    def _default_learner(self, panel: Panel, run: Run) -> DefaultLearner:
+        some, given = panel.sample(), self._given_seasons()
+        require_steps_within(LONGEST_SEASON, season=given[0] if given else None)
+        return DefaultLearner(some, Seasons.of(some, given), self._settings(), self.nonnegative, run)
+
+    def _keep(self, learner: DefaultLearner, fit: Fit) -> Predictor:
+        self.history_, self.device_ = history_of(fit.checks), learner.run.device
+        self.predictor_, self.season_ = fit.predictor, fit.ensemble.pretrained.season
+        self.notes_ += notes(fit, learner.panel)
+        return self.predictor_
+
+    def _fit(self, panel: Panel) -> Predictor:
         (settings := self._settings()).check(panel)
+        if self.loss in (None, "mae") and all(getattr(self, name) == value for name, value in _OF_THE_NETWORK.items()):
+            with running(self, lambda: panel.identity) as run:
+                return self._keep(default := self._default_learner(panel, run), default.learn())
         self._require_steps(panel, max(4, self.horizon + 2 + (self.difference or 0)))
-        season, notes = usable_season(panel.sample(), self.season_, settings, inferred=self.season is None)
-        self.notes_ += notes
+        season, about = usable_season(panel.sample(), self.season_, settings, inferred=self.season is None)
+        self.notes_ += about
         with running(self, lambda: panel.identity) as run:
             learner = Learner(panel, season, settings, run)
             main = self._finished(learner, learner.learn()) if learner.can_learn else learner.rules
@@ -116,7 +171,7 @@ class Forecaster(Model):
         self._validation = Validation.of(learner.panel, judged.held_out, "network", self.levels_)
         return learner.finish(judged) if judged.predictor.calibration.weight else learner.rules
 
-    def _recorded(self, learner: Learner, main: Predictor, naive: Predictor) -> Fallback:
+    def _recorded(self, learner: Learner, main: Predictor, naive: Predictor) -> Predictor:
         self.history_, self.device_ = history_of(learner.checks), learner.run.device
         warning = f"Used the naive forecast for {{}} with fewer than {counted(learner.encoding.fewest_steps, 'step')}"
         self.predictor_ = Fallback(main, naive, warning, lasting=True)
@@ -132,9 +187,25 @@ class Forecaster(Model):
 
         If it has enough steps that the model has not seen, the intervals are calibrated anew on the latest of them.
         """
-        panel, main = self._matching(data), self.predictor_.main
-        if self.history_.empty:  # there was too little data to train on
+        panel, fit = self._matching(data), Fit.of(self.predictor_)
+        if not (fit.ensemble.tuned or fit.ensemble.trained) if fit else self.history_.empty:  # nothing was trained
             return self.fit(panel)
+        with self._refitted(copy.copy(self)) as model, running(self, lambda: (panel.identity, self.identity())) as run:
+            validation, end = self.validation_, self.end_
+            model._adopt(panel)
+            model._validation, model.end_ = validation, max(end, model.end_)
+            if fit:
+                learner = model._default_learner(panel, run)
+                fit, judged = learner.resume(fit.ensemble, _steps_after(learner.panel, end))
+                model._keep(learner, fit)
+            else:
+                judged = model._resume_alone(panel, end, run)
+            model.notes_ += [_KEPT_CALIBRATION] * (not judged)
+        return self
+
+    def _resume_alone(self, panel: Panel, end: int, run: Run) -> bool:
+        """Train the one network further. Returns whether the steps after `end` were enough to calibrate it anew."""
+        main, history = self._alone.main, self.history_
         network = main if isinstance(main, TrainedNetwork) else None
         rules = network.rules if network else main
         assert isinstance(rules, Rules)
@@ -143,25 +214,18 @@ class Forecaster(Model):
 
         def held_out(some: Panel) -> np.ndarray:
             """At most half of the new steps, so that the network learns from the others."""
-            new = ((some.ends - self.end_) // some.axis.step).clip(min=0)
-            return np.minimum(steps_held_out(some.lengths, self.horizon, self.training.validation), new // 2)
+            wanted = steps_held_out(some.lengths, self.horizon, self.training.validation)
+            return np.minimum(wanted, _steps_after(some, end) // 2)
 
-        with self._refitted(copy.copy(self)) as model, running(self, lambda: (panel.identity, self.identity())) as run:
-            learner, validation = Learner(panel, rules, settings, run, held_out), self.validation_
-            model._adopt(panel)
-            model._validation, model.end_ = validation, max(self.end_, model.end_)
-            origins = learner.split.later.spaced(learner.most_origins)
-            if judge := learner.can_learn and independent_cases(origins, self.horizon) >= _CASES_TO_JUDGE:
-                main = model._finished(learner, learner.resume(network) if network else learner.learn())
-            elif network:
-                main = learner.resume_unjudged(network)
-            model._recorded(learner, main, self.predictor_.backup)
-            model.history_ = self.history_ if model.history_.empty else model.history_
-            if not judge:
-                model.notes_.append(
-                    "There are too few new steps to calibrate on, so the intervals keep their calibration."
-                )
-        return self
+        learner = Learner(panel, rules, settings, run, held_out)
+        origins = learner.split.later.spaced(learner.most_origins)
+        if judge := learner.can_learn and independent_cases(origins, self.horizon) >= CASES_TO_JUDGE:
+            main = self._finished(learner, learner.resume(network) if network else learner.learn())
+        elif network:
+            main = learner.resume_unjudged(network)
+        self._recorded(learner, main, self._alone.backup)
+        self.history_ = history if self.history_.empty else self.history_
+        return judge
 
     def pipeline(self, predictor: Predictor | None = None, *, stepwise: bool = False) -> Pipeline:
         if stepwise and getattr(self.network, "bidirectional", False):
@@ -182,3 +246,7 @@ class Forecaster(Model):
     def _restore(self, fitted: dict) -> None:
         super()._restore(fitted)
         self.history_, self.device_ = history_of(fitted["history"]), "cpu"
+
+
+def _steps_after(panel: Panel, end: int) -> np.ndarray:
+    return ((panel.ends - end) // panel.axis.step).clip(min=0)

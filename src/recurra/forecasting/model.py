@@ -3,7 +3,7 @@
 import copy
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
@@ -47,7 +47,7 @@ class Model(Estimator):
     """
 
     horizon: int
-    season: int | None = None
+    season: int | Sequence[int] | None = None
     levels: Sequence[float] = (80, 95)
     nonnegative: bool = True
     predictor_: Predictor
@@ -58,6 +58,18 @@ class Model(Estimator):
     _validation: Validation | None
     _recent: Recent | None
     _reads_future = False  # whether a fit would use the `future` columns
+
+    @property
+    def _means(self) -> bool:
+        """Whether `forecast` is the mean of the quantiles, and not the predictor's own point forecast."""
+        return False
+
+    def _given_seasons(self) -> tuple[int, ...]:
+        """The seasons that the user gave, shortest first. A model that follows only one takes the first."""
+        seasons = () if self.season is None else self.season if isinstance(self.season, Iterable) else [self.season]
+        for season in seasons:
+            require_counts(season=season)
+        return tuple(sorted(set(map(int, seasons))))
 
     @abstractmethod
     def _fit(self, panel: Panel) -> Predictor:
@@ -70,12 +82,15 @@ class Model(Estimator):
         """
         panel = as_panel(data)
         self._require_horizon()
-        require_counts(season=1 if self.season is None else self.season)
+        seasons = self._given_seasons()
         levels = np.atleast_1d(() if self.levels is None else self.levels)
         if len(levels) and (levels.dtype.kind not in "iuf" or not ((levels >= 1) & (levels < 100)).all()):
             raise InputError(f"levels must be in per cent, from 1 to below 100, such as (80, 95), not {self.levels!r}.")
         with self._refitted(self.clone()) as fitted:
-            fitted.levels_, fitted.season_ = tuple(map(float, np.unique(levels))), self.season or panel.season
+            fitted.levels_, fitted.season_ = (
+                tuple(map(float, np.unique(levels))),
+                seasons[0] if seasons else panel.season,
+            )
             fitted._adopt(panel)
             fitted.predictor_ = fitted._fit(panel)
         return self
@@ -133,7 +148,9 @@ class Model(Estimator):
             stepwise: Whether it is to go a step at a time, which a subclass may refuse.
         """
         self._require_fitted()
-        return Pipeline(predictor or self.predictor_, self.schema_, self.horizon, self.levels_, self.nonnegative)
+        return Pipeline(
+            predictor or self.predictor_, self.schema_, self.horizon, self.levels_, self.nonnegative, self._means
+        )
 
     def forecast_values(self, panel: Panel, origins: Origins) -> np.ndarray:
         """`Pipeline.values`, for a panel in memory."""

@@ -28,10 +28,16 @@ class Pipeline:
     """
 
     def __init__(
-        self, predictor: Predictor, schema: Schema, horizon: int, levels: Sequence[float], nonnegative: bool
+        self,
+        predictor: Predictor,
+        schema: Schema,
+        horizon: int,
+        levels: Sequence[float],
+        nonnegative: bool,
+        means: bool,
     ) -> None:
         self.schema, self.horizon, self.targets, self.reads = schema, horizon, schema.roles.targets, predictor.reads
-        self.predictor = Bounded(predictor, len(self.targets), levels, nonnegative)
+        self.predictor = Bounded(predictor, len(self.targets), levels, nonnegative, means)
         self.past, self.future, self.static = (
             tuple(name for name in getattr(schema.roles, role) if name in getattr(self.reads, role))
             for role in ("past", "future", "static")
@@ -60,11 +66,11 @@ class Pipeline:
 
     def values(self, panel: Panel, origins: Origins) -> np.ndarray:
         """`(origins, targets, horizon, columns)`, each from the data up to its origin."""
-        if self.reads.vocabularies:
+        if self.reads.vocabularies or self.reads.ranges:
             ends = np.zeros(len(panel), int)
             np.maximum.at(ends, origins.series, origins.positions + 1 + self.horizon)
             rows = ranges(panel.grid.offsets[:-1], np.minimum(ends, np.diff(panel.grid.offsets)))
-            StepMaker(self.reads, panel.axis).warn_of_new_labels_in(panel.grid, rows)
+            StepMaker(self.reads, panel.axis).warn_of_news_in(panel.grid, rows)
         if self.reads.holidays:
             first, last = (panel.units(*origins).max() + steps * panel.axis.step for steps in (1, self.horizon))
             warn_of_uncovered_years(self.reads.holidays, panel.axis, first, last)

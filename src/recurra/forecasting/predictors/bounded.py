@@ -17,10 +17,13 @@ class Bounded(Predictor):
 
     Args:
         nonnegative: Whether a target that has never been negative gets no negative forecast or bound.
+        means: Whether the mean is worked out from the quantiles, for a predictor whose point forecast is its median.
     """
 
-    def __init__(self, inner: Predictor, targets: int, levels: Sequence[float], nonnegative: bool) -> None:
-        self.inner, self.targets, self.nonnegative = inner, targets, nonnegative
+    def __init__(
+        self, inner: Predictor, targets: int, levels: Sequence[float], nonnegative: bool, means: bool = False
+    ) -> None:
+        self.inner, self.targets, self.nonnegative, self.means = inner, targets, nonnegative, means
         self.reads, self.histories = inner.reads, inner.histories | {_NEGATIVES}
         self.probabilities = tuple(sorted(shown := (*bound_probabilities(levels), 0.5)))
         self._order = torch.tensor([self.probabilities.index(probability) for probability in shown])
@@ -35,7 +38,10 @@ class Bounded(Predictor):
         return self.inner.advance(state, steps) | {_NEGATIVES: counts}
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
-        mean, quantiles, probabilities = self.inner.predict(state, ahead).at(self.probabilities)
+        mean, quantiles, probabilities = (found := self.inner.predict(state, ahead)).at(self.probabilities)
+        if self.means:
+            floor = torch.where(state[_NEGATIVES].mT < int(self.nonnegative), 0.0, -torch.inf).double()
+            mean = found.mean_above(floor[..., None])
         if len(probabilities) > 1 and possibly(quantiles.diff() < 0):
             parts, middle = list(quantiles.unbind(-1)), len(probabilities) // 2
             for i in range(1, middle + 1):

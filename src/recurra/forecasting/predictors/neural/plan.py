@@ -15,6 +15,7 @@ from recurra.training.loop import Check
 from recurra.training.optimizers import peak_rate
 from recurra.training.settings import Training
 
+CASES_TO_JUDGE = 60  # independent errors among new steps; fewer would calibrate worse than the earlier fit did
 MOST_LAGS = 400  # more than a year of days
 _LITTLE, _MUCH = 5000, 40_000  # values to learn from: below the first a network overfits, above the second it may grow
 _LARGE_HIDDEN = 256

@@ -1,0 +1,202 @@
+"""Fits the default forecaster."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from recurra.data.calendar import YEAR, mean_span
+from recurra.data.panel import Panel
+from recurra.data.seasons import detect_seasons
+from recurra.forecasting.ensemble.judge import Judge
+from recurra.forecasting.ensemble.predictor import Ensemble, pull
+from recurra.forecasting.predictors.base import Predictor
+from recurra.forecasting.predictors.effects.predictor import Adjusted, Adjustment
+from recurra.forecasting.predictors.neural import plan
+from recurra.forecasting.predictors.neural.learner import Learner, usable_season
+from recurra.forecasting.predictors.neural.settings import Settings
+from recurra.forecasting.predictors.pretrained import tuning
+from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
+from recurra.forecasting.predictors.pretrained.predictor import Pretrained, shipped_network
+from recurra.forecasting.predictors.runner import Origins
+from recurra.forecasting.predictors.steps import vocabularies_of
+from recurra.training.loop import Check
+from recurra.training.run import Run
+from recurra.training.settings import Training
+
+LONGEST_SEASON = 2016  # a week of five minutes
+# Independent cases to train on. With fewer, held-out data cannot tell a gain from luck.
+_CASES_TO_TUNE, _CASES_TO_TRAIN = 400, 400
+_MOST_TUNING_STEPS = 120
+_FEWEST_TO_TRAIN = 1000  # values
+_LONG_SERIES = 500  # steps; on shorter ones without covariates, a second network gains under 1% and doubles the time
+
+
+class Seasons(NamedTuple):
+    """The season and the long season that the pretrained network follows, and those that are left to the regression."""
+
+    season: int
+    long: int
+    others: tuple[int, ...]
+
+    @classmethod
+    def of(cls, panel: Panel, given: tuple[int, ...]) -> "Seasons":
+        """The seasons that were `given` and, if that is one or none, the longer ones of the calendar or the data."""
+        axis, longest = panel.axis, int(panel.lengths.max())
+        found = list(axis.seasons) or ([] if axis.kind == "month" else detect_seasons(panel.sample_histories()))
+        if axis.kind in ("day", "workday") and len(found) == 1 and found[0] <= 7:
+            found.append(52 * found[0])
+        if not given and len(found) > 2 and found[1] <= min(LONGEST_SEASON, longest // 3):
+            found = found[1:]  # in minutes, the day matters more than the hour
+        season, *rest = given or [each for each in found if each <= LONGEST_SEASON] or [1]
+        season = season if given or season < longest else 1
+        longer = rest if len(given) > 1 else [each for each in found if each > season > 1]
+        if len(given) < 2 and not longer and axis.kind == "integer" and season > 1:
+            longer = [{24: 168, 48: 336, 96: 672, 7: 364}.get(season, 0)]  # what such a season most often is
+        long = max(
+            (each for each in longer if each % season == 0 and each <= min(LONGEST_SEASON, longest - season)), default=0
+        )
+        yearly = [each for each in longer if abs(each * mean_span(axis) / YEAR - 1) < 0.01]
+        return cls(
+            season, long, tuple(each for each in longer if each not in (long, *yearly) and 0 < 2 * each <= longest)
+        )
+
+
+class Fit(NamedTuple):
+    """A fitted default, with the losses of the network that was trained last."""
+
+    adjustment: Adjustment | None
+    ensemble: Ensemble
+    checks: list[Check]
+
+    @classmethod
+    def of(cls, predictor: Predictor) -> "Fit | None":
+        """Undo `predictor`. None if it is not the default's."""
+        adjustment, inner = (
+            (predictor.adjustment, predictor.inner) if isinstance(predictor, Adjusted) else (None, predictor)
+        )
+        return cls(adjustment, inner, []) if isinstance(inner, Ensemble) else None
+
+    @property
+    def predictor(self) -> Predictor:
+        return Adjusted(self.adjustment, self.ensemble) if self.adjustment else self.ensemble
+
+
+class DefaultLearner:
+    """One fit of the default. Construction fits the regression, and takes its effects out of `panel`."""
+
+    def __init__(self, panel: Panel, seasons: Seasons, settings: Settings, nonnegative: bool, run: Run) -> None:
+        self.seasons, self.settings, self.nonnegative, self.run = seasons, settings, nonnegative, run
+        period = seasons.long if 0 < seasons.long <= 7 * seasons.season else seasons.season
+        self.adjustment = run.ranks.agree(Adjustment.fit(panel, period, seasons.others, settings.calendar))
+        self.panel = self.adjustment.applied(panel) if self.adjustment else panel
+        self.horizon, self.targets, self.training = settings.horizon, panel.y.shape[1], settings.training
+
+    def learn(self) -> Fit:
+        """Train what there is data enough to train, and keep what the latest steps show to help."""
+        panel, horizon = self.panel, self.horizon
+        held_out = plan.steps_held_out(panel.lengths, horizon, self.training.validation)
+        start = Pretrained(shipped_network(), *self.seasons[:2], self.targets, horizon, self.nonnegative)
+        size = int((panel.lengths - held_out - 1).sum()) * self.targets
+        cases, steps = size / (0.5 + horizon / 2), self.training.steps
+        tunes = bool(held_out.any() and size) and (cases >= _CASES_TO_TUNE if steps is None else steps > 0)
+        trains = self._trains(size, cases) if steps is None else tunes
+        # A network that is not trained has seen none of the data, so more of it can be held out.
+        judge = self._judge(
+            held_out if tunes or trains else np.maximum(held_out, panel.lengths // 2), start, tunes or trains
+        )
+        ensemble, checks = self._alone(start), list[Check]()
+        if judge is None:
+            return Fit(self.adjustment, ensemble, checks)
+        quantiles = judge.start
+        if tunes:
+            ensemble, quantiles, checks = self._tune(ensemble, judge, panel.lengths - held_out, size)
+        if trains:
+            learner = Learner(
+                panel, usable_season(panel, self.seasons.season, self.settings, False)[0], self.settings, self.run
+            )
+            if learner.can_learn:
+                judged = learner.learn()
+                trained = judge.quantiles(judged.predictor)
+                weights, checks = self.run.ranks.agree(judge.weights(quantiles, trained)), learner.checks
+                if weights.mean() >= 0.1:
+                    quantiles = quantiles + weights[:, None] * pull(quantiles, trained)
+                    ensemble = replace(ensemble, trained=learner.finish(judged), weights=weights)
+        return Fit(self.adjustment, replace(ensemble, factors=judge.factors(quantiles)), checks)
+
+    def resume(self, ensemble: Ensemble, new: np.ndarray) -> tuple[Fit, bool]:
+        """Train an ensemble further on data whose series have so many `new` steps.
+
+        Returns:
+            The fit, and whether those steps were enough to weigh and calibrate it anew.
+        """
+        panel, checks = self.panel, list[Check]()
+        judge = self._judge(np.minimum(new, panel.lengths - 1), ensemble.pretrained, True)
+        if judge := judge if judge and judge.held_out.cases >= plan.CASES_TO_JUDGE else None:
+            quantiles = judge.start
+            if ensemble.trained:
+                trained = judge.quantiles(ensemble.trained)
+                ensemble = replace(ensemble, weights=self.run.ranks.agree(judge.weights(quantiles, trained)))
+                quantiles = quantiles + ensemble.weights[:, None] * pull(quantiles, trained)
+            ensemble = replace(ensemble, factors=judge.factors(quantiles))
+        if ensemble.tuned:
+            training = _gentler(self._tuning(int(panel.lengths.sum()) * self.targets))
+            pretrained, checks = tuning.tuned(ensemble.pretrained, panel, panel.lengths, training, self.run)
+            ensemble = replace(ensemble, pretrained=pretrained)
+        if network := ensemble.trained:
+            learner = Learner(
+                panel, network.rules, replace(self.settings, window=network.network.layout.window), self.run
+            )
+            ensemble, checks = replace(ensemble, trained=learner.resume_unjudged(network)), learner.checks
+        return Fit(self.adjustment, ensemble, checks), judge is not None
+
+    def _trains(self, size: int, cases: float) -> bool:
+        """Whether to try a network of the data's own. Only it reads other columns and targets, which lowers the bar."""
+        roles = self.panel.roles
+        if roles.past or self.targets > 1 or (roles.static and len(self.panel) > 1):
+            return cases >= _CASES_TO_TRAIN / 10
+        long = np.median(self.panel.lengths) >= _LONG_SERIES
+        return cases >= _CASES_TO_TRAIN and size >= _FEWEST_TO_TRAIN and bool(long or roles.future)
+
+    def _alone(self, pretrained: Pretrained) -> Ensemble:
+        factors = torch.ones(self.horizon, len(PROBABILITIES), dtype=torch.float64)
+        roles, weights = self.panel.roles, torch.zeros(self.horizon, dtype=torch.float64)
+        return Ensemble(pretrained, None, weights, factors, False, roles, vocabularies_of(self.panel, roles.covariates))
+
+    def _judge(self, held_out: np.ndarray, pretrained: Pretrained, thorough: bool) -> Judge | None:
+        """It takes origins among the held-out steps of some series: enough to choose by, or else to calibrate by."""
+        lengths, (forecasts, steps) = self.panel.lengths, (40_000, 80_000) if thorough else (6000, 10_000)
+        order = np.random.default_rng(0).permutation(len(lengths))
+        left_out = order[np.cumsum(np.minimum(lengths[order], 1500)) * self.targets > steps]
+        firsts = lengths - 1 - np.minimum(held_out, max(steps // 4, 2 * self.horizon))
+        firsts[np.setdiff1d(left_out, order[:10])] = lengths[np.setdiff1d(left_out, order[:10])]
+        origins: Origins = plan.Span(firsts, lengths).spaced(max(10, forecasts // (self.horizon * self.targets)))
+        return Judge(self.panel, origins, self.horizon, pretrained) if len(origins.series) else None
+
+    def _tuning(self, size: int) -> Training:
+        steps = self.training.steps or int(np.clip(size**0.5 / 2, 30, _MOST_TUNING_STEPS))
+        return replace(self.training, steps=steps, learning_rate=tuning.RATE)
+
+    def _tune(
+        self, ensemble: Ensemble, judge: Judge, limits: np.ndarray, size: int
+    ) -> tuple[Ensemble, torch.Tensor, list[Check]]:
+        """Train the pretrained network further, and go as far toward the result as the held-out steps bear out."""
+        start, training = ensemble.pretrained, self._tuning(size)
+        tuned, checks = tuning.tuned(start, self.panel, limits, training, self.run)
+        full = judge.quantiles(tuned)
+        gains = {share: judge.gain(judge.start.lerp(full, share), judge.start) for share in (0.5, 1.0)}
+        share = self.run.ranks.agree(max(gains, key=lambda share: gains[share][0]) * (gains[0.5][1] > 1))
+        if not share:
+            return ensemble, judge.start, checks
+        finished = tuning.tuned(tuned, self.panel, self.panel.lengths, _gentler(training), self.run)[0]
+        return (
+            replace(ensemble, pretrained=tuning.between(start, finished, share), tuned=True),
+            judge.start.lerp(full, share),
+            checks,
+        )
+
+
+def _gentler(training: Training) -> Training:
+    """The steps that take in the latest data, after the first ones have been judged on it."""
+    return replace(training, steps=max(1, (training.steps or 0) // 2), learning_rate=tuning.RATE / 2)

@@ -1,0 +1,78 @@
+"""What a fitted default says of itself: what its forecast is made of, and what it made of the data."""
+
+import numpy as np
+
+from recurra.data.panel import Panel
+from recurra.errors import counted, listing
+from recurra.forecasting.ensemble.learning import Fit
+from recurra.forecasting.predictors.effects.residuals import standing_out
+
+_ONE_OFF = 10.0  # mean absolute residuals, or 8 standard deviations
+_NAMED_EVENTS, _SEARCHED_SERIES, _SEARCHED_STEPS = 3, 30, 3000
+
+
+def shared(shares: dict[str, float]) -> str:
+    """The parts of a forecast with their shares, as in "this for 60% and that for 40%"."""
+    *first, last = (name + f" for {share:.0%}" * (share < 0.995) for name, share in shares.items() if share >= 0.005)
+    return " and ".join(filter(None, [", ".join(first), last]))
+
+
+def composition(fit: Fit) -> str:
+    """What the forecast is made of, in a phrase."""
+    ensemble, parts = fit.ensemble, _effects(fit)
+    made_of = "the pretrained network" + " (trained further on this data)" * ensemble.tuned
+    if trained := ensemble.trained:
+        share = ensemble.weights.mean().item()
+        rules = share * (1 - trained.calibration.weight)
+        made_of = shared({made_of: 1 - share, "a network trained on this data": share - rules, "simple rules": rules})
+    return made_of + (f", with a regression on {listing(parts)}" if parts else "")
+
+
+def notes(fit: Fit, adjusted: Panel) -> list[str]:
+    """The sentences of `notes_`. `adjusted` is the training data without the regression's effects."""
+    found, roles = [f"The forecast comes from {composition(fit)}."], adjusted.roles
+    if not fit.ensemble.trained:
+        if unused := [name for name in roles.future + roles.past if name not in _effects(fit)]:
+            found.append(f"No effect of {listing(unused)} could be told from chance, so the forecast leaves it out.")
+    elif unused := [name for name in roles.future if name not in _effects(fit)]:
+        found.append(f"The regression found no effect of {listing(unused)}, so only the trained network reads it.")
+    if events := _one_off_events(adjusted, fit.ensemble.pretrained.season):
+        more = f", and {len(events) - _NAMED_EVENTS:,} more" * (len(events) > _NAMED_EVENTS)
+        found.append(
+            f"Took {counted(len(events), 'unusual event')} as one-off, and not as "
+            f"a pattern to repeat: {'; '.join(events[:_NAMED_EVENTS])}{more}. The data was not changed."
+        )
+    return found
+
+
+def _effects(fit: Fit) -> list[str]:
+    effects = fit.adjustment.effects if fit.adjustment else ()
+    return list(dict.fromkeys(part for each in effects if each for part in each.parts))
+
+
+def _one_off_events(panel: Panel, season: int) -> list[str]:
+    """The spikes, outages and lockdowns in some of the series, the largest first."""
+    events: list[tuple[float, str]] = []
+    for series in range(0, len(panel), -(-len(panel) // _SEARCHED_SERIES)):
+        for target, y in zip(panel.roles.targets, panel.history(series).T, strict=True):
+            positions = np.flatnonzero(~np.isnan(y))[-_SEARCHED_STEPS:]
+            if len(y := y[positions]) < max(20, 3 * season) or (y == np.median(y)).mean() > 0.3:
+                continue
+            # A long window finds a long event, where a short one would follow it.
+            windows = max(9, 2 * season), min(len(y) // 2, max(27, 30 * min(season, 7) * (season != 12)))
+            short, long = (standing_out(y, positions % season, window) for window in windows)
+            sizes = np.where(np.abs(long) > np.abs(short), long, short)
+            edges = np.flatnonzero(np.diff(np.r_[0, np.abs(sizes) > _ONE_OFF / 2, 0])).reshape(-1, 2)
+            for first, end in edges[edges[:, 1] < len(y)]:  # one that has not ended may be a new level
+                if np.abs(own := sizes[first:end]).max() > _ONE_OFF:
+                    times = dict.fromkeys(
+                        map(panel.axis.label, panel.units(np.array(series), positions[[first, end - 1]]))
+                    )
+                    where = f" in series '{panel.ids[series]}'" * (len(panel) > 1) + f" of '{target}'" * (
+                        panel.y.shape[1] > 1
+                    )
+                    kind = "a spike" if own.sum() > 0 else "a drop"
+                    events.append(
+                        (np.abs(own).sum(), f"{kind}{where} {'from' if len(times) > 1 else 'at'} {' to '.join(times)}")
+                    )
+    return [text for _, text in sorted(events, reverse=True)]

@@ -1,0 +1,73 @@
+"""`Ensemble`: the pretrained network's forecast, moved toward the trained network's and calibrated."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from recurra.data.roles import Roles
+from recurra.forecasting.distribution import Distribution
+from recurra.forecasting.predictors.base import Reads, State, Steps
+from recurra.forecasting.predictors.combining import Composite
+from recurra.forecasting.predictors.neural.predictor import TrainedNetwork
+from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
+from recurra.forecasting.predictors.pretrained.predictor import Pretrained
+from recurra.store.records import stored
+
+LOW, MEDIAN, HIGH = map(PROBABILITIES.index, (0.1, 0.5, 0.9))
+_TOLERANCE = 1.5  # widths of the pretrained 80% interval; at this distance the trained network has half its weight
+
+
+def pull(pretrained: Tensor, trained: Tensor) -> Tensor:
+    """How far the quantiles move if the trained network has all the weight.
+
+    It knows only the kind of data that it was trained on. Where it strays far from the pretrained network, as after a
+    spike or a collapse, it is the one that is wrong, so its pull fades.
+    """
+    gap = trained - pretrained
+    width = _TOLERANCE * (pretrained[..., HIGH] - pretrained[..., LOW])
+    distance = (gap[..., LOW].square() + gap[..., HIGH].square()) / (2 * width.square()).clamp(min=1e-300)
+    return (gap / (1 + distance.clamp(max=1e50).square())[..., None]).nan_to_num()
+
+
+def stretched(quantiles: Tensor, factors: Tensor) -> Tensor:
+    """The quantiles with their distances from the median multiplied."""
+    median = quantiles[..., MEDIAN, None]
+    return median + (quantiles - median) * factors
+
+
+@stored("ensemble")
+@dataclass(eq=False)
+class Ensemble(Composite):
+    """Its point forecast is the median.
+
+    Attributes:
+        weights: `(horizon,)`: the trained network's share at each step ahead.
+        factors: `(horizon, probabilities)`: what each quantile's distance from the median is multiplied by.
+        tuned: Whether the pretrained network has been trained further on the user's data.
+        roles, vocabularies: The covariates of that data, and their labels. It takes them all, whichever of them it
+            has a use for, so that what a caller must supply does not depend on how a fit turned out.
+    """
+
+    pretrained: Pretrained
+    trained: TrainedNetwork | None
+    weights: Tensor
+    factors: Tensor
+    tuned: bool
+    roles: Roles
+    vocabularies: dict[str, list[str]]
+
+    def __post_init__(self) -> None:
+        members = {"pretrained": self.pretrained, "trained": self.trained}
+        taken = Reads(self.roles.past, self.roles.future, self.roles.static, self.vocabularies)
+        super().__init__({name: member for name, member in members.items() if member}, taken)
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        quantiles = self.parts[0].predict(state, ahead).quantiles
+        if self.trained:
+            move = (
+                pull(quantiles, self.parts[1].predict(state, ahead).at(PROBABILITIES).quantiles) * self.weights[:, None]
+            )
+            ready = self.parts[1].ready(state, ahead)
+            quantiles = quantiles + (move if ready is None else move * ready[..., None, None])
+        quantiles = stretched(quantiles, self.factors)
+        return Distribution(quantiles[..., MEDIAN], quantiles, PROBABILITIES)
