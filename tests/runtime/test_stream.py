@@ -155,3 +155,53 @@ def test_events_are_summed_as_in_training_and_rows_without_times_are_counted(tmp
         [5, 7],
         [6, 9],
     ]
+
+
+def days(values, first="2021-01-01"):
+    return frame(values).assign(ds=pd.date_range(first, periods=len(values)))
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_mistyped_year_is_undone_by_the_next_good_row_even_after_a_restart(alone, tmp_path):
+    rows = days(seasonal(44))
+    model, mistyped = rc.SeasonalNaive(3).fit(rows[:40]), days([999], "2022-02-12")
+    stream = model.stream()
+    for part in [rows[40:42], mistyped] if alone else [pd.concat([rows[40:42], mistyped])]:
+        stream.update(part)
+    stream.save(tmp_path / "state")
+    stream = model.stream(resume=tmp_path / "state")
+    with pytest.raises(rc.InputError, match="late or repeated"):
+        stream.update(rows[41:42])
+    with pytest.warns(rc.DataWarning, match="Dropped the row of series 'a' for 2022-02-12"):
+        assert_same(stream.update(rows[42:]), model.predict(rows))
+
+
+@pytest.mark.parametrize("later", [days([1], "2021-02-13"), days([1, 2], "2021-06-01")], ids=["short", "confirmed"])
+def test_a_late_row_does_not_undo_a_real_gap(later):
+    rows = days(seasonal(41))
+    stream = rc.Naive(1).fit(rows[:40]).stream()
+    for i in range(len(later)):
+        stream.update(later[i : i + 1])
+    with pytest.raises(rc.InputError, match="late or repeated"):
+        stream.update(rows[40:])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"ds": "2020-03-01"}, {"y": None}, {"y": "51"}, {"promo": "SALE"}, {"kind": None}, {"ds": "2020-03-02"}],
+    ids=str,
+)
+def test_a_dict_is_read_as_its_frame_is(model, changes):
+    row = NEXT.iloc[0].to_dict() | changes
+    assert_same(model.stream().update(row), model.stream().update(pd.DataFrame([row])))
+
+
+def test_among_summed_events_a_row_of_future_values_does_not_move_the_origin():
+    events = days([1.0] * 9).assign(price=2.0)
+    model = rc.Sarima(1, (0, 1, 0)).fit(
+        rc.Panel(events.assign(y=range(1, 10)), future="price", freq="D", aggregate="sum")
+    )
+    stream = model.stream()
+    stream.feed({"unique_id": "a", "ds": "2021-01-12", "price": 2.0})
+    assert stream.contents()["state"]["stream.count"].tolist() == [9]
+    assert stream.update(days([5.0], "2021-01-11").assign(price=2.0)).time[0] == pd.Timestamp("2021-01-12")

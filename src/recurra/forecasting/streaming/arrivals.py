@@ -1,8 +1,9 @@
 """Turns what a stream is given, rows or plain values, into arrays on each series' own grid."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -64,9 +65,45 @@ class Arrivals:
         )
         self.columns, self._targets = (*pipeline.targets, *pipeline.past, *pipeline.future), len(pipeline.targets)
         steps_in_a_year = round(YEAR / (mean_span(self.schema.axis) or 1))
+        schema, given = self.schema, self.schema.given
+        self._required = {given.time, *given.id_columns, *pipeline.targets, *pipeline.past}
+        self._allowed = self._required | set(given.covariates)
+        special = schema.wide, schema.aggregate, given.keys, schema.reading.missing, schema.reading.date_format
+        self._reads_plainly = not (any(special) or schema.settled.keys() & {"counted", "parts", "clock"})
         self._doubtful_gap = max(2, min(_DOUBTFUL_GAP, steps_in_a_year - 1))
 
-    def read(self, rows: Any, next_step: int) -> Arrived:
+    def next_row(self, row: object, due: Callable[[Hashable], int | None]) -> Arrived | None:
+        """The quick way to read a dict that plainly holds the next step of a known series; None for anything else.
+
+        Args:
+            due: Gives the unit of a series' next step, or None if the series is not known.
+        """
+        schema, pipeline = self.schema, self.pipeline
+        if not (self._reads_plainly and isinstance(row, dict) and self._required <= row.keys() <= self._allowed):
+            return None
+        name, time = row[schema.given.id] if schema.given.id else pipeline.targets[0], row[schema.given.time]
+        if not isinstance(name, str | int) or (unit := due(name)) is None:
+            return None
+        expected = schema.axis.times(np.array([unit]))[0]
+        if isinstance(time, str):
+            on_time = time in (text := str(expected), text.replace(" ", "T"), text.removesuffix(" 00:00:00"))
+        else:
+            on_time = isinstance(time, int | datetime) and time == expected
+        values = [self._plainly(column, row.get(column)) for column in (*self.columns, *pipeline.static)]
+        if not on_time or None in values:
+            return None
+        changing, static = np.array(values[: len(self.columns)], float), np.array(values[len(self.columns) :], float)
+        return Arrived({name: Rows(unit, changing[None], static)}, "the row", "pandas")
+
+    def _plainly(self, column: str, value: object) -> float | None:
+        """A number or the code of a known label; None if the value takes more reading than that."""
+        if value is None:
+            return np.nan
+        if column in self.maker.vocabularies:
+            return self.maker.vocabularies[column].exact.get(value) if isinstance(value, str) and value else None
+        return value if isinstance(value, int | float) and not abs(value) > LARGEST else None
+
+    def read(self, rows: object, next_step: int) -> Arrived:
         """A panel, a table, or a dict for each row. If the training data had no times, they count from `next_step`."""
         if isinstance(rows, Panel):
             grid = self.pipeline.matching(rows).select(np.arange(len(rows))).grid
@@ -82,7 +119,7 @@ class Arrivals:
         observed = any(map(table.has, given.targets))
         needed = (*self.pipeline.past, *given.targets * (not (schema.wide and observed)))
         needed = needed if observed or not any(map(table.has, self.pipeline.future)) else ()
-        absent: dict[str, Any] = {name: np.nan for name in (*given.targets, *given.covariates) if name not in needed}
+        absent: dict[str, object] = {name: np.nan for name in (*given.targets, *given.covariates) if name not in needed}
         if "counted" in schema.settled:
             absent[given.time] = next_step + np.arange(len(table.cells))
         table.cells = table.cells.assign(**{name: value for name, value in absent.items() if not table.has(name)})
@@ -131,10 +168,10 @@ class Arrivals:
         # Most often a series' rows are one step that simply follows on, and nothing more needs to be done about it.
         firsts, own = np.array([each.first for each in rows]), np.array([each.static for each in rows])
         observed = ~np.isnan(np.array([each.values[0, : self._targets] for each in rows])).all(axis=1)
-        simple = (counts > 0) & (firsts == dues) & observed & (own == static).all(axis=1)
+        simple = (counts > 0) & (firsts == dues) & observed & ((own == static) | np.isnan(own)).all(axis=1)
         for i, (name, new) in enumerate(arrived.series.items()):
             if simple[i] and len(new.values) == 1 and name not in waiting:
-                found.moves[name] = new
+                found.moves[name] = Rows(new.first, new.values, static[i])
                 continue
             none = Rows(dues[i], new.values[:0], static[i]) if counts[i] else new._replace(values=new.values[:0])
             joined = self._joined(waiting.get(name, none), new, counts[i], f"In {arrived.source}, series '{name}'")

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -173,7 +173,12 @@ class Stream:
             raise InputError("Name each series once, and at least one.")
         return names
 
+    def _due(self, name: Hashable) -> int | None:
+        return self._slots.get([name], NEXT)[NEXT][0] if name in self._slots.rows else None
+
     def _read(self, rows: object) -> Arrived:
+        if arrived := self._arrivals.next_row(rows, self._due):
+            return arrived
         arrived = self._arrivals.read(rows, self._slots.get(None, NEXT)[NEXT].max(initial=1))
         return arrived._replace(series={self._slots.known_as(name): own for name, own in arrived.series.items()})
 
@@ -222,8 +227,10 @@ class Stream:
         for name, rows in moves.items():
             alike[len(rows.values)].append(name)
         for count, group in alike.items():
-            lengths = np.full(len(group), max(1, count))
-            for which, size in batches(self._predictor, lengths, len(self._pipeline.targets)):
+            plan: Iterable[tuple[Iterable[int], int]] = [(range(len(group)), 1)]  # sizing takes longer than a step
+            if count > 1 or len(group) > _SERIES_AT_ONCE:
+                plan = batches(self._predictor, np.full(len(group), max(1, count)), len(self._pipeline.targets))
+            for which, size in plan:
                 names = [group[i] for i in which]
                 firsts, values, static = map(np.array, zip(*(moves[name] for name in names), strict=True))
                 state = self._slots.get(names) | {NEXT: firsts, STATIC: static}
