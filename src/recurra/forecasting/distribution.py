@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 Probabilities = tuple[float, ...]
-_MEAN_AND_DEVIATION = (0.5, float(ndtr(1)))
+_MEAN_AND_DEVIATION = (0.5, NormalDist().cdf(1))
 _SCORES = np.linspace(-3.5, 3.5, 43)  # the normal scores at which a mean is integrated
-_DENSE, _MASSES = tuple(ndtr(_SCORES).tolist()), torch.from_numpy(-(_SCORES**2) / 2).softmax(dim=0)
+_DENSE, _MASSES = tuple(map(NormalDist().cdf, _SCORES.tolist())), torch.from_numpy(-(_SCORES**2) / 2).softmax(dim=0)
 
 
 def bound_names(levels: Sequence[float]) -> list[str]:
@@ -63,7 +63,8 @@ def _interpolation(known: Probabilities, wanted: Probabilities) -> np.ndarray:
     """The matrix that takes quantiles at the `known` probabilities to those at the `wanted` ones."""
     if len(known) == 1:
         return np.ones((1, len(wanted)))
-    knots, scores, columns = ndtri(known), ndtri(wanted), np.arange(len(wanted))
+    knots, scores = (np.array(list(map(NormalDist().inv_cdf, each))) for each in (known, wanted))
+    columns = np.arange(len(wanted))
     below = (knots.searchsorted(scores) - 1).clip(0, len(known) - 2)
     share = (scores - knots[below]) / (knots[below + 1] - knots[below])
     matrix = np.zeros((len(known), len(wanted)))

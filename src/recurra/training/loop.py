@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
-from rich.console import Console
-from rich.progress import Progress
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
@@ -81,6 +79,9 @@ def _progress_bar(training: Training, run: Run) -> Iterator[Callable[[int], None
     if not wanted or run.ranks.rank:
         yield lambda _: None
         return
+    from rich.console import Console
+    from rich.progress import Progress
+
     with Progress(console=Console(stderr=True, force_terminal=True), transient=True, refresh_per_second=4) as bar:
         task = bar.add_task("Training", total=training.steps)
         yield lambda step: bar.update(task, completed=step)

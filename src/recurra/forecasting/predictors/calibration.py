@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import ndtri, stdtr, stdtrit
 
 from recurra.forecasting.distribution import Probabilities, bound_probabilities
 from recurra.forecasting.predictors.statistics import mean_over
@@ -23,6 +22,8 @@ def trust(gains: np.ndarray, cases: float, caution: float) -> float:
     It is 0 up to a significance of about 10%, and 1 from about 0.5%. In a short series one lucky trend can pass that,
     so under 100 cases it asks for up to `caution` more standard deviations.
     """
+    from scipy.special import ndtri, stdtr  # only a fit needs it, and it is slow to import
+
     if cases <= 1.5 or not gains.mean() > 0:
         return 0.0
     doubt = stdtr(cases - 1, -gains.mean() / max(gains.std(), 1e-12) * np.sqrt(cases - 1))
@@ -55,6 +56,8 @@ def quantile_factors(
         cases: How many independent errors the origins are worth.
         growing: Whether the widths already grow with the step, so that all steps should need about the same factor.
     """
+    from scipy.special import stdtrit
+
     steps, p = errors.shape[2], np.array(probabilities)
     cases = max(1, cases * errors.shape[1] ** 0.5)  # the targets of a series tend to err together
     relative = (errors / np.where(widths > 0, widths, np.nan)).reshape(-1, steps).clip(-_LARGEST, _LARGEST)
