@@ -46,6 +46,7 @@ def test_sarima_with_regressors_equals_statsmodels(orders):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["aic", "bic", "backtest"])
 def test_the_order_search_finds_an_autoregression(criterion):
     y = np.zeros(500)
@@ -56,6 +57,7 @@ def test_the_order_search_finds_an_autoregression(criterion):
     assert scores[0] < 1.04 * scores[1]
 
 
+@pytest.mark.slow
 def test_the_order_search_differences_a_trend_and_a_season():
     fitted = rc.Sarima(7, season=7).fit(frame(seasonal(100) + 0.05 * np.arange(100) ** 2)).fitted_["a", "y"]
     assert (fitted.order[1], fitted.seasonal_order[1::2]) == (1, (1, 7))
@@ -85,12 +87,14 @@ def test_ets_equals_statsmodels(trend, kind):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [rc.Sarima(3, (1, 0, 0)), rc.Ets(3, 7)])
 def test_series_in_parallel_equal_series_in_turn(model):
     rows = pd.concat(frame(seasonal(50, seed=seed), seed) for seed in range(4))
     pd.testing.assert_frame_equal(*(model.set_params(jobs=jobs).fit(rows).predict() for jobs in (2, 1)))
 
 
+@pytest.mark.slow
 def test_the_textbooks_baselines(cta):
     data = rc.Panel(cta, target=["rail_boardings", "bus"]).since("2019-01-01").until("2019-05-31")
     naive = rc.score(rc.backtest(rc.SeasonalNaive(1), data, start="2019-03-01"), "target")

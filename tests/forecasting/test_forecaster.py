@@ -16,7 +16,7 @@ from samples import BOUNDS, SHOP_ROLES, frame, quick, seasonal, shop
 import recurra as rc
 from recurra.forecasting.predictors import runner
 
-BRIEF = rc.Training(steps=120, members=1)
+BRIEF, LSTM = rc.Training(steps=120, members=1), rc.Recurrent("lstm")
 
 
 def errors(models, data, **options):
@@ -43,7 +43,9 @@ def errors(models, data, **options):
 def test_every_network_and_strategy_learns_a_known_promotion_at_each_step(settings):
     data = rc.Panel(shop(), future="promo")
     rows = rc.backtest(
-        {"net": rc.Forecaster(3, training=BRIEF, **settings), "naive": rc.SeasonalNaive(3)}, data, every=1
+        {"net": rc.Forecaster(3, training=BRIEF, **{"network": LSTM} | settings), "naive": rc.SeasonalNaive(3)},
+        data,
+        every=1,
     )
     scores = rc.score(rows, ["step", "model"]).pivot(index="step", columns="model", values="mae")
     assert (scores.net < 0.3 * scores.naive).all()
@@ -53,7 +55,7 @@ def test_every_network_and_strategy_learns_a_known_promotion_at_each_step(settin
 def test_it_learns_from_a_column_that_leads(roles):
     lead = np.random.default_rng(0).normal(size=803)
     data = rc.Panel(frame(lead[:-3], lead=lead[3:]), **roles)
-    rows = rc.backtest(rc.Forecaster(1, training=rc.Training(steps=250, members=1)), data)
+    rows = rc.backtest(rc.Forecaster(1, LSTM, training=rc.Training(steps=250, members=1)), data)
     assert rc.score(rows[rows.target == "y"]).mae[0] < 0.4  # 0.8 without it
 
 
@@ -61,7 +63,7 @@ def test_it_learns_holidays():
     days = pd.date_range("2015", "2019-12-31")
     off = days.isin(pd.to_datetime(list(holidays.US(years=range(2015, 2020)))))
     rows = frame(seasonal(len(days)) - 30 * off).assign(ds=days)
-    test = rc.backtest(rc.Forecaster(1, training=BRIEF), rc.Panel(rows, holidays="US"), start="2019")
+    test = rc.backtest(rc.Forecaster(1, LSTM, training=BRIEF), rc.Panel(rows, holidays="US"), start="2019")
     assert rc.score(test[test.time.isin(days[off])]).mae[0] < 6
 
 
@@ -71,13 +73,16 @@ def test_it_learns_from_a_static_column():
         frame(100 + (rng.normal(size=14) + sign).cumsum(), f"s{i}", sign=sign)
         for i, sign in enumerate([-0.6, 0.6] * 100)
     )
-    model = rc.Forecaster(4, training=BRIEF, season=1)
+    model = rc.Forecaster(4, LSTM, training=BRIEF, season=1)
     assert errors(model, rc.Panel(rows, static="sign"), start=11).iloc[0] < 0.95 * errors(model, rows, start=11).iloc[0]
 
 
 def test_intervals_cover_gaussian_noise_at_every_step():
     rows = rc.backtest(
-        rc.Forecaster(5, training=BRIEF), frame(100 + np.random.default_rng(0).normal(size=2000)), start=1001, every=1
+        rc.Forecaster(5, LSTM, training=BRIEF),
+        frame(100 + np.random.default_rng(0).normal(size=2000)),
+        start=1001,
+        every=1,
     )
     scores = rc.score(rows, "step")
     assert scores.coverage_80.between(0.76, 0.84).all()
@@ -88,7 +93,7 @@ def test_intervals_cover_gaussian_noise_at_every_step():
     "settings", [{}, {"loss": "quantile"}, {"intervals": "dropout"}, {"strategy": "recursive", "window": 8}], ids=str
 )
 def test_the_networks_own_intervals_cover_and_widen_with_the_step(settings):
-    model = rc.Forecaster(4, training=BRIEF, season=7, fallback=False, **settings)
+    model = rc.Forecaster(4, LSTM, training=BRIEF, season=7, fallback=False, **settings)
     rows = rc.backtest(model, frame(seasonal(3000)), start=2001, every=1)
     scores = rc.score(rows, "step")
     assert scores.coverage_80.between(0.74, 0.86).all()
@@ -99,13 +104,17 @@ def test_the_networks_own_intervals_cover_and_widen_with_the_step(settings):
 @pytest.mark.slow
 def test_with_nothing_to_learn_it_falls_back_and_says_so():
     walks = [frame(100 + np.random.default_rng(seed).normal(size=100).cumsum()) for seed in range(6)]
-    scores = sum(errors({"net": rc.Forecaster(6, training=BRIEF), "naive": rc.Naive(6)}, walk) for walk in walks)
+    scores = sum(errors({"net": rc.Forecaster(6, LSTM, training=BRIEF), "naive": rc.Naive(6)}, walk) for walk in walks)
     assert scores["net"] < 1.03 * scores["naive"]
-    assert "100% of the forecast comes from simple rules" in rc.Forecaster(6, training=BRIEF).fit(walks[0]).notes_[0]
+    assert (
+        "100% of the forecast comes from simple rules" in rc.Forecaster(6, LSTM, training=BRIEF).fit(walks[0]).notes_[0]
+    )
 
 
 def test_accuracy_holds_far_past_the_training_window():
-    rows = rc.backtest(rc.Forecaster(1, training=BRIEF, season=7, fallback=False), frame(seasonal(21_000)), start=1001)
+    rows = rc.backtest(
+        rc.Forecaster(1, LSTM, training=BRIEF, season=7, fallback=False), frame(seasonal(21_000)), start=1001
+    )
     error = (rows.actual - rows.forecast).abs()
     assert error[-3000:].mean() < 1.06 * error[:3000].mean() < 1
 
@@ -204,4 +213,4 @@ def test_what_cannot_be_honoured_is_refused(settings, message):
     rows = shop(60)
     rows.loc[3, "y"] = -1
     with pytest.raises(rc.InputError, match=message):
-        rc.Forecaster(**{"horizon": 3, **settings}).fit(rc.Panel(rows, past="visits"))
+        rc.Forecaster(**{"horizon": 3, "network": LSTM, **settings}).fit(rc.Panel(rows, past="visits"))

@@ -130,7 +130,7 @@ def test_further_training_learns_a_new_regime_and_recalibrates():
     for t in range(1, len(y)):
         y[t] = (0.9 if t < 600 else -0.9) * y[t - 1] + rng.normal()
     data = frame(y + 50)
-    model = rc.Forecaster(1, training=rc.Training(steps=200), season=1).fit(data[:600])
+    model = rc.Forecaster(1, rc.Recurrent(), training=rc.Training(steps=200), season=1).fit(data[:600])
     stream, encoding = model.stream(), model.predictor_.main.encoding
 
     def judged():

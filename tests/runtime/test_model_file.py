@@ -5,6 +5,7 @@ import pickle
 import resource
 import subprocess
 import sys
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from hypothesis import strategies as st
 from samples import frame, quick, seasonal
 
 import recurra as rc
-from recurra.store import storage
+from recurra.store import records, storage
 from recurra.store.records import Record
 
 STORED = sorted(stored_models.FOLDER.glob("*/*.recurra"))
@@ -180,3 +181,13 @@ def test_a_full_disk_leaves_the_earlier_file(tmp_path):
 def test_a_model_of_one_value_saves(tmp_path):
     rc.Naive(1).fit(frame([3])).save(tmp_path / "m")
     assert rc.load(tmp_path / "m").stream().step(5)[0, 0, 0, 0] == 5
+
+
+def test_a_type_can_be_renamed_and_gain_a_field(tmp_path):
+    def release(name, fields, **renamed):
+        records._TYPES.pop("point", None)
+        return records.stored("point", **renamed)(make_dataclass(name, fields))
+
+    storage.write(tmp_path / "m", "model", [release("Spot", ["size"])(3)])
+    newer = release("Point", ["scale", ("weight", float, 1.0)], scale="size")
+    assert records.built(storage.read(tmp_path / "m", "model")) == [newer(3, 1.0)]

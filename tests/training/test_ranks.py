@@ -16,6 +16,7 @@ from samples import frame, quick, seasonal, shop
 
 import recurra as rc
 
+pytestmark = pytest.mark.slow
 SCRIPT = Path(__file__).with_name("ranked_fit.py")
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(SCRIPT.parents[1]), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
