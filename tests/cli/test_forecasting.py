@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import pty
 import signal
@@ -37,20 +38,21 @@ def test_help_does_not_import_pytorch():
         assert not {"torch", "pandas"} & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
 
 
+@pytest.mark.slow
 def test_demo(run):
     result = run("demo")
     assert result.code == 0
-    assert "lstm beats seasonal naive" in result.out
+    assert "auto beats seasonal naive" in result.out
     assert "2002-12-01" in result.out
 
 
 def test_forecast_gives_what_the_library_does(run):
     result = run(
         "forecast shops.csv --horizon 3 --id shop --target sales --past visits --future promo --static kind "
-        "--steps 30 --seed 4 --level 50"
+        "--steps 0 --seed 4 --level 50"
     )
     data = rc.Panel("shops.csv", None, "sales", "shop", "visits", "promo", "kind")
-    expected = rc.Forecaster(3, training=rc.Training(steps=30), seed=4, levels=[50]).fit(data).predict()
+    expected = rc.Forecaster(3, training=rc.Training(steps=0), seed=4, levels=[50]).fit(data).predict()
     pd.testing.assert_frame_equal(
         pd.read_csv(io.StringIO(result.out), parse_dates=["time"]), expected, check_dtype=False
     )
@@ -60,6 +62,7 @@ def test_forecast_gives_what_the_library_does(run):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_backtest_always_has_seasonal_naive_beside_the_model(run, model):
     extra = {
+        "auto": "--steps 0 --season 7 --season 14",
         "sarima": "--order 1,0,0 --seasonal-order 0,1,0,7",
         "gru": "--steps 3 --conv 4,4,2 --hidden 4 --hidden 3 --layer-norm",
     }
@@ -68,6 +71,11 @@ def test_a_backtest_always_has_seasonal_naive_beside_the_model(run, model):
     assert result.code == 0
     assert set(pd.read_csv("rows.csv").model) == {model, "seasonal-naive"}
     assert ("naive loses to seasonal naive" in result.out) == (model == "naive") or model in ("ets", "sarima")
+
+
+def test_a_network_option_alone_chooses_the_lstm(run):
+    scores = json.loads(run("backtest one.csv --horizon 2 --hidden 4 --steps 2 --json").out)
+    assert [row["model"] for row in scores] == ["lstm", "seasonal-naive"]
 
 
 def test_since_until_and_standard_input(tmp_path):
@@ -86,7 +94,8 @@ def test_since_until_and_standard_input(tmp_path):
         ("one.csv --horizon 3 --target sale", "Did you mean 'sales'?"),
         ("shops.csv --horizon 3 --id shop", "could be 'sales', 'visits', 'price'"),
         ("shops.csv --horizon 3 --id shop --target kind", "column 'kind', row 2: 'x' is not a number"),
-        ("one.csv --horizon 90", "too little data"),
+        ("one.csv --horizon 90 --model lstm", "too little data"),
+        ("one.csv --horizon 3 --model auto --hidden 8", "--hidden does not apply to auto"),
         (
             "shops.csv --horizon 4 --id shop --target sales --future promo",
             "future column 'promo' has no value for 2020-03-04",
@@ -130,7 +139,7 @@ def test_names_stay_text_in_a_spreadsheet(run):
 
 def test_a_terminal_shows_progress_and_ctrl_c_ends_cleanly(tmp_path):
     ours, theirs = pty.openpty()
-    words = "forecast one.csv --horizon 3 --steps 1000000 --out f.csv"
+    words = "forecast one.csv --horizon 3 --model lstm --steps 1000000 --out f.csv"
     process = subprocess.Popen(
         [*COMMAND, *words.split()],
         cwd=tmp_path,

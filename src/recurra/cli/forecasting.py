@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _BASELINE = "seasonal-naive"
 # torchrun takes --start for an ambiguous abbreviation of its own options, so there is a second spelling.
 _START_HELP = "The first time to forecast; by default the latest fifth. Under torchrun, write --from."
-_MODEL_HELP = f"One of {', '.join(MODELS)}."
+_MODEL_HELP = f"One of {', '.join(MODELS)}. The default is auto, or lstm with a network's options."
 
 
 def read_panel(file: str, data: DataOptions, *outputs: Path | None) -> "Panel":
@@ -87,7 +87,7 @@ def forecast(
     file: File,
     settings: ModelOptions,
     data: DataOptions,
-    model: Annotated[str, Option(help=_MODEL_HELP, metavar="NAME")] = "lstm",
+    model: Annotated[str | None, Option(help=_MODEL_HELP, metavar="NAME")] = None,
     out: Out = None,
     save: Save = None,
     report: Report = None,
@@ -95,7 +95,7 @@ def forecast(
 ) -> None:
     """Forecast past the end of each series in FILE, with intervals."""
     panel = read_panel(file, data, out, save, report)
-    wanted = charted(panel, chart, report)
+    wanted, model = charted(panel, chart, report), model or settings.default_model
     models = _models(settings, [model, _BASELINE][: 1 + (report is not None)])
     models[model].require_future(panel)
     note(*models[model].fit(panel).notes_)
@@ -124,9 +124,7 @@ def backtest(
     file: File,
     settings: ModelOptions,
     data: DataOptions,
-    model: Annotated[
-        list[str] | None, Option(help=f"{_MODEL_HELP} May be repeated; lstm by default.", metavar="NAME")
-    ] = None,
+    model: Annotated[list[str] | None, Option(help=f"{_MODEL_HELP} May be repeated.", metavar="NAME")] = None,
     start: Annotated[str | None, Option("--start", "--from", help=_START_HELP, metavar="TIME")] = None,
     end: Annotated[str | None, Option(help="The last time to forecast.", metavar="TIME")] = None,
     every: Annotated[int | None, Option(help="Steps between origins; the horizon by default.", metavar="STEPS")] = None,
@@ -143,7 +141,7 @@ def backtest(
 
     panel = read_panel(file, data, out, report)
     wanted = charted(panel, chart, report)
-    test = Backtest(_models(settings, [*(model or ["lstm"]), _BASELINE]), panel, start, end, every)
+    test = Backtest(_models(settings, [*(model or [settings.default_model]), _BASELINE]), panel, start, end, every)
     note(f"Backtesting from {test.period}.")
     rows = test.run(refit, jobs) if report is not None or not panel.mapped else None
     batches = test.batches(refit) if rows is None else iter([rows])
@@ -211,10 +209,10 @@ def demo() -> None:
     from recurra.forecasting.evaluation.backtest import Backtest
 
     panel = Panel(co2.load_pandas().data.resample("MS").mean(), target="co2")
-    models = _models(ModelOptions(horizon=12), ["lstm", _BASELINE])
+    models = _models(ModelOptions(horizon=12), ["auto", _BASELINE])
     say(["Monthly CO2 at Mauna Loa in ppm, 1958 to 2001 (Keeling and Whorf, Scripps Institution of Oceanography).", ""])
     say(["Backtest: a year ahead, from each of eight years that the model has not seen.", ""])
     _compare(test := Backtest(models, panel, "1994-01", None, None), test.batches(refit=False))
     say(["", "Forecast for the next year, with 80% and 95% intervals:", ""])
-    show(models["lstm"].fit(panel).predict().drop(columns=["series", "target"]))
-    say(["", "Now with your own file: recurra inspect FILE"])
+    show(models["auto"].fit(panel).predict().drop(columns=["series", "target"]))
+    say(["", "Next: recurra inspect FILE, on a file of your own or one from recurra samples."])

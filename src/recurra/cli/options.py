@@ -13,9 +13,15 @@ from recurra.errors import InputError, require_choice
 
 if TYPE_CHECKING:
     from recurra.forecasting.model import Model
+    from recurra.networks.specifications import Network
+    from recurra.training.settings import Training
 
 NETWORKS = ("lstm", "gru", "rnn", "wavenet", "linear", "dense")
-MODELS = (*NETWORKS, "naive", "seasonal-naive", "sarima", "ets")
+MODELS = ("auto", *NETWORKS, "naive", "seasonal-naive", "sarima", "ets")
+
+# The options that describe one network and how it forecasts. "auto" takes none of them.
+_OF_A_FORECAST = ("strategy", "block", "window", "loss", "transform", "difference", "intervals")
+_OF_A_NETWORK = ("hidden", "layer_norm", "dropout", "conv", *_OF_A_FORECAST)
 
 File = Annotated[str, Argument(help="CSV, TSV, Excel, Parquet, JSON Lines or .tsf; - for standard input.")]
 Out = Annotated[
@@ -68,7 +74,7 @@ class NetworkOptions:
     conv: Annotated[
         str | None, option("A convolution in front of a recurrent layer, such as 32,4,2.", "CHANNELS,KERNEL,STRIDE")
     ] = None
-    steps: Annotated[int | None, option("Training steps for each member.", "N")] = None
+    steps: Annotated[int | None, option("Training steps for each member; 0 for auto without training.", "N")] = None
     members: Annotated[int | None, option("Networks to average.", "N")] = None
     optimizer: Annotated[str | None, option("adamw, adam, sgd or rmsprop.", "NAME")] = None
     learning_rate: Annotated[float | None, option("The peak learning rate.", "RATE")] = None
@@ -88,12 +94,12 @@ class NetworkOptions:
             if field.name not in self._taken and getattr(self, field.name) != field.default:
                 raise InputError(f"--{field.name.replace('_', '-')} does not apply to {' or '.join(names)}.")
 
-    def training(self) -> Any:
+    def training(self) -> "Training":
         import recurra as rc
 
         return rc.Training(**self._take("steps", "members", "optimizer", "learning_rate", "device", "checkpoint"))
 
-    def network(self, name: str) -> Any:
+    def network(self, name: str) -> "Network":
         import recurra as rc
 
         if name == "linear":
@@ -114,7 +120,9 @@ class ModelOptions(NetworkOptions):
     """The settings of the models that `--model` names."""
 
     horizon: Annotated[int, option("Steps to forecast.", "STEPS")]
-    season: Annotated[int | None, option("Steps per cycle. Inferred by default.", "STEPS")] = None
+    season: Annotated[list[int] | None, option("Steps per cycle; inferred by default. May be repeated.", "STEPS")] = (
+        None
+    )
     level: Annotated[
         list[float] | None, option("An interval in per cent; 80 and 95 by default. May be repeated.", "N")
     ] = None
@@ -128,6 +136,12 @@ class ModelOptions(NetworkOptions):
     intervals: Annotated[str | None, option("Where their width comes from.", "learned|dropout")] = None
     order: Annotated[str | None, option("SARIMA's order. Searched for by default.", "p,d,q")] = None
     seasonal_order: Annotated[str | None, option("SARIMA's seasonal order.", "P,D,Q,SEASON")] = None
+
+    @property
+    def default_model(self) -> str:
+        """The model to use if none is named: "auto", unless an option describes a network."""
+        given = (field.name for field in fields(self) if getattr(self, field.name) != field.default)
+        return "auto" if set(given).isdisjoint(_OF_A_NETWORK) else "lstm"
 
     def models(self, names: list[str]) -> dict[str, "Model"]:
         """The models, having checked that some model takes each option that was given."""
@@ -144,7 +158,9 @@ class ModelOptions(NetworkOptions):
         common: dict[str, Any] = {"levels": self.level or (80, 95), "nonnegative": not self.allow_negative}
         if name == "naive":
             return rc.Naive(self.horizon, **common)
-        common["season"] = self.season
+        common["season"] = self.season[0] if self.season and len(self.season) == 1 else self.season
+        if name == "auto":
+            return rc.Forecaster(self.horizon, training=self.training(), seed=self.seed, **common)
         if name == "sarima":
             orders: dict[str, Any] = {
                 key: _numbers(key, text) for key, text in self._take("order", "seasonal_order").items()
@@ -152,7 +168,7 @@ class ModelOptions(NetworkOptions):
             return rc.Sarima(self.horizon, **orders, **common)
         if name not in NETWORKS:
             return (rc.Ets if name == "ets" else rc.SeasonalNaive)(self.horizon, **common)
-        settings = self._take("seed", "strategy", "block", "window", "loss", "transform", "difference", "intervals")
+        settings = self._take("seed", *_OF_A_FORECAST)
         return rc.Forecaster(self.horizon, self.network(name), self.training(), **settings, **common)
 
 
