@@ -67,6 +67,8 @@ class Forecaster(Model):
             calibrated on held-out origins.
         fallback: Whether to lean toward simple rules as far as held-out data shows no gain over them.
         nonnegative: Whether a series that has never been negative gets no negative forecast or bound.
+        hierarchy: The levels whose sums are forecast too and reconciled with the series. Each is a list of id or
+            static columns, and `[]` is the sum of everything.
 
     Attributes:
         history_: The training and validation loss over the steps.
@@ -95,12 +97,13 @@ class Forecaster(Model):
         intervals: str = "learned",
         fallback: bool = True,
         nonnegative: bool = True,
+        hierarchy: Sequence[Sequence[str]] | None = None,
     ) -> None:
         self.horizon, self.network, self.training, self.season = horizon, network, training, season
         self.levels, self.seed, self.strategy, self.block = levels, seed, strategy, block
         self.window, self.lags, self.loss, self.calendar = window, lags, loss, calendar
         self.transform, self.difference, self.intervals = transform, difference, intervals
-        self.fallback, self.nonnegative = fallback, nonnegative
+        self.fallback, self.nonnegative, self.hierarchy = fallback, nonnegative, hierarchy
 
     def set_params(self, **settings: object) -> Self:
         """Change the constructor's arguments. One that reaches inside `network` starts from an LSTM if it is None."""
