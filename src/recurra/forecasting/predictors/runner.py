@@ -97,7 +97,9 @@ def at_origins(
         inside = np.flatnonzero((taken > 0) & (taken <= steps.y.shape[1]))
         for part in (inside[at : at + size] for at in range(0, len(inside), size)):
             own, index = origins.select(which[part]), (torch.from_numpy(rows[part]), torch.from_numpy(taken[part]))
-            histories = {key: _cut(state[key], length, *index) for key, length in predictor.history_lengths.items()}
+            histories = {
+                key: cut_history(state[key], length, *index) for key, length in predictor.history_lengths.items()
+            }
             for name, value in read(histories, source.at(own.series, own.positions + 1, horizon, ahead=True)).items():
                 if name not in found:
                     found[name] = value.new_zeros(len(origins.series), *value.shape[1:])
@@ -105,7 +107,7 @@ def at_origins(
     return found
 
 
-def _cut(history: Tensor, length: int, rows: Tensor, taken: Tensor) -> Tensor:
+def cut_history(history: Tensor, length: int, rows: Tensor, taken: Tensor) -> Tensor:
     """A history as it stood in these rows, once so many steps of its chunk had been taken."""
     if history.shape[1] == length:
         return history[rows]
