@@ -3,7 +3,7 @@
 import copy
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from recurra.data.panel import Panel, as_panel
 from recurra.data.schema import Schema
 from recurra.errors import InputError, require_counts
 from recurra.estimator import Estimator
+from recurra.forecasting.checks import checked_levels, checked_seasons
 from recurra.forecasting.pipeline import Pipeline, require_future
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.held_out import HeldOut, Validation
@@ -66,10 +67,7 @@ class Model(Estimator):
 
     def _given_seasons(self) -> tuple[int, ...]:
         """The seasons that the user gave, shortest first. A model that follows only one takes the first."""
-        seasons = () if self.season is None else self.season if isinstance(self.season, Iterable) else [self.season]
-        for season in seasons:
-            require_counts(season=season)
-        return tuple(sorted(set(map(int, seasons))))
+        return checked_seasons(self.season)
 
     @abstractmethod
     def _fit(self, panel: Panel) -> Predictor:
@@ -82,15 +80,9 @@ class Model(Estimator):
         """
         panel = as_panel(data)
         self._require_horizon()
-        seasons = self._given_seasons()
-        levels = np.atleast_1d(() if self.levels is None else self.levels)
-        if len(levels) and (levels.dtype.kind not in "iuf" or not ((levels >= 1) & (levels < 100)).all()):
-            raise InputError(f"levels must be in per cent, from 1 to below 100, such as (80, 95), not {self.levels!r}.")
+        seasons, levels = self._given_seasons(), checked_levels(self.levels)
         with self._refitted(self.clone()) as fitted:
-            fitted.levels_, fitted.season_ = (
-                tuple(map(float, np.unique(levels))),
-                seasons[0] if seasons else panel.season,
-            )
+            fitted.levels_, fitted.season_ = levels, seasons[0] if seasons else panel.season
             fitted._adopt(panel)
             fitted.predictor_ = fitted._fit(panel)
         return self
