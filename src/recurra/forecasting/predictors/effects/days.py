@@ -12,7 +12,8 @@ from dateutil.easter import easter
 from recurra.data.axis import Axis
 from recurra.data.calendar import holiday_calendar, step_span
 from recurra.data.clock import DAY
-from recurra.forecasting.predictors.effects.terms import Days
+from recurra.forecasting.predictors.effects.residuals import typical_size
+from recurra.forecasting.predictors.effects.terms import Days, Hours
 
 HOLIDAYS, MONTH, YEAR = "holidays", "day of month", "time of year"
 _YEARS_AROUND = 50  # how far a fitted table reaches before and after the data
@@ -75,16 +76,15 @@ class Almanac:
 
     @cached_property
     def holidays(self) -> dict[str, np.ndarray]:
-        """Whether each day is each named holiday. A day that is observed in its place counts too. "" is any."""
+        """Whether each day is each named holiday. "" is any. With "+", days observed in its place count too."""
         found: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self._dates), bool))
-        if self.code:
-            start = self._dates[0].date()
-            calendar = holiday_calendar(self.code, self.axis, range(start.year, self._dates[-1].year + 1))
-            for date in list(calendar):
-                for name in (
-                    ["", *calendar.get_list(date)] if 0 <= (at := (date - start).days) < len(self._dates) else ()
-                ):
-                    found[re.sub(r"\s*[(（].*", "", name)][at] = True  # noqa: RUF001 (a bracket of East Asian scripts)
+        start, end = self._dates[0].date(), self._dates[-1].date()
+        calendar = holiday_calendar(self.code, self.axis, range(start.year, end.year + 1)) if self.code else None
+        for date in [date for date in calendar or () if start <= date <= end]:
+            for name in calendar.get_list(date) if calendar else ():
+                plain = re.sub(r"\s*[(\uff08].*", "", name)
+                for key in ("", f"{plain}+", *[plain] * ("observed" not in name)):
+                    found[key][(date - start).days] = True
         return found
 
     def counts(self, event: Event) -> np.ndarray:
@@ -106,7 +106,7 @@ class Almanac:
     def general_events(self) -> list[Event]:
         """Those that are always in the regression, which judges them."""
         if self.axis.kind == "month":  # the trading days of a month, and the holidays that move between months
-            names = [name for name in self.holidays if name]
+            names = [name for name in self.holidays if name and not name.endswith("+")]
             moving = [name for name in names if len(set(self._dates.month[self.holidays[name]])) > 1]
             events = [Event("weekday", day) for day in range(7)] + [Event("easter", -3)]
             return (events * self.unnamed + [Event("holiday", name) for name in moving]) * (self.axis.step < 6)
@@ -141,6 +141,10 @@ class Almanac:
         parts = ["trading days" if event.kind == "weekday" else event.part for event in events]
         return Days(parts, self.first - 1, counts[np.unique(table, return_index=True)[1]], table.astype(np.int32))
 
+    def hours(self) -> Hours:
+        """The term for the hours of any holiday on a working day."""
+        return Hours(self.term([Event("holiday", "", 0, True)]))
+
     def widened(self) -> "Almanac":
         """The almanac that a fitted model keeps."""
         around = 366 * _YEARS_AROUND
@@ -160,7 +164,7 @@ class Search:
     def __call__(self, residuals: np.ndarray) -> list[Event]:
         """The events in the residuals of each day of the almanac, with NaN where there is none."""
         seen = ~np.isnan(residuals)
-        if not self.events or seen.sum() < 20 or not (noise := 1.25 * np.median(np.abs(residuals[seen])) / 0.85):
+        if not self.events or seen.sum() < 20 or not (noise := 1.25 * typical_size(residuals[seen])):
             return []
         marks, left = self.marks[:, seen], residuals[seen] / noise
         counts, needs, found = marks.sum(axis=1), self.needs.copy(), list[Event]()

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recurra.data.calendar import YEAR, mean_span
+from recurra.data.calendar import YEAR, mean_span, step_span
 from recurra.data.clock import DAY
 from recurra.forecasting.predictors.base import Steps
 from recurra.forecasting.predictors.effects import days
@@ -17,7 +17,7 @@ from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
 from recurra.forecasting.predictors.effects.effects import Effects
 from recurra.forecasting.predictors.effects.regression import Regression, Sample
 from recurra.forecasting.predictors.effects.residuals import standing_out
-from recurra.forecasting.predictors.effects.terms import Days, Labels, Number, Term, Waves
+from recurra.forecasting.predictors.effects.terms import Days, Hours, Labels, Number, Term, Waves
 from recurra.forecasting.predictors.steps import PanelSteps
 
 # Rows to choose the scale by, and to fit the pooled coefficients on. More would change little and take longer.
@@ -27,7 +27,7 @@ _BANDS = ((1,), (2, 3), (4, 5, 6), (7, 8, 9, 10, 11, 12))  # of harmonics, which
 _MOST_LABELS = 50
 _SEARCHED_ALONE = 12  # up to this many series are each searched for events of their own
 # The evidence that a group of columns needs, in standard deviations. The user chose the covariates, so they need least.
-_COVARIATE, _CALENDAR, _FOUND = 2.0, 3.5, 1.0
+_COVARIATE, _CALENDAR, _NAMED = 2.0, 3.0, 1.5
 
 
 class Block(NamedTuple):
@@ -155,6 +155,8 @@ class Fitter:
         for name, period in cycles:
             bands = ([harmonic for harmonic in band if 2 * harmonic * span < period * 1.001] for band in _BANDS)
             terms += [Waves(name, period, tuple(band)) for band in bands if band]
+        if almanac and almanac.code and step_span(self.panel.axis) < DAY:
+            terms.append(almanac.hours())
         return [*terms, almanac.term(events)] if almanac and events else terms
 
     def _regression(
@@ -176,7 +178,9 @@ class Fitter:
             elif isinstance(term, Days):
                 weekdays = sum(event.kind == "weekday" for event in events)
                 groups += [(weekdays, _CALENDAR)] * bool(weekdays)
-                groups += [(1, 2 * _CALENDAR if self.panel.axis.kind == "month" else _FOUND)] * (len(events) - weekdays)
+                named = self.panel.axis.kind != "month"  # a month's holidays are mostly part of its season
+                for event in events[weekdays:]:
+                    groups.append((1, _NAMED if named and event.kind == "holiday" and not event.offset else _CALENDAR))
             else:
                 groups.append((len(term.parts), _COVARIATE if isinstance(term, Labels) else _CALENDAR))
         sizes, cautions = map(torch.tensor, zip(*groups, strict=True))
@@ -226,7 +230,7 @@ class Fitter:
             term for term in self._terms(block, multiplicative, almanac, events) if not isinstance(term, Waves)
         ]:
             fit = self._regression(block, sample, terms, events, smoothing, multiplicative, rounds=3)
-            rest = rest - ((fit.pooled + fit.own)[:, None] @ fit.raw)[:, 0]
+            rest = rest - fit.effect(fit.raw)
         assert block.steps.clock is not None
         seen, size = block.seen.numpy(), almanac.last - almanac.first + 1
         dates, daily = (block.steps.clock // DAY - almanac.first).numpy(), []
@@ -303,6 +307,6 @@ def _pruned(
             if isinstance(term, Days) and almanac:
                 term = almanac.widened().term([event for event, used in zip(events, kept[own], strict=True) if used])
                 own = own[kept[own]]
-            found.append(term)
+            found.append(almanac.widened().hours() if isinstance(term, Hours) and almanac else term)
             columns.append(own)
     return tuple(found), np.concatenate(columns)

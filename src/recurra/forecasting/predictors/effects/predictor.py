@@ -13,7 +13,7 @@ from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.combining import Composite
 from recurra.forecasting.predictors.effects.effects import Effects
 from recurra.forecasting.predictors.effects.fitting import Fitter
-from recurra.forecasting.predictors.effects.terms import Days, Labels, Number, Waves
+from recurra.forecasting.predictors.effects.terms import Labels, Number
 from recurra.forecasting.predictors.runner import chunks
 from recurra.forecasting.predictors.steps import PanelSteps, series_name, vocabularies_of
 from recurra.forecasting.predictors.tensors import fill_forward
@@ -47,7 +47,7 @@ class Adjustment(Predictor):
             future=(*self._numbers, *labels),
             vocabularies=labels,
             series=self.series,
-            clock=any(isinstance(term, Waves | Days) for term in terms),
+            clock=any(not isinstance(term, Number | Labels) for term in terms),
             ranges={term.name: term.familiar for term in terms if isinstance(term, Number)},
         )
 

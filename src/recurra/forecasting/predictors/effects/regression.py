@@ -8,9 +8,10 @@ both are estimated for each group of columns from the data (MacKay, 1992), and g
 from typing import NamedTuple
 
 import torch
+from scipy.special import chdtri, ndtr
 from torch import Tensor
 
-SMOOTHINGS = (0.02, 0.06, 0.15, 0.35, 0.7)
+SMOOTHINGS = (0.02, 0.06, 0.15, 0.35, 0.65, 0.95)
 _FEWEST_VALUES = 6  # of a series, to tell its noise by
 _TAILS = 5.0  # the degrees of freedom of the errors' t distribution
 
@@ -33,7 +34,10 @@ class Sample(NamedTuple):
 
 def smoothed_before(x: Tensor, smoothing: float) -> Tensor:
     """The exponentially weighted sum of the steps before each one, along the last axis."""
-    keep, size = 1 - smoothing, 256  # the powers of `keep` stay within float64 for this many steps
+    keep, size = (
+        1 - smoothing,
+        256 if smoothing < 0.7 else 96,
+    )  # the powers of `keep` stay within float64 for this many steps
     powers, total, blocks = keep ** torch.arange(size, dtype=torch.float64), torch.zeros_like(x[..., :1]), []
     for block in x.split(size, dim=-1):
         own = powers[: block.shape[-1]]
@@ -90,9 +94,13 @@ class Regression:
         self._floor = 1e-4 * noise_of(self.y, self.counts, torch.tensor(True)) + 1e-100
         self._used, self._rounds = 0.0, 0
 
+    def effect(self, x: Tensor) -> Tensor:
+        """The `(series, time)` sum of the effects of these regressors."""
+        return ((self.pooled + self.own)[:, None] @ x)[:, 0]
+
     @property
     def residuals(self) -> Tensor:
-        return self.y - ((self.pooled + self.own)[:, None] @ self.x)[:, 0]
+        return self.y - self.effect(self.x)
 
     def fit(self, groups: Tensor, cautions: Tensor, rounds: int = 4) -> None:
         """Estimate everything.
@@ -110,13 +118,17 @@ class Regression:
                 evidence = self._learn_priors(groups)
             if round < rounds - 1:
                 self._weigh()
-        # Columns that say the same share their evidence, so the weakest go first and the others are judged again.
         sizes = torch.bincount(groups).double()
-        needs = torch.stack([1 + cautions * (2 / sizes).sqrt(), 1.15 + 3 * (2 / sizes / len(self.y)).sqrt()])
+        chance = torch.from_numpy(chdtri(sizes.numpy(), 2 * ndtr(-cautions.double().numpy()))) / sizes
+        needs = torch.stack([chance, 1.15 + 3 * (2 / sizes / len(self.y)).sqrt()])
         while (failing := (evidence > 0) & (evidence < needs)).any():
-            shortfall = (evidence / needs)[failing]
-            kept = ~failing | (evidence / needs > max(shortfall.median().item(), 0.6))
-            self.priors = Priors(*(torch.stack(self.priors) * kept[:, groups]))
+            # Columns that say the same share their evidence, so of those that explain much only the weakest goes now.
+            explained = self.pooled.square() * self._grams.diagonal(0, 1, 2).sum(dim=0) * self._independence
+            sharing = failing[0] & (torch.bincount(groups, explained) / sizes > needs[0])
+            if sharing.any():
+                sharing[torch.where(sharing, evidence[0], torch.inf).argmin()] = False
+                failing[0] &= ~sharing
+            self.priors = Priors(*(torch.stack(self.priors) * ~failing[:, groups]))
             evidence = self._learn_priors(groups)
         self._solve()
 
@@ -129,7 +141,7 @@ class Regression:
 
     def best_smoothing(self) -> float:
         """The smoothing that leaves the least noise, given the coefficients."""
-        rest = (self.sample.y - ((self.pooled + self.own)[:, None] @ self.raw)[:, 0])[:, None]
+        rest = (self.sample.y - self.effect(self.raw))[:, None]
 
         def noise(smoothing: float) -> float:
             residuals, counts = innovations(rest, self.sample, smoothing)
@@ -147,8 +159,18 @@ class Regression:
     def _log_noise(self, noise: Tensor) -> float:
         return (noise.maximum(self._floor).log() * self.counts).sum().item()
 
+    def _linearise(self) -> None:
+        """A sparse series has no logarithm. As in a generalised linear model, a step of Newton's method stands in."""
+        sample, effect = self.sample, self.effect(self.raw)
+        effect = (effect - effect.mean(dim=1, keepdim=True)).clamp(-5, 5)
+        rest = sample.y / effect.exp()
+        working = torch.where(sample.sparse, effect + rest / (rest.nanmean(dim=1, keepdim=True) + 1e-100), sample.y)
+        self.y = innovations(working[:, None], sample, self.smoothing)[0][:, 0]
+
     def _weigh(self) -> None:
         """Weigh each step by its residual: first as Huber does, which finds large effects, then by Student's t."""
+        if self.relative and self._rounds and self.sample.sparse.any():
+            self._linearise()
         residuals, count, period = self.residuals, self.counts.sum(dim=1, keepdim=True), self.sample.period
         free = (1 - (self._used + period) / count.clamp(min=1)).clamp(min=0.1)
         self.noise = (noise_of(residuals, self.counts, self.sample.sparse) / free.sqrt()).maximum(self._floor)

@@ -13,5 +13,10 @@ def standing_out(y: np.ndarray, phases: np.ndarray, window: int, *, sparse: bool
     level = uniform_filter1d if sparse else median_filter
     y = y - pd.Series(y - level(y, window | 1)).groupby(phases).transform("mean" if sparse else "median").to_numpy()
     residuals = y - level(y, window | 1)
-    sizes = np.abs(residuals)
-    return (residuals / (sizes.clip(max=4 * sizes.clip(max=4 * sizes.mean()).mean()).mean() + 1e-100)).clip(-200, 200)
+    return (residuals / (typical_size(residuals) + 1e-100)).clip(-200, 200)
+
+
+def typical_size(residuals: np.ndarray) -> float:
+    """The mean absolute residual, with outliers cut down. A running median leaves exact zeros, which do not count."""
+    sizes = np.abs(residuals[residuals != 0] if np.count_nonzero(residuals) > len(residuals) / 10 else residuals)
+    return float(sizes.clip(max=4 * sizes.clip(max=4 * sizes.mean()).mean()).mean())

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.data.clock import DAY
+from recurra.data.clock import DAY, HOUR
 from recurra.store.records import stored
 
 
@@ -115,4 +115,20 @@ class Days:
         return torch.from_numpy(self.patterns)[torch.from_numpy(self.table)[days].long()]
 
 
-Term = Number | Labels | Waves | Days
+@stored("effect.hours")
+@dataclass(frozen=True)
+class Hours:
+    """Some days, with a column for each of their hours, since a holiday changes the day and not the night."""
+
+    days: Days
+
+    @property
+    def parts(self) -> list[str]:
+        return self.days.parts * 24
+
+    def columns(self, known: Mapping[str, Tensor], clock: Tensor | None) -> Tensor:
+        assert clock is not None
+        return self.days.columns(known, clock) * (clock[..., None] % DAY // HOUR == torch.arange(24)).double()
+
+
+Term = Number | Labels | Waves | Days | Hours
