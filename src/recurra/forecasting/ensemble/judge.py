@@ -1,11 +1,17 @@
 """Weighs and calibrates forecasts by their quantile loss at held-out origins."""
 
+from functools import cached_property
+
 import numpy as np
+import pandas as pd
 import torch
+from scipy.special import chdtri
 from torch import Tensor
 
+from recurra.data.calendar import step_span
+from recurra.data.clock import DAY, local_clock
 from recurra.data.panel import Panel
-from recurra.forecasting.ensemble.predictor import HIGH, LOW, MEDIAN, pull, stretched
+from recurra.forecasting.ensemble.predictor import HIGH, LOW, MEDIAN, phases, pull, stretched
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.held_out import HeldOut
 from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
@@ -46,6 +52,20 @@ class Judge:
         self._weights = torch.where(self._seen, 1 / unit, 0)
         periods = 1 + np.ptp(panel.units(*origins)) / panel.axis.step / (0.5 + horizon / 2)
         self.cases = min(self.held_out.cases, periods * _SERIES_PER_PERIOD) * bool(self._seen.any())
+
+    @cached_property
+    def _clock(self) -> Tensor:
+        units = self.panel.units(*self.origins)[:, None] + self.panel.axis.step * np.arange(1, self.horizon + 1)
+        return torch.tensor(local_clock(self.panel.axis.times(units.ravel())).reshape(units.shape))
+
+    @property
+    def _phase_count(self) -> int:
+        return 24 if step_span(self.panel.axis) < DAY else 7
+
+    @property
+    def phases(self) -> Tensor:
+        """`(origins, horizon)`: the hour of each step ahead or, in daily data, its weekday."""
+        return phases(self._clock, self._phase_count)
 
     def quantiles(self, predictor: Predictor) -> Tensor:
         """A predictor's quantiles at the origins."""
@@ -89,6 +109,26 @@ class Judge:
             sides.append(torch.from_numpy(np.log(_FACTORS)) @ closeness)
         below, above = (side[:, None] for side in sides)
         return (torch.where(_PROBABILITIES < 0.5, below, above) * self.cases / (self.cases + _CASES_TO_CALIBRATE)).exp()
+
+    def by_phase(self, quantiles: Tensor) -> Tensor | None:
+        """A factor for the widths at each hour, or each weekday of daily data. None if they differ by chance alone."""
+        if not 0 < step_span(self.panel.axis) <= DAY:
+            return None
+        error, median = self._actual[..., 0] - quantiles[..., MEDIAN], quantiles[..., MEDIAN]
+        sizes = error / (torch.where(error > 0, quantiles[..., HIGH], quantiles[..., LOW]) - median)
+        counts = self._seen & (quantiles[..., LOW] > self._floor[..., 0]) & (sizes > 0)
+        table = pd.DataFrame({"size": sizes[counts].numpy()})
+        for name, values in (("phase", self.phases), ("day", self._clock // DAY)):
+            table[name] = values[:, None].expand_as(sizes)[counts].numpy()
+        groups, series = table.groupby("phase"), min(len(np.unique(self.origins.series)), _SERIES_PER_PERIOD)
+        logs = np.log(groups["size"].quantile(0.8) / table["size"].quantile(0.8))
+        noise = 0.8 / np.minimum(groups["day"].nunique() * series, groups.size())  # the variance of such a logarithm
+        if len(logs) < 2 or (logs**2 / noise).sum() < chdtri(len(logs), 0.02):
+            return None
+        signal = max((logs**2 - noise).mean(), 0)
+        return torch.tensor(
+            np.exp((logs * signal / (signal + noise / 2)).reindex(range(self._phase_count), fill_value=0).to_numpy())
+        )
 
     def _pooled(self, values: Tensor) -> Tensor:
         """`(..., horizon)` values averaged over the steps ahead, with more weight on those at a like distance."""

@@ -10,7 +10,7 @@ from recurra.data.calendar import YEAR, mean_span
 from recurra.data.panel import Panel
 from recurra.data.seasons import detect_seasons
 from recurra.forecasting.ensemble.judge import Judge
-from recurra.forecasting.ensemble.predictor import Ensemble, pull
+from recurra.forecasting.ensemble.predictor import Ensemble, pull, stretched
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.effects.predictor import Adjusted, Adjustment
 from recurra.forecasting.predictors.neural import plan
@@ -123,7 +123,7 @@ class DefaultLearner:
                 if weights.mean() >= 0.1:
                     quantiles = quantiles + weights[:, None] * pull(quantiles, trained)
                     ensemble = replace(ensemble, trained=learner.finish(judged), weights=weights)
-        return Fit(self.adjustment, replace(ensemble, factors=judge.factors(quantiles)), checks)
+        return Fit(self.adjustment, self._calibrated(ensemble, judge, quantiles), checks)
 
     def resume(self, ensemble: Ensemble, new: np.ndarray) -> tuple[Fit, bool]:
         """Train an ensemble further on data whose series have so many `new` steps.
@@ -139,7 +139,7 @@ class DefaultLearner:
                 trained = judge.quantiles(ensemble.trained)
                 ensemble = replace(ensemble, weights=self.run.ranks.agree(judge.weights(quantiles, trained)))
                 quantiles = quantiles + ensemble.weights[:, None] * pull(quantiles, trained)
-            ensemble = replace(ensemble, factors=judge.factors(quantiles))
+            ensemble = self._calibrated(ensemble, judge, quantiles)
         if ensemble.tuned:
             training = _gentler(self._tuning(int(panel.lengths.sum()) * self.targets))
             pretrained, checks = tuning.tuned(ensemble.pretrained, panel, panel.lengths, training, self.run)
@@ -150,6 +150,12 @@ class DefaultLearner:
             )
             ensemble, checks = replace(ensemble, trained=learner.resume_unjudged(network)), learner.checks
         return Fit(self.adjustment, ensemble, checks), judge is not None
+
+    def _calibrated(self, ensemble: Ensemble, judge: Judge, quantiles: torch.Tensor) -> Ensemble:
+        by_phase = judge.by_phase(quantiles) if self.settings.calendar else None
+        if by_phase is not None:
+            quantiles = stretched(quantiles, by_phase[judge.phases][:, None, :, None])
+        return replace(ensemble, factors=judge.factors(quantiles), by_phase=by_phase)
 
     def _trains(self, size: int, cases: float) -> bool:
         """Whether to try a network of the data's own. Only it reads other columns and targets, which lowers the bar."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from recurra.data.clock import DAY, HOUR
 from recurra.data.roles import Roles
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Reads, State, Steps
@@ -29,6 +30,11 @@ def pull(pretrained: Tensor, trained: Tensor) -> Tensor:
     return (gap / (1 + distance.clamp(max=1e50).square())[..., None]).nan_to_num()
 
 
+def phases(clock: Tensor, count: int) -> Tensor:
+    """The hour of the day if `count` is 24, and otherwise the day of the week."""
+    return clock // (HOUR if count == 24 else DAY) % count
+
+
 def stretched(quantiles: Tensor, factors: Tensor) -> Tensor:
     """The quantiles with their distances from the median multiplied."""
     median = quantiles[..., MEDIAN, None]
@@ -43,6 +49,7 @@ class Ensemble(Composite):
     Attributes:
         weights: `(horizon,)`: the trained network's share at each step ahead.
         factors: `(horizon, probabilities)`: what each quantile's distance from the median is multiplied by.
+        by_phase: A further factor for each of the `phases`, if the errors showed a need for one.
         tuned: Whether the pretrained network has been trained further on the user's data.
         roles, vocabularies: The covariates of that data, and their labels. It takes them all, whichever of them it
             has a use for, so that what a caller must supply does not depend on how a fit turned out.
@@ -55,10 +62,14 @@ class Ensemble(Composite):
     tuned: bool
     roles: Roles
     vocabularies: dict[str, list[str]]
+    by_phase: Tensor | None = None
 
     def __post_init__(self) -> None:
+        self._phases = 0 if self.by_phase is None else len(self.by_phase)
         members = {"pretrained": self.pretrained, "trained": self.trained}
-        taken = Reads(self.roles.past, self.roles.future, self.roles.static, self.vocabularies)
+        taken = Reads(
+            self.roles.past, self.roles.future, self.roles.static, self.vocabularies, clock=self.by_phase is not None
+        )
         super().__init__({name: member for name, member in members.items() if member}, taken)
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
@@ -69,5 +80,8 @@ class Ensemble(Composite):
             )
             ready = self.parts[1].ready(state, ahead)
             quantiles = quantiles + (move if ready is None else move * ready[..., None, None])
-        quantiles = stretched(quantiles, self.factors)
+        factors = self.factors
+        if self.by_phase is not None and ahead.clock is not None:
+            factors = factors * self.by_phase[phases(ahead.clock, self._phases)][:, None, :, None]
+        quantiles = stretched(quantiles, factors)
         return Distribution(quantiles[..., MEDIAN], quantiles, PROBABILITIES)
