@@ -1,0 +1,257 @@
+"""Everyday jobs with a known right answer: calendars, holidays, drivers and shocks."""
+
+import importlib.util
+import warnings
+
+import holidays
+import numpy as np
+import pandas as pd
+import pytest
+from dateutil.easter import easter
+
+import recurra as rc
+
+NO_STEPS = rc.Training(steps=0)
+
+
+def fitted(times, truth, noise, horizon, spoil=None, season=None, holidays=None, **future):
+    """A model fitted on a noisy copy of all but the last true values."""
+    y = np.asarray(truth, float) + np.random.default_rng(1).normal(0, 1, len(times)) * noise
+    if spoil:
+        spoil(y)
+    y[-horizon:] = np.nan
+    table = pd.DataFrame({"ds": times, "y": y, **future})
+    data = rc.Panel(table if future else table[:-horizon], future=list(future), holidays=holidays)
+    return rc.Forecaster(horizon, training=NO_STEPS, season=season).fit(data)
+
+
+def assert_near(model, truth, share, column="forecast"):
+    np.testing.assert_allclose(model.predict()[column], np.asarray(truth, float)[-model.horizon :], rtol=share)
+
+
+def days(first, last):
+    return pd.date_range(first, last)
+
+
+def named(times, country, word):
+    calendar = holidays.country_holidays(country, language="en_US")
+    return np.array([word in calendar.get(day, "") for day in times])
+
+
+def yearly(times):
+    return np.sin(2 * np.pi * (times.day_of_year.to_numpy() - 40) / 365.25)
+
+
+CALENDARS = {
+    "two years of days": (t := days("2022-03-01", "2025-02-28"), 300 + 90 * yearly(t) + 30 * (t.day_of_week == 4), 365),
+    "the last of the month": (
+        t := days("2022-01-01", "2024-04-05"),
+        100 + 200 * t.is_month_end + 20 * (t.day == 15),
+        70,
+    ),
+    "the first of a few months": (t := days("2023-01-01", "2023-07-10"), 100 + 150 * (t.day == 1), 45),
+    "the last working day": (
+        t := pd.bdate_range("2021", "2024-04-05"),
+        100 + 80 * t.isin(pd.date_range("2021", "2025", freq="BME")),
+        50,
+    ),
+    "a fortnight in August": (t := days("2021-01-01", "2023-09-10"), 200 - 120 * ((t.month == 8) & (t.day < 15)), 60),
+    "Black Friday": (t := days("2019-01-01", "2023-12-10"), 100 + 250 * np.roll(named(t, "US", "Thanksgiving"), 1), 30),
+    "years of 53 weeks": (
+        t := pd.date_range("2014-01-06", "2027-02-01", freq="W-MON"),
+        200 + 50 * yearly(t) + 150 * ((t.month == 12) & (t.day >= 19) & (t.day <= 25)),
+        60,
+    ),
+    "hours of a week": (
+        t := pd.date_range("2024-01-01", periods=168 * 7, freq="h"),
+        100 + 40 * np.sin(t.hour / 24 * 2 * np.pi) * (t.day_of_week < 5),
+        336,
+    ),
+    "a growing year of weeks": (
+        t := pd.date_range("2020-01-05", periods=170, freq="W"),
+        (200 + np.arange(170) / 2) * (1 + 0.3 * yearly(t)),
+        52,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALENDARS)
+def test_cycles_are_found_and_carried_on(name):
+    times, truth, horizon = CALENDARS[name]
+    assert_near(fitted(times, truth, 3, horizon), truth, 0.12)
+
+
+def test_a_list_of_seasons_that_do_not_divide_each_other():
+    steps = np.arange(700)
+    truth = 100 + 15 * (steps % 7 == 2) + 30 * np.sin(2 * np.pi * steps / 45)
+    assert_near(fitted(steps, truth, 2, 100, season=[7, 45]), truth, 0.1)
+    assert fitted(steps, truth, 2, 100, season=[45, 7]).season_ == 7
+
+
+def test_each_holiday_has_its_own_effect_and_so_have_the_days_around_it():
+    t = days("2018-01-01", "2023-12-31")
+    thanks, christmas = named(t, "US", "Thanksgiving"), (t.month == 12) & (t.day == 25)
+    truth = 200 + 20 * (t.day_of_week > 4) + 100 * np.roll(thanks, -1) - 120 * thanks + 150 * christmas
+    assert_near(fitted(t, truth, 4, 60, holidays="US"), truth, 0.12)
+
+
+def test_a_lunar_holiday_moves_earlier_each_year():
+    t = days("2019-01-01", "2024-04-30")
+    truth = 100 + 120 * named(t, "AE", "Eid al-Fitr")
+    assert_near(fitted(t, truth, 4, 40, holidays="AE"), truth, 0.15)
+
+
+@pytest.mark.parametrize("calendar", [None, "DE"])
+def test_easter_moves_between_months(calendar):
+    t = pd.date_range("2008-01-01", "2024-06-01", freq="MS")
+    truth = 500 + 150 * t.isin(
+        [pd.Timestamp(easter(year) - pd.Timedelta(days=2)).replace(day=1) for year in range(2008, 2025)]
+    )
+    assert_near(fitted(t, truth, 8, 6, holidays=calendar), truth, 0.07)
+
+
+def test_a_holiday_in_hourly_data():
+    t = pd.date_range("2022-01-01", "2023-12-27", freq="h")
+    off = named(t.normalize(), "GB", "a") | (t.day_of_week > 4)
+    truth = 100 + 60 * ~off * ((t.hour > 7) & (t.hour < 19))
+    assert_near(fitted(t, truth, 3, 120, holidays="GB"), truth, 0.15)
+
+
+def test_half_price_in_one_short_series():
+    rng, t = np.random.default_rng(0), pd.date_range("2023-01-02", periods=44, freq="W-MON")
+    price = np.r_[rng.choice([1, 1, 0.9, 0.8, 0.7], 40), 1, 0.5, 1, 0.8]
+    truth = 100 * price**-2
+    model = fitted(t, truth, 0.05 * truth, 4, price=price, weather=rng.normal(size=44))
+    assert_near(model, truth, 0.12)
+    assert "No effect of 'weather'" in model.notes_[1]
+
+
+def test_heat_and_cold_both_raise_demand():
+    rng, t = np.random.default_rng(0), days("2022-01-01", "2023-07-20")
+    degrees = 15 - 10 * np.cos(t.day_of_year.to_numpy() / 58) + rng.normal(0, 4, len(t))
+    truth = 200 + 6 * np.abs(degrees - 16)
+    assert_near(fitted(t, truth, 3, 14, degrees=degrees), truth, 0.06)
+
+
+def test_labels_and_a_signed_target():
+    rng, t = np.random.default_rng(0), days("2023-01-01", "2023-04-30")
+    kind = rng.choice(["none", "leaflet", "radio"], len(t))
+    truth = -20 + 40 * (kind == "radio") + 10 * (kind == "leaflet")
+    np.testing.assert_allclose(fitted(t, truth, 2, 10, kind=kind).predict().forecast, truth[-10:], atol=2)
+
+
+def test_series_of_any_size_share_an_effect_or_keep_their_own():
+    rng, t, tables = np.random.default_rng(0), days("2023-01-01", "2023-06-30"), []
+    lifts = np.r_[np.full(20, 1.5), 1, 3]
+    for i, lift in enumerate(lifts):
+        promo = np.r_[rng.random(len(t) - 2) < 0.15, 0, 1]
+        y = 10 ** (i % 4 + 1) * lift**promo * rng.lognormal(0, 0.1, len(t))
+        tables.append(pd.DataFrame({"unique_id": i, "ds": t, "y": np.r_[y[:-2], np.nan, np.nan], "promo": promo}))
+    table = rc.Forecaster(2, training=NO_STEPS).fit(rc.Panel(pd.concat(tables), future="promo")).predict()
+    np.testing.assert_allclose(table.forecast[1::2].to_numpy() / table.forecast[::2], lifts, rtol=0.12)
+
+
+def test_a_promotion_lifts_slow_sellers():
+    rng, t = np.random.default_rng(0), days("2023-01-01", "2023-12-31")
+    promo = np.c_[rng.random((40, len(t) - 2)) < 0.1, np.zeros(40), np.ones(40)]
+    y = np.c_[rng.poisson(0.3 * 3**promo)[:, :-2], np.full((40, 2), np.nan)]
+    table = pd.DataFrame(
+        {"unique_id": np.repeat(range(40), len(t)), "ds": np.tile(t, 40), "y": y.ravel(), "promo": promo.ravel()}
+    )
+    found = rc.Forecaster(2, training=NO_STEPS).fit(rc.Panel(table, future="promo")).predict()
+    np.testing.assert_allclose(found.groupby("time").forecast.mean(), [0.3, 0.9], rtol=0.2)
+
+
+def test_a_far_covariate_carries_its_effect_on_and_widens_the_interval():
+    rng, t = np.random.default_rng(0), days("2023-01-01", "2023-12-31")
+    warmth = np.r_[rng.random(len(t) - 3), 0.9, 1.8, 25]
+    model = fitted(t, 100 + 50 * warmth, 3, 3, warmth=warmth)
+    with pytest.warns(rc.DataWarning, match="'warmth'.*25"):
+        table = model.predict()
+    np.testing.assert_allclose(table.forecast[:2], [145, 190], rtol=0.05)
+    widths = (table.hi_95 - table.lo_95).to_numpy()
+    assert table.forecast[2] > 250 and widths[2] > 3 * widths[1] > 6 * widths[0]
+
+
+SHOCKS = {
+    "an outage of three days": (
+        t := days("2023-01-01", "2023-12-31"),
+        100 + 20 * (t.day_of_week > 4),
+        14,
+        slice(-20, -17),
+        0,
+    ),
+    "a spike a year ago": (t := days("2020-01-01", "2023-12-31"), 100 + 30 * yearly(t), 30, slice(-380, -379), 40),
+    "a lockdown a year ago": (t := days("2017-01-01", "2021-06-30"), 100 + 30 * yearly(t), 120, slice(-470, -400), 0.2),
+    "a lockdown in weeks": (
+        t := pd.date_range("2016", "2021-08", freq="W"),
+        100 + 30 * yearly(t),
+        26,
+        slice(-72, -62),
+        0.2,
+    ),
+    "a spike in months": (
+        t := pd.date_range("2018", periods=60, freq="MS"),
+        100 + 30 * yearly(t),
+        12,
+        slice(-17, -16),
+        10,
+    ),
+    "an outage yesterday": (
+        t := pd.date_range("2024", periods=900, freq="h"),
+        100 + 40 * np.sin(t.hour / 3.82),
+        48,
+        slice(-64, -58),
+        0,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHOCKS)
+def test_a_one_off_event_is_named_and_does_not_repeat(name):
+    times, truth, horizon, when, factor = SHOCKS[name]
+    model = fitted(times, truth, 2, horizon, lambda y: y.__setitem__(when, y[when] * factor))
+    assert_near(model, truth, 0.12)
+    assert str(times[when][0].date()) in model.notes_[-1]
+    assert model.data_.y[when.start + horizon, 0] == pytest.approx(
+        factor * np.asarray(truth)[when.start], abs=6 * factor
+    )
+
+
+@pytest.mark.parametrize("factor", [0.2, 3])
+def test_a_stream_follows_a_lasting_change_and_widens_meanwhile(factor):
+    t = days("2022-01-01", "2023-12-31")
+    truth = 100 + 30 * (t.day_of_week.to_numpy() > 4)
+    stream = fitted(t[:-50], truth[:-50], 3, 7).stream()
+    y = (truth + np.random.default_rng(2).normal(0, 3, len(t)))[-57:] * np.where(np.arange(57) < 7, 1, factor)
+    found = np.array([stream.step(value)[0, 0] for value in y[:-7]])
+    widths = (found[..., 4] - found[..., 3]).mean(axis=1)
+    assert widths[8:12].min() > 2 * widths[6]
+    np.testing.assert_allclose(found[7 + 21, :, 0], factor * truth[-28:-21], rtol=0.12)
+
+
+def test_intervals_follow_the_hour():
+    t, rng = pd.date_range("2024-01-01", periods=24 * 120, freq="h"), np.random.default_rng(0)
+    rush = t.hour.isin([8, 17])
+    table = pd.DataFrame({"ds": t, "y": 100 + 40 * rush + rng.normal(size=len(t)) * np.where(rush, 20, 4)})
+    rows = rc.backtest(rc.Forecaster(24, training=NO_STEPS), table, start=t[24 * 60])
+    covered = rows.actual.between(rows.lo_80, rows.hi_80).groupby(rows.time.dt.hour.isin([8, 17])).mean()
+    assert covered.between(0.72, 0.88).all(), covered
+
+
+@pytest.mark.parametrize("freq", ["D", "W", "MS"])
+def test_nothing_is_found_in_a_random_walk(freq):
+    found = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        times = pd.date_range("2000", periods={"D": 1100, "W": 200, "MS": 100}[freq], freq=freq)
+        found.append(fitted(times, 500 + rng.normal(size=len(times)).cumsum(), 0, 5).composition_)
+    assert sum(each != "the pretrained network" for each in found) <= 1, found
+
+
+@pytest.mark.slow
+def test_the_ordinary_cases_hold_with_the_defaults(shared, capsys):
+    spec = importlib.util.spec_from_file_location("ordinary", shared.parent / "cases" / "ordinary.py")
+    spec.loader.exec_module(ordinary := importlib.util.module_from_spec(spec))
+    with warnings.catch_warnings(action="ignore"):
+        assert ordinary.run(ordinary.CASES) == 0, capsys.readouterr().out
