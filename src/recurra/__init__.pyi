@@ -3,10 +3,10 @@ from . import kernels as kernels
 from . import nn as nn
 from .data.batches import Batching as Batching
 from .data.long_table import Sequences as Sequences
+from .data.media import read_audio as read_audio
+from .data.media import read_video as read_video
 from .data.panel import Panel as Panel
-from .data.sequence_files import read_audio as read_audio
 from .data.sequence_files import read_sequences as read_sequences
-from .data.sequence_files import read_video as read_video
 from .data.windows import Windows as Windows
 from .errors import DataWarning as DataWarning
 from .errors import FallbackWarning as FallbackWarning

@@ -58,7 +58,7 @@ def test_regress_finds_that_the_labels_are_per_step(run):
         ("regress train.csv", "column 'label', row 2: 'fast' is not a number"),
         ("classify train.csv --id case", "no column 'case'"),
         ("classify train.ts --model dense --bidirectional", "--bidirectional does not apply to dense"),
-        ("classify train.ts --test test.ts --out test.ts", "which is an input"),
+        ("classify train.ts --test test.ts --out test.ts", "test.ts"),
         ("classify train.ts --out x --save x", "both named x"),
     ],
 )

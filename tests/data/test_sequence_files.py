@@ -1,5 +1,6 @@
 import av
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.io import wavfile
 
@@ -32,6 +33,15 @@ def test_ts_with_stamps_responses_or_no_labels(tmp_path):
     assert read(tmp_path, "a.ts", "@classLabel false\n@data\n1,2:3,4\n")[1] is None
 
 
+@pytest.mark.parametrize("stamp", ["{}", "2020-01-01 10:{:02}:00"])
+def test_stamped_channels_are_aligned_by_their_stamps(stamp, tmp_path):
+    first, second, third = map(stamp.format, (2, 9, 10))
+    line = f"({third},3),({first},1):({second},20),({third},?)::up"
+    X, y = read(tmp_path, "a.ts", f"@timeStamps true\n@classLabel true up\n@data\n{line}\n")
+    np.testing.assert_array_equal(X[0].T, [[1, np.nan, 3], [np.nan, 20, np.nan], [np.nan] * 3])
+    assert list(y) == ["up"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -40,6 +50,9 @@ def test_ts_with_stamps_responses_or_no_labels(tmp_path):
         (TS[:-8], "line 7 does not end in .*'up', 'down'"),
         (TS.replace("@data", "@equalLength true\n@data"), "line 8 has another length"),
         (TS.replace("@data\n", ""), "@data"),
+        (TS.replace("Stamps false", "Stamps true"), "line 6 is not pairs"),
+        ("@timeStamps true\n@data\n(1,5),(1,6)", "line 3, a channel has the stamp '1' twice"),
+        ("@timeStamps true\n@data\n(noon,5)", "'noon' is neither"),
     ],
 )
 def test_a_broken_ts_file(text, message, tmp_path):
@@ -51,6 +64,26 @@ def test_ucr_files_lose_their_padding(tmp_path):
     X, y = read(tmp_path, "a.tsv", "1\t0.5\tNaN\t2\n-1\t3\tNaN\tNaN\n")
     np.testing.assert_array_equal(X[0][:, 0], [0.5, np.nan, 2])
     assert (X[1].tolist(), y.tolist()) == ([[3]], [1, -1])
+
+
+def test_ucr_text_files_are_separated_by_spaces(tmp_path):
+    table = np.c_[[1, -1, 12, 1, -1], np.random.default_rng(0).normal(size=(5, 6))]
+    np.savetxt(tmp_path / "a.txt", table, "%16.7e", "")
+    X, y = rc.read_sequences(tmp_path / "a.txt")
+    np.testing.assert_allclose(np.squeeze(X), table[:, 1:], 1e-6)
+    assert y.tolist() == [1, -1, 12, 1, -1]
+
+
+def test_a_long_table_without_a_header_is_not_taken_for_ucr(tmp_path):
+    np.savetxt(tmp_path / "a.txt", np.c_[np.repeat([1, 2], 9), np.tile(range(9), 2), np.ones((18, 25))], "%g")
+    assert isinstance(rc.read_sequences(tmp_path / "a.txt")[0], rc.Sequences)
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_an_unnamed_index_of_dates_is_the_time(zone):
+    frame = pd.DataFrame({"a": [3.0, 2.0, 1.0], "label": "x"}, pd.date_range("2020", periods=3, tz=zone)[::-1])
+    for form in (frame, frame.reset_index()):
+        assert [case.tolist() for case in rc.Sequences(form)] == [[[1], [2], [3]]]
 
 
 def test_sentences_keep_their_quotes(tmp_path):
@@ -81,7 +114,7 @@ def test_the_public_sets_have_their_stated_shapes(shared):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "middle", "size"), [(np.uint8, 128, 128), (np.int16, 0, 2**15), (np.int32, 0, 2**31)]
+    ("dtype", "middle", "size"), [(np.uint8, 128, 128), (np.int16, 0, 2**15), (np.int32, 0, 2**31), (np.float32, 0, 1)]
 )
 def test_wav(dtype, middle, size, tmp_path):
     sound = np.array([[-1, 0.5], [0, -0.25], [0.75, 0]])
@@ -90,14 +123,59 @@ def test_wav(dtype, middle, size, tmp_path):
     assert (found.tolist(), rate) == (sound.tolist(), 8000)
 
 
-def test_video(tmp_path):
+def test_an_extensible_wav_of_24_bits_and_one_that_is_cut_short(tmp_path):
+    sound = np.array([[-1, 0.5, 0.25], [0, -0.25, 0.125]])
+    frame = av.AudioFrame.from_ndarray((sound * 2**31).astype(np.int32).reshape(1, -1), "s32", "3.0")
+    frame.sample_rate = 8000
+    with av.open(file := tmp_path / "a.wav", "w") as container:
+        stream = container.add_stream("pcm_s24le", 8000, layout="3.0")
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    assert file.read_bytes()[20:22] == b"\xfe\xff"
+    assert rc.read_audio(file)[0].tolist() == sound.tolist()
+    for size in (0, 10, 30, 60):
+        (tmp_path / "b.wav").write_bytes(file.read_bytes()[:size])
+        with pytest.raises(rc.InputError, match=r"Cannot read .*b\.wav"):
+            rc.read_audio(tmp_path / "b.wav")
+
+
+def test_sounds_are_brought_to_one_rate_and_then_to_the_models(tmp_path):
+    def tone(file, hertz, rate):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        wavfile.write(file, rate, np.sin(2 * np.pi * hertz * np.arange(rate // 50) / rate))
+
+    for i, rate in enumerate([8000, 16000, 44100]):
+        tone(tmp_path / f"train/high/{i}.wav", 800, rate)
+        tone(tmp_path / f"train/low/{i}.wav", 400, rate)
+    tone(tmp_path / "test/high/0.wav", 800, 16000)
+    X, _ = rc.read_sequences(tmp_path / "train")
+    np.testing.assert_allclose([X[1][10:-10], X[2][10:-10]], [X[0][10:-10]] * 2, atol=0.01)
+    model = rc.SequenceClassifier(training=rc.Training(steps=2, members=1)).fit(tmp_path / "train")
+    assert model.score(tmp_path / "test") == 1
+
+
+def write_video(file, **turn):
     clip = np.random.default_rng(0).integers(256, size=(5, 16, 32, 3), dtype=np.uint8)
-    with av.open(tmp_path / "a.mkv", "w") as container:
-        stream = container.add_stream("ffv1", 10, width=32, height=16, pix_fmt="bgr0")
+    with av.open(file, "w") as container:
+        stream = container.add_stream("png", 10, width=32, height=16, pix_fmt="rgb24")
+        if turn:
+            stream.set_display_rotation(**turn)
         for frame in [*(av.VideoFrame.from_ndarray(each, "rgb24") for each in clip), None]:
             container.mux(stream.encode(frame))
-    np.testing.assert_array_equal(rc.read_video(tmp_path / "a.mkv"), clip)
-    assert rc.read_video(tmp_path / "a.mkv", size=(4, 8), every=2).shape == (3, 4, 8, 3)
+    return clip
+
+
+@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV cannot write a rotation")
+@pytest.mark.parametrize(("degrees", "mirrored"), [(90, False), (180, False), (-90, False), (0, True), (90, True)])
+def test_a_video_is_turned_as_a_player_turns_it(degrees, mirrored, tmp_path):
+    upright = np.rot90(write_video(tmp_path / "a.mov", degrees=degrees, hflip=mirrored), degrees // 90, (1, 2))
+    np.testing.assert_array_equal(rc.read_video(tmp_path / "a.mov"), upright[:, :, ::-1] if mirrored else upright)
+    assert rc.read_video(tmp_path / "a.mov", size=(4, 8)).shape == (5, 4, 8, 3)
+
+
+def test_video(tmp_path):
+    clip = write_video(tmp_path / "a.mov")
+    np.testing.assert_array_equal(rc.read_video(tmp_path / "a.mov"), clip)
+    assert rc.read_video(tmp_path / "a.mov", size=(4, 8), every=2).shape == (3, 4, 8, 3)
     (tmp_path / "b.mp4").write_text("no video")
     with pytest.raises(rc.InputError, match=r"Cannot read .*b\.mp4"):
         rc.read_video(tmp_path / "b.mp4")

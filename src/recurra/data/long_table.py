@@ -27,7 +27,7 @@ _MOST_STEPS_PER_ROW = 10  # past this the rows are events, not a regular series 
 
 @dataclass(frozen=True)
 class TableColumns:
-    """How a long table was read, to read others alike. `step` is the usual gap between times, if they are regular."""
+    """How a long table was read, to read others alike. `step` is the gap between times, if they are regular."""
 
     id: str | None
     time: str | None
@@ -59,7 +59,7 @@ class Sequences(Sequence[np.ndarray]):
 
     def __init__(
         self,
-        data: Any,
+        data: object,
         id: str | None = None,
         time: str | None = None,
         label: Names = None,
@@ -92,7 +92,7 @@ class Sequences(Sequence[np.ndarray]):
         self._read(table, TableColumns(id, time, tuple(labels), tuple(wanted), None, table.reading, {}), fresh=True)
 
     @classmethod
-    def like(cls, data: Any, columns: TableColumns) -> "Sequences":
+    def like(cls, data: object, columns: TableColumns) -> "Sequences":
         """Read another table with these columns. Its labels may be absent."""
         table, found = read_table(data, columns.reading), cls.__new__(cls)
         table.settled = dict(columns.settled)
@@ -162,7 +162,7 @@ class Sequences(Sequence[np.ndarray]):
     def __getitem__(self, index: Any) -> Any:
         return self._cases[index]
 
-    def labels(self, numeric: bool = False, output: str | None = None) -> Any:
+    def labels(self, numeric: bool = False, output: str | None = None) -> np.ndarray | list[np.ndarray]:
         """A label for each "sequence", or an array with one for each "step"; by default whichever the table has."""
         table, names = self._table, self.columns.labels
         if not names or (len(names) > 1 and not numeric):
@@ -263,4 +263,6 @@ def _numbers_rows(column: pd.Series) -> bool:
     if not re.fullmatch(r"(?i)row|index|id|sample|column1|unnamed.*|no\.?|#", str(column.name)):
         return False
     numbers = pd.to_numeric(column, errors="coerce") if is_text(column) else column
+    if not pd.api.types.is_any_real_numeric_dtype(numbers):  # an unnamed index of dates is called "index" too
+        return False
     return bool(len(numbers) > 1 and numbers.is_unique and (numbers % 1 == 0).all())

@@ -1,18 +1,20 @@
 """Reads labelled sequences: `.ts` and UCR files, sentences, long tables, and folders with a file per case."""
 
+import copy
 import os
 import re
-import wave
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from recurra.data.long_table import Sequences
+from recurra.data.long_table import Sequences, TableColumns
+from recurra.data.media import read_audio, read_video, resampled
 from recurra.errors import InputError, listing
-from recurra.io.files import read_text, reading_from, suffix_of, unreadable
+from recurra.io.files import read_text, reading_from, suffix_of
 from recurra.io.headers import is_value
 from recurra.io.times import looks_like_dates
 
@@ -20,12 +22,15 @@ VIDEOS = (".mp4", ".mkv", ".mov", ".avi", ".webm", ".gif")
 CASE_FILES = (".npy", ".wav", ".csv", ".tsv", ".parquet", ".txt", *VIDEOS)
 _NUMBER = r"(?i)[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|\?"
 
+Case = np.ndarray | str | list[str]  # numbers or frames with time first, a text, or its tokens
+Labels = np.ndarray | list[np.ndarray] | None  # one for each case, or an array for each with one at every step
 
-def read_sequences(source: Any, output: str | None = None, **columns: Any) -> tuple[Any, Any]:
+
+def read_sequences(source: object, output: str | None = None, **columns: Any) -> tuple[Sequence[Case], Labels]:
     """The cases and their labels, which are None if there are none.
 
     Args:
-        source: A `.ts` file; a UCR `.tsv`, with a label and then values on each line; lines of a
+        source: A `.ts` file; a UCR `.tsv` or `.txt`, with a label and then values on each line; lines of a
             sentence, a tab and a label; a long table; or a folder with a folder of files per class.
         output: Whether a long table has a label for each "sequence" or each "step"; by default as it looks.
         columns: For a long table, the arguments of `Sequences`.
@@ -39,14 +44,14 @@ def read_sequences(source: Any, output: str | None = None, **columns: Any) -> tu
     return X, y
 
 
-def open_sequences(source: Any, **columns: Any) -> tuple[Any, Any]:
+def open_sequences(source: object, **columns: Any) -> tuple[Sequence[Case], Labels]:
     """`read_sequences` without a long table's labels, whose reading depends on the model."""
     if isinstance(source, str | os.PathLike) and not any(columns.values()) and (found := read_cases(source)):
         return found
     return Sequences(source, **columns), None
 
 
-def read_cases(source: str | os.PathLike[str]) -> tuple[Any, Any] | None:
+def read_cases(source: str | os.PathLike[str]) -> tuple[Sequence[Case], Labels] | None:
     """What `read_sequences` gives, or None for a long table."""
     path = Path(source).expanduser()
     if path.is_dir():
@@ -60,20 +65,35 @@ def read_cases(source: str | os.PathLike[str]) -> tuple[Any, Any] | None:
         raise InputError(f"There are no cases in {source}.")
     if kind == ".ts":
         return _read_ts(lines, str(source))
-    rows = [(n, line.rstrip().split("\t" if "\t" in lines[0][1] else ",")) for n, line in lines]
-    firsts, header = pd.Series([cells[0].strip() for _, cells in rows]), rows[0][1]
-    numeric = np.mean([bool(re.fullmatch(_NUMBER, cell.strip())) for cell in header]) > 0.6
-    if (
-        len(header) > 2
-        and numeric
-        and not looks_like_dates(firsts)
-        and (len(rows) < 3 or not firsts.is_unique or len(header) > 20)
-    ):
-        return [without_padding(_values(cells[1:], source, n)[:, None]) for n, cells in rows], _typed(list(firsts))
+    separator = next((mark for mark in "\t," if mark in lines[0][1]), None)  # None is any run of spaces
+    rows = [(n, line.rstrip().split(separator)) for n, line in lines]
+    firsts = pd.Series([cells[0].strip() for _, cells in rows])
+    if _is_ucr([cells for _, cells in rows], firsts, separator):
+        labels = list(map(_plain_label, firsts))
+        return [without_padding(_values(cells[1:], source, n)[:, None]) for n, cells in rows], _typed(labels)
     two = "\t" in lines[0][1] and np.mean([len(cells) == 2 for _, cells in rows]) > 0.7
     if two and np.mean([" " in text and not is_value(text) for text in firsts]) > 0.5:
         return _read_sentences(rows, str(source))
     return None
+
+
+def _is_ucr(rows: list[list[str]], firsts: pd.Series, separator: str | None) -> bool:
+    """Whether each line is a label and then a sequence, and not a row of a table without a header."""
+    width, numeric = len(rows[0]), np.mean([bool(re.fullmatch(_NUMBER, cell.strip())) for cell in rows[0]]) > 0.6
+    if width <= 2 or not numeric or looks_like_dates(firsts):
+        return False
+    seconds = pd.to_numeric(pd.Series([cells[1] for cells in rows if len(cells) > 1]), errors="coerce")
+    if len(rows) > 4 and (seconds.diff() == 1).mean() > 0.7:  # an id, and then a count of its steps
+        return False
+    if separator is None and not all(re.fullmatch(r"-?\d+", _plain_label(first)) for first in firsts):
+        return False
+    return len(rows) < 3 or not firsts.is_unique or width > 20
+
+
+def _plain_label(text: str) -> str:
+    """UCR's text files write the label 1 as 1.0000000e+00."""
+    whole = re.fullmatch(r"-?\d\.\d+e\+0+\d|-?\d{1,9}\.0+", text) and float(text) % 1 == 0
+    return str(int(float(text))) if whole else text
 
 
 def without_padding(case: np.ndarray) -> np.ndarray:
@@ -132,16 +152,18 @@ def _read_ts(lines: list[tuple[int, str]], source: str) -> tuple[list[np.ndarray
     )
     known = {name.casefold() for name in header["@classlabel"][1:]} if classes else set()
     cases: list[np.ndarray] = []
-    labels: list[Any] = []
+    labels: list[float | str] = []
     for number, line in lines[start + 1 :]:
-        parts = (re.sub(r"\([^()]*,([^(),]*)\)", r"\1", line) if stamped else line).split(":")
+        parts = re.split(r":(?![^()]*\))", line) if stamped else line.split(":")  # a stamp may hold colons too
         if classes or numeric:
             label = parts.pop().strip()
             if not parts or not label or (known and label.casefold() not in known):
                 expected = f"one of {listing(header['@classlabel'][1:])}" if known else "its label"
                 raise InputError(f"In {source}, line {number} does not end in ':' and {expected}. Is it cut short?")
             labels.append(_values([label], source, number)[0] if numeric else label)
-        channels = [_values(part.split(","), source, number) for part in parts]
+        channels = (
+            _aligned(parts, source, number) if stamped else [_values(part.split(","), source, number) for part in parts]
+        )
         if cases and len(channels) != cases[0].shape[1]:
             raise InputError(
                 f"In {source}, line {number} has {len(channels)} channels, but the first case has {cases[0].shape[1]}."
@@ -156,7 +178,31 @@ def _read_ts(lines: list[tuple[int, str]], source: str) -> tuple[list[np.ndarray
     return cases, np.array(labels) if labels else None
 
 
-class Files(Sequence[Any]):
+def _aligned(parts: list[str], source: str, line: int) -> list[np.ndarray]:
+    """Channels of `(stamp,value)` pairs, with a step for each stamp that any of them has, in order of time."""
+    channels = [re.findall(r"\(([^()]*),([^(),]*)\)", part) for part in parts]
+    if not any(channels) or any(
+        part.count(",") > max(0, 2 * len(own) - 1) for part, own in zip(parts, channels, strict=True)
+    ):
+        raise InputError(f"In {source}, line {line} is not pairs of (stamp,value), though @timeStamps is true.")
+    stamps = pd.Series([stamp.strip() for pairs in channels for stamp, _ in pairs])
+    times = pd.to_numeric(stamps, errors="coerce")
+    times = times if times.notna().all() else pd.to_datetime(stamps, errors="coerce", utc=True, format="ISO8601")
+    if times.hasnans:
+        raise InputError(
+            f"In {source}, line {line}: the stamp '{stamps[times.isna().argmax()][:40]}' is neither a number nor a "
+            "time like 2020-01-31 10:00:00. Correct it."
+        )
+    steps, distinct = pd.factorize(times, sort=True)
+    aligned = np.full((len(channels), len(distinct)), np.nan)
+    for row, pairs, own in zip(aligned, channels, np.split(steps, np.cumsum(list(map(len, channels)))), strict=False):
+        if (again := pd.Index(own).duplicated()).any():
+            raise InputError(f"In {source}, line {line}, a channel has the stamp '{pairs[again.argmax()][0]}' twice.")
+        row[own] = _values([value for _, value in pairs], source, line)
+    return list(aligned)
+
+
+class Files(Sequence[Case]):
     """A folder with one file for each case, read when it is asked for.
 
     Attributes:
@@ -173,7 +219,22 @@ class Files(Sequence[Any]):
             raise InputError(f"There are no cases in {folder}. Files can be {listing(CASE_FILES)}.")
         self.ids = np.array([path.as_posix() for path in inner or paths])
         self.labels = np.array([path.parts[0] for path in inner]) if inner else None
-        self._columns: Any = None
+
+    @cached_property
+    def sample_rate(self) -> int | None:
+        """The rate that all sounds are brought to, which is the first one's."""
+        first = next((name for name in self.ids if name.lower().endswith(".wav")), None)
+        return None if first is None else read_audio(self.folder / first)[1]
+
+    def at_rate(self, sample_rate: int) -> Self:
+        """The same files, with sounds brought to this rate."""
+        files = copy.copy(self)
+        files.sample_rate = sample_rate
+        return files
+
+    @cached_property
+    def _columns(self) -> TableColumns:
+        return Sequences(self.folder / self.ids[0]).columns
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -187,45 +248,8 @@ class Files(Sequence[Any]):
             if kind == ".txt":
                 return read_text(path)
         if kind == ".wav":
-            return read_audio(path)[0]
+            sound, rate = read_audio(path)
+            return resampled(sound, rate, self.sample_rate or rate)
         if kind in VIDEOS:
             return read_video(path)
-        self._columns = self._columns or Sequences(self.folder / self.ids[0]).columns
         return Sequences.like(path, self._columns)[0]
-
-
-def read_audio(file: str | os.PathLike[str]) -> tuple[np.ndarray, int]:
-    """A PCM WAV file's `(time, channels)` samples, from -1 to 1, and their rate."""
-    try:
-        with wave.open(str(file)) as sound:
-            size, raw = sound.getsampwidth(), np.frombuffer(sound.readframes(sound.getnframes()), np.uint8)
-            digits = raw.reshape(-1, sound.getnchannels(), size).astype(float)
-            digits[..., -1] = digits[..., -1] - 128 if size == 1 else (digits[..., -1] + 128) % 256 - 128
-            return digits @ 256.0 ** np.arange(size) / 2 ** (8 * size - 1), sound.getframerate()
-    except (OSError, EOFError, ValueError, wave.Error) as error:
-        raise unreadable(file, error) from None
-
-
-def read_video(file: str | os.PathLike[str], size: tuple[int, int] | None = None, every: int = 1) -> np.ndarray:
-    """A video's `(time, height, width, 3)` RGB bytes.
-
-    Args:
-        size: The height and width to scale to.
-        every: Keep one frame in this many.
-    """
-    try:
-        import av
-    except ImportError:
-        raise InputError("Reading video needs PyAV. Install Recurra with its extra: pip install '.[video]'") from None
-    height, width = size or (None, None)
-    try:
-        with (
-            Path(file).expanduser().open("rb") as opened,
-            av.open(opened, "r", options={"protocol_whitelist": "none"}) as container,
-        ):
-            frames = enumerate(container.decode(video=0))
-            return np.stack(
-                [f.to_ndarray(format="rgb24", height=height, width=width) for i, f in frames if i % every == 0]
-            )
-    except (OSError, IndexError, ValueError, av.FFmpegError) as error:
-        raise unreadable(file, error) from None

@@ -10,10 +10,8 @@ import pandas as pd
 import torch
 
 from recurra.data.long_table import Sequences, TableColumns
-from recurra.data.sequence_files import open_sequences, without_padding
+from recurra.data.sequence_files import Case, Files, open_sequences, without_padding
 from recurra.errors import InputError
-
-Case = np.ndarray | str | list[str]
 
 
 class Cases:
@@ -24,13 +22,19 @@ class Cases:
         columns: How to read a table, if it is not to be inferred.
         label: The table's column of labels, if it is not to be inferred.
         trim: Whether steps of NaN at the ends of the rows of one array are padding.
+        sample_rate: The rate to bring a folder's sounds to.
 
     Attributes:
         labels: Those that came with a file other than a long table.
     """
 
     def __init__(
-        self, data: Any, columns: TableColumns | None = None, label: str | None = None, trim: bool = False
+        self,
+        data: Any,
+        columns: TableColumns | None = None,
+        label: str | None = None,
+        trim: bool = False,
+        sample_rate: int | None = None,
     ) -> None:
         self.labels, self.trim = None, trim and isinstance(data, np.ndarray | torch.Tensor) and data.ndim > 1
         frame = nw.from_native(data, pass_through=True, allow_series=True)
@@ -48,6 +52,7 @@ class Cases:
             )
         if not len(data):
             raise InputError("X has no sequences.")
+        data = data.at_rate(sample_rate) if sample_rate and isinstance(data, Files) else data
         self.data, self.table, self.order = data, data if isinstance(data, Sequences) else None, None
         if self.table is not None and columns is not None and self.table.columns.channels != columns.channels:
             own = pd.Index(self.table.columns.channels)

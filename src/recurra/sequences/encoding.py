@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.data.sequence_files import Case
 from recurra.errors import InputError, require_choice
 from recurra.networks.backbones import State
-from recurra.sequences.cases import Case, Cases, refuse_transposed, require_shape
+from recurra.sequences.cases import Cases, refuse_transposed, require_shape
 from recurra.sequences.text import UNKNOWN, Text, Vocabulary, tokens, unit_of
 from recurra.store.records import stored
 from recurra.training.ranks import Ranks
@@ -32,6 +33,7 @@ class StepEncoding:
         limit: How far from 0 a normalised value can be.
         change_factor: Brings a channel's changes to the size of its values. If None, changes are no input.
         gappy: Whether training had missing values, so that a flag for them is an input.
+        sample_rate: That of the training sounds, if they came from a folder.
     """
 
     shape: tuple[int, ...] = ()
@@ -41,6 +43,7 @@ class StepEncoding:
     change_factor: np.ndarray | None = None
     gappy: bool = False
     vocabulary: Vocabulary | None = None
+    sample_rate: int | None = None
 
     @property
     def kind(self) -> str:
@@ -122,6 +125,7 @@ class Survey:
         sample = [cases[i] for i in rows[:: max(1, len(rows) // 20)]]
         arrays = [case for case in sample if isinstance(case, np.ndarray)]
         self.shape = sample[0].shape[1:] if isinstance(sample[0], np.ndarray) else ()
+        self.sample_rate = getattr(cases.data, "sample_rate", None)
         self.text, self.unit = text, "" if arrays else unit_of(sample, text)  # type: ignore[arg-type]
         if channels is not None and self.shape:
             require_shape(arrays[0], "The first sequence", (*self.shape[:-1], channels), "the setting channels=")
@@ -180,11 +184,17 @@ class Survey:
         if limit.max() > _LARGEST:
             raise InputError(f"X is too large for float32 with normalization='{normalization}'. Use 'zscore'.")
         if not derived or len(self.shape) > 1:
-            return StepEncoding(self.shape, centre, factor, limit)
+            return StepEncoding(self.shape, centre, factor, limit, sample_rate=self.sample_rate)
         size = np.hypot(self.changes.deviation(), self.changes.mean)
         change_factor = (deviation / np.maximum(size, np.where(varies, 0.02 * deviation, 1))).astype(np.float32)
         return StepEncoding(
-            self.shape, centre, factor, limit, change_factor, bool((self.values.n < self.lengths.sum()).any())
+            self.shape,
+            centre,
+            factor,
+            limit,
+            change_factor,
+            bool((self.values.n < self.lengths.sum()).any()),
+            sample_rate=self.sample_rate,
         )
 
 

@@ -129,7 +129,7 @@ class SequenceModel(Estimator):
         return self.output == "step"
 
     def _fit(self, X: object, y: object, sample_weight: object) -> None:
-        cases, per_step = self._labelled_cases(X, y, None), self._per_step
+        cases, per_step = Cases(X, None, y if isinstance(y, str) else None, not self._per_step), self._per_step
         survey = Survey(cases, self.text, ranks_of(self.training), self.channels)
         labels = flattened(self._labels(cases, y, survey.labels), survey.lengths, per_step)
         self.columns_, self.targets_ = cases.table.columns if cases.table else None, self._kind.fit(labels)
@@ -162,9 +162,6 @@ class SequenceModel(Estimator):
         if self._kind is Responses and sum(self.targets_.blend) < 0.5:
             self.notes_.append("Held-out cases show little sure gain over the mean, so predictions stay close to it.")
         self.history_, self.device_ = history_of(checks), run.device
-
-    def _labelled_cases(self, X: object, y: object, columns: TableColumns | None) -> Cases:
-        return Cases(X, columns, y if isinstance(y, str) else None, trim=not self._per_step)
 
     def _labels(self, cases: Cases, y: object, paired: object) -> object:
         """The labels that were given, or else those that came with the cases."""
@@ -206,7 +203,7 @@ class SequenceModel(Estimator):
         self._require_fitted()
         with self._refitted(copy.copy(self)) as model:
             model.members_ = copy.deepcopy(self.members_)
-            cases, encoding = self._labelled_cases(X, y, self.columns_), self.encoding_
+            cases, encoding = self._cases(X, y), self.encoding_
             survey = Survey(cases, self.text, ranks_of(self.training), encoding.shape[-1] if encoding.shape else None)
             lengths = (
                 np.array(list(map(len, checked_cases(cases, encoding)))) if encoding.vocabulary else survey.lengths
@@ -225,9 +222,10 @@ class SequenceModel(Estimator):
         self._require_fitted()
         return SequencePredictor(self.encoding_, self.members_, self.bank_, self.targets_)
 
-    def _cases(self, X: object) -> Cases:
+    def _cases(self, X: object, y: object = None) -> Cases:
         self._require_fitted()
-        return Cases(X, self.columns_, trim=not self._per_step)
+        label = y if isinstance(y, str) else None
+        return Cases(X, self.columns_, label, not self._per_step, self.encoding_.sample_rate)
 
     def _finished(self, cases: Cases) -> list[np.ndarray]:
         """What the predictor gives for each case."""

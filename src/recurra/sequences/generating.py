@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from recurra.data.batches import Batching, in_order_of_length, like_lengths, padded
+from recurra.data.sequence_files import Case
 from recurra.errors import InputError, require_counts
 from recurra.estimator import Estimator, rebuilt
 from recurra.networks.specifications import Recurrent
@@ -23,8 +24,6 @@ from recurra.store.records import stored
 from recurra.training.loop import device_of, history_of, moved, train
 from recurra.training.run import Run, ranks_of, running
 from recurra.training.settings import Training
-
-Output = np.ndarray | str | list[str]
 
 _MOST_HELD_OUT = 512  # pairs, which are scored in one batch
 _STEPS_AT_ONCE = 1 << 14  # of the inputs that are decoded together, each of which every output step attends to
@@ -142,7 +141,7 @@ class EncoderDecoder(Estimator):
         x, y = moved((x, y), device_of(self.network_))
         return self.network_.loss(x, lengths, y, counts), float(counts.sum() + len(rows))
 
-    def predict(self, X: object) -> list[Output]:
+    def predict(self, X: object) -> list[Case]:
         """The output for each of `X`, in the form that `y` had."""
         self._require_fitted()
         require_counts(max_length=(most := 2 * self.longest_ if self.max_length is None else self.max_length))
@@ -156,7 +155,7 @@ class EncoderDecoder(Estimator):
             outputs += [self._decoded(found[row]) for row in range(len(group))]
         return outputs
 
-    def _decoded(self, steps: np.ndarray) -> Output:
+    def _decoded(self, steps: np.ndarray) -> Case:
         encoding: StepEncoding = self.encodings_[1]
         if not (vocabulary := encoding.vocabulary):
             values = steps / np.where(encoding.factor > 0, encoding.factor, np.inf) + encoding.mean
