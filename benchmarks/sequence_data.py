@@ -23,6 +23,11 @@ def occupancy() -> list[tuple]:
     ]
 
 
+def pump() -> list[pd.DataFrame]:
+    """The training runs and the test runs."""
+    return [pd.read_parquet(DATA.parent / "cases" / f"pump_{part}.parquet") for part in ("train", "test")]
+
+
 def cmapss() -> tuple:
     """Engines with their life left at each cycle, then test engines with that at their last. Life is capped at 125."""
     folder = DATA / "cmapss_fd001"

@@ -14,8 +14,10 @@ import numpy as np
 import sequence_data as data
 import torch
 from common import table
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
 from sklearn.metrics import root_mean_squared_error as rmse
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -54,13 +56,32 @@ def occupancy(_: argparse.Namespace) -> Models:
     return {"Recurra": ours}
 
 
+def pump(_: argparse.Namespace) -> Models:
+    train, test = data.pump()
+    channels = list(train.columns.drop(["run", "datetime", "anomaly"]))
+
+    def ours(seed: int) -> float:
+        model = rc.SequenceClassifier(output="step", seed=seed).fit(rc.Sequences(train, id="run", label="anomaly"))
+        return model.score_by_class(test).f1.iloc[1]
+
+    def boosting(seed: int) -> float:
+        model = HistGradientBoostingClassifier(random_state=seed).fit(train[channels], train.anomaly)
+        return f1_score(test.anomaly, model.predict(test[channels]))
+
+    return {"Recurra": ours, "Gradient boosting on single rows": boosting}
+
+
 def cmapss_fd001(_: argparse.Namespace) -> Models:
     X, y, tests, lives = data.cmapss()
-    return {
-        "Recurra": lambda seed: rmse(
-            lives, [each[-1] for each in rc.SequenceRegressor(output="step", seed=seed).fit(X, y).predict(tests)]
-        )
-    }
+
+    def ours(seed: int) -> list[float]:
+        model = rc.SequenceRegressor(output="step", seed=seed).fit(X, y)
+        parts = model.predict(tests), *model.predict_interval(tests, 80)
+        predicted, low, high = (np.array([engine[-1] for engine in part]) for part in parts)
+        near, far = ((high - low)[these].mean() for these in (lives < 30, (lives >= 60) & (lives <= 110)))
+        return [rmse(lives, predicted), np.mean((low <= lives) & (lives <= high)), near / far]
+
+    return {"Recurra: RMSE; coverage; width ratio": ours}
 
 
 def covid3month(_: argparse.Namespace) -> Models:
@@ -121,17 +142,18 @@ def reversal(_: argparse.Namespace) -> Models:
 TASKS = {name: partial(archive, name) for name in data.ARCHIVE}
 TASKS |= {
     task.__name__: task
-    for task in (occupancy, cmapss_fd001, covid3month, sentiment_sentences, fsdd, clips, recall, reversal)
+    for task in (occupancy, pump, cmapss_fd001, covid3month, sentiment_sentences, fsdd, clips, recall, reversal)
 }
 
 
 def rows(args: argparse.Namespace) -> Iterator[list[str]]:
+    clock = time.process_time if args.threads == 1 else time.perf_counter  # CPU time ignores other programs
     for task in args.tasks:
         for name, run in TASKS[task](args).items():
-            start = time.perf_counter()
+            start = clock()
             scores = np.array([run(seed) for seed in range(args.seeds)]).reshape(args.seeds, -1)
             shown = (f"**{each.mean():.4g}** ({', '.join(f'{score:.4g}' for score in each)})" for each in scores.T)
-            yield [task, name, "; ".join(shown), f"{(time.perf_counter() - start) / args.seeds:.1f}"]
+            yield [task, name, "; ".join(shown), f"{(clock() - start) / args.seeds:.1f}"]
 
 
 def main() -> None:
@@ -142,7 +164,7 @@ def main() -> None:
     parser.add_argument("--no-aeon", action="store_true")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-    table(["Data", "Model", "Accuracy or RMSE (each seed)", "Fit and predict, s"], rows(args))
+    table(["Data", "Model", "Score (each seed)", "Fit and predict, s"], rows(args))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,14 @@ def numbers():
     return [*X, X[0][:1], X[3][:3]], np.r_[y, y[:2]]
 
 
+def field_recordings():
+    """With levels of their own, gaps and a wild reading. The label is a rule on one step, which suits trees."""
+    X, _ = numbers()
+    X = [x + np.r_[0, 30 * (i % 4)] for i, x in enumerate(X)]
+    X[4][2, 1] = 1e9
+    return X, [np.digitize(np.nan_to_num(x[:, 0]), [97, 104]) for x in X]
+
+
 def text():
     rng = np.random.default_rng(0)
     return [" ".join(rng.choice(["good", "bad", "a", "film"], 1 + i % 7)) for i in range(20)], np.arange(20) % 2
@@ -46,6 +54,16 @@ def each_step(make):
         return X, [make(np.nan_to_num(x, nan=100)) for x in X]
 
     return data
+
+
+def faulty_runs(count, seed, steps=700):
+    """Runs at operating points far apart. In each, a fault shifts one channel by a few times its noise."""
+    rng = np.random.default_rng(seed)
+    starts = rng.integers(steps // 4, steps * 3 // 4, (count, 1))
+    y = ((np.arange(steps) >= starts) & (np.arange(steps) < starts + steps // 8)).astype(int)
+    X = rng.normal(size=(count, steps, 2)) + rng.normal(0, 100, (count, 1, 2))
+    X[..., 0] += 4 * y
+    return list(X), list(y)
 
 
 def classifier(network=None, **settings):
@@ -70,6 +88,7 @@ MODELS = {
     "video": (classifier(rc.Recurrent(hidden=6)), video),
     "own frames": (classifier(rc.Recurrent(hidden=6, conv=POOLED), frames=own_frames()), video),
     "step labels": (classifier(output="step"), each_step(lambda x: np.where(x[:, 0] > 100, "up", "down"))),
+    "step alarms": (classifier(output="step", threshold=0.3), field_recordings),
     "responses": (regressor(filters=True, network=rc.Linear()), responses),
     "step values": (
         regressor(rc.Recurrent(hidden=6, conv=POOLED), output="step", batching=rc.Batching(9)),

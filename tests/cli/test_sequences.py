@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import long_table, waves
+from sequence_models import faulty_runs
+from sklearn import metrics
 
 import recurra as rc
 
@@ -41,10 +43,32 @@ def test_without_a_test_file_only_held_out_cases_are_scored(run):
     assert ours["accuracy"] < 0.8
 
 
+def test_the_verdict_on_a_rare_fault_is_not_hidden_by_accuracy(run):
+    for name, seed in (("a", 0), ("b", 1)):
+        X, y = faulty_runs(6, seed, steps=300)
+        parts = (
+            pd.DataFrame(x).add_prefix("s").assign(id=i, label=own) for i, (x, own) in enumerate(zip(X, y, strict=True))
+        )
+        pd.concat(parts).to_csv(f"{name}.csv", index=False)
+    options = "--steps 30 --members 1 --class-weight 1=3 --threshold recall=0.9 --save m --out o.csv"
+    result, rows, model = run(f"classify a.csv --test b.csv {options}"), pd.read_csv("o.csv"), rc.load("m")
+    assert (model.class_weight, model.threshold) == ({"1": 3}, "recall=0.9")
+    assert ((rows.p_1 >= model.threshold_) == rows.prediction).all()
+    for said in (
+        f"balanced accuracy is {metrics.balanced_accuracy_score(rows.actual, rows.prediction):.1%}",
+        f"F1 {metrics.f1_score(rows.actual, rows.prediction):.2f}",
+        f"finds {metrics.recall_score(rows.actual, rows.prediction):.1%}",
+        f"{metrics.precision_score(rows.actual, rows.prediction):.1%} of those",
+        "6 of 6 events",
+    ):
+        assert said in " ".join(result.out.split())
+
+
 def test_regress_finds_that_the_labels_are_per_step(run):
     result = run("regress train.csv --label b --channel a --model gru --hidden 8 --steps 20 --json --out o.csv")
     scores, rows = pd.DataFrame(json.loads(result.out)), pd.read_csv("o.csv").merge(pd.read_csv("train.csv"))
     assert "a label for each step" in result.err
+    assert scores.coverage_80[0] == pytest.approx(rows.b.between(rows.lo_80, rows.hi_80).mean())
     np.testing.assert_allclose(
         [scores.rmse[0], 0], [np.sqrt(((rows.prediction - rows.b) ** 2).mean()), (rows.actual - rows.b).abs().max()]
     )
@@ -59,6 +83,8 @@ def test_regress_finds_that_the_labels_are_per_step(run):
         ("classify train.csv --id case", "no column 'case'"),
         ("classify train.ts --model dense --bidirectional", "--bidirectional does not apply to dense"),
         ("classify train.ts --test test.ts --out test.ts", "test.ts"),
+        ("classify train.ts --class-weight fast", "such as fault=5"),
+        ("classify train.ts --threshold 2", "threshold must be"),
         ("classify train.ts --out x --save x", "both named x"),
     ],
 )

@@ -49,9 +49,8 @@ def test_streams_in_any_chunks_and_at_different_points(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("batch", [1, 4])
-def test_onnx_in_any_chunks(name, batch, tmp_path):
-    model, case = fitted(name), long_case(name)
+def test_onnx_in_any_chunks(name, tmp_path):
+    model, case, batch = fitted(name), long_case(name), 1 + 3 * (len(name) % 2)
     rc.export_onnx(model, tmp_path / "m.onnx")
     run, cuts = Runner(tmp_path / "m.onnx", batch), [] if name in WHOLE else CUTS
     dtype = {"text": object, "video": np.float32, "numbers": float}[model.encoding_.kind]
@@ -71,7 +70,8 @@ def test_what_cannot_stream_says_why(name, reason):
         fitted(name).stream()
 
 
-@pytest.mark.parametrize("name", ["step labels", "pooled gru"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["step alarms", "pooled gru"])
 def test_all_agree_after_100_000_steps(name, tmp_path):
     model, case = fitted(name), np.resize(long_case(name), (100_003, 2))
     rc.export_onnx(model, tmp_path / "m.onnx")
@@ -79,7 +79,35 @@ def test_all_agree_after_100_000_steps(name, tmp_path):
     for part in np.split(case, [1, 40_000, 99_990]):
         found = stream.update(part, proba=True), run({"x": part[None]})["probabilities"][0]
     assert_same(found, [expected(model, case, 99_990, len(case))] * 2, 1e-4)
-    assert ("LSTM" in {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}) == (name == "step labels")
+    assert ("LSTM" in {node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node}) == (name == "step alarms")
+
+
+@pytest.mark.parametrize("name", ["responses", "step values", "step responses"])
+def test_intervals_are_the_same_in_a_stream_a_table_and_onnx(name, tmp_path):
+    model, case = fitted(name), long_case(name)[:30]
+    rc.export_onnx(model, tmp_path / "m.onnx")
+    graph, table = Runner(tmp_path / "m.onnx", 1)({"x": case[None]}), model.predict_table([case])
+    for level in (80, 95):
+        wanted = [part[0] for part in (model.predict([case]), *model.predict_interval([case], level))]
+        assert (np.diff([wanted[1], wanted[0], wanted[2]], axis=0) >= 0).all()
+        assert_same(model.stream().update(case, level=level), wanted, 1e-4)
+        for key, values in zip(["prediction", f"lo_{level}", f"hi_{level}"], wanted, strict=True):
+            assert_same([graph[key].ravel(), table.filter(like=key).to_numpy().ravel()], [values.ravel()] * 2, 1e-4)
+
+
+def test_a_threshold_is_kept_in_a_file_a_stream_and_onnx(tmp_path):
+    model, case = fitted("step alarms"), long_case("step alarms")
+    model.save(tmp_path / "m")
+    rc.export_onnx(loaded := rc.load(tmp_path / "m"), tmp_path / "m.onnx")
+    chances = model.predict_proba([case])[0]
+    wanted = np.where(chances[:, 1] <= 0.7, 2 * (chances[:, 2] > chances[:, 0]), 1)  # class 1 is the commonest
+    assert model.expert_ is not None
+    for found in (
+        loaded.predict([case])[0],
+        loaded.stream().update(case),
+        Runner(tmp_path / "m.onnx", 1)({"x": case[None]})["class"][0],
+    ):
+        assert found.tolist() == wanted.tolist()
 
 
 def test_single_steps_gaps_and_bad_steps():

@@ -32,13 +32,14 @@ def test_conventions(name):
     assert torch.equal(torch.get_rng_state(), states[0])
     assert (np.random.get_state()[1] == states[1]).all()  # noqa: NPY002
     assert repr(copy) == settings
+    assert getattr(copy, "n_features_in_", None) == (None if name == "text" else X[0].shape[-1])
     assert [np.shape(each) for each in copy.predict(X)] == [np.shape(each) for each in y]
     assert np.isfinite(copy.score(X, y))
     assert sklearn.base.is_classifier(copy) != sklearn.base.is_regressor(copy)
     if sklearn.base.is_classifier(copy):
         rows = np.vstack(list(copy.predict_proba(X)))
         np.testing.assert_allclose(rows.sum(axis=1), 1)
-        assert list(copy.classes_[rows.argmax(axis=1)]) == list(np.hstack(list(copy.predict(X))))
+        assert copy.threshold or list(copy.classes_[rows.argmax(axis=1)]) == list(np.hstack(list(copy.predict(X))))
     assert_same(outputs(copy, X), outputs(model.clone().fit(X[:9], y[:9]).fit(X, y), X), 0)
 
 

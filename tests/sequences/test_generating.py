@@ -5,6 +5,7 @@ import sklearn.base
 import recurra as rc
 
 
+@pytest.mark.slow
 def test_unseen_digit_strings_are_reversed(tmp_path):
     rng = np.random.default_rng(0)
     X = list(dict.fromkeys("".join(map(str, rng.integers(10, size=rng.integers(3, 8)))) for _ in range(3000)))

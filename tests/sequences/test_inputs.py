@@ -121,12 +121,62 @@ def test_bad_data(cases, labels, message):
         ({"batching": rc.Batching(5), "network": rc.Recurrent(bidirectional=True)}, "bidirectional"),
         ({"output": "step"}, "sequence 0 has .* steps"),
         ({"batching": rc.Batching(value=-1)}, "no effect, since padding is always masked"),
+        ({"threshold": "recall=90"}, "threshold must be"),
         ({"channels": 3}, "channels= has 3"),
     ],
 )
 def test_bad_settings(settings, message):
     with pytest.raises(rc.InputError, match=message):
         model().set_params(**settings).fit(X, Y)
+
+
+@pytest.mark.parametrize("wild", [[2147483647], [-9999] * 12, [1e3, 1e5, 1e7, 1e30]])
+def test_wild_training_readings_leave_the_scaling_and_the_accuracy_as_they_were(wild):
+    (cases, labels), test, training = waves(30), waves(30, seed=1), rc.Training(steps=15, members=1)
+    clean = np.vstack(cases)
+    for case, value in zip(cases, wild, strict=False):
+        case[5, 0] = value
+    fitted = rc.SequenceClassifier(training=training).fit(cases, labels)
+    np.testing.assert_allclose(
+        [fitted.encoding_.mean, 1 / fitted.encoding_.factor], [clean.mean(0), clean.std(0)], 0.01
+    )
+    assert fitted.score(*test) == 1
+    assert f"{len(wild)} reading" in fitted.notes_[0]
+
+
+def test_spikes_that_tell_the_classes_apart_are_not_cut_off():
+    rng, labels = np.random.default_rng(0), np.arange(40) % 2
+    cases = rng.normal(size=(40, 50, 1))
+    cases[np.arange(40), rng.integers(50, size=40), 0] = 300 * 4**labels
+    fitted = rc.SequenceClassifier(rc.Linear(), rc.Training(steps=1), readout="max").fit(cases, labels)
+    peaks = np.array([each["input"][:, 0].max() for each in fitted.activations(cases)])
+    assert peaks[labels == 1].min() > peaks[labels == 0].max() + 1
+
+
+def test_a_wild_response_is_not_learned_from():
+    values = np.array([2147483647, *map(len, waves(30)[0][1:])])
+    fitted = rc.SequenceRegressor(rc.Linear(), BRIEF).fit(waves(30)[0], values)
+    assert 20 < fitted.predict(X).min() <= fitted.predict(X).max() < 40
+    assert "2.14748e+09" in fitted.notes_[0]
+
+
+@pytest.mark.parametrize(
+    ("taught", "given"),
+    [
+        (["1", "2"], [1, 2]),
+        ([1, 2], ["1", "2.0"]),
+        ([1.0, 2.0], ["1", "2"]),
+        (["Yes", "no"], ["yes", "No"]),
+        ([0, 1], ["False", "True"]),
+    ],
+)
+def test_labels_match_however_a_file_spells_them(taught, given):
+    fitted = model().fit(X, taught * 6)
+    assert fitted.score(X, given * 6) == fitted.score(X, taught * 6) > 0
+    assert list(fitted.train_further(X, given * 6, steps=1).classes_) == taught
+    assert fitted.score(X, [given[0], "new"] * 6) == fitted.score(X[::2], [taught[0]] * 6) / 2
+    with pytest.raises(rc.InputError, match=r"None of the labels \('a', 'b'\)"):
+        fitted.score(X, ["a", "b"] * 6)
 
 
 def test_new_cases_must_be_like_the_old():

@@ -136,6 +136,7 @@ def test_the_banks_readout_and_its_left_out_scores_are_ridge_regressions(monkeyp
     np.testing.assert_allclose(left_out[:1], Ridge(0.3 * 48).fit(z[1:], y[1:], weights[1:]).predict(z[:1]), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("folder", "least"), [("japanese_vowels", 0.97), ("basic_motions", 1)])
 def test_defaults_on_public_data(shared, folder, least):
     train, test = (rc.read_sequences(next(shared.glob(f"{folder}/*{part}.ts"))) for part in ("TRAIN", "TEST"))

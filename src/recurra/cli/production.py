@@ -20,7 +20,7 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from --save."
 def _load(file: Path) -> Any:
     import recurra as rc
     from recurra.forecasting.model import Model
-    from recurra.sequences.estimators import SequenceModel
+    from recurra.sequences.model import SequenceModel
 
     if not isinstance(model := rc.load(file), Model | SequenceModel):
         raise InputError(f"{file} holds {type(model).__name__}, which is used from Python.")

@@ -1,15 +1,21 @@
 """The commands that classify and regress sequences."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from recurra.cli import output
 from recurra.cli.data_options import ReadingOptions
 from recurra.cli.options import NETWORKS, Json, NetworkOptions, Out, Report, Save, grouped, option
-from recurra.errors import require_choice
+from recurra.errors import InputError, require_choice
+
+if TYPE_CHECKING:
+    from recurra.sequences.model import SequenceModel
+
+_MOST_CLASSES = 20  # that a table on the terminal shows
 
 
 @dataclass
@@ -47,7 +53,7 @@ class SequenceOptions(NetworkOptions):
     chunk: Annotated[int | None, option("Train on chunks of this many steps, carrying the state.", "STEPS")] = None
     normalization: Annotated[str | None, option("How channels are scaled.", "zscore|zerocenter|none")] = None
 
-    def estimator(self, kind: Any) -> Any:
+    def estimator(self, kind: type["SequenceModel"]) -> "SequenceModel":
         import recurra as rc
 
         name = self.model or (
@@ -60,16 +66,52 @@ class SequenceOptions(NetworkOptions):
         self._taken = {"model", "chunk"}
         batching = rc.Batching("longest" if self.chunk is None else self.chunk)
         model = kind(
-            name and self.network(name),
+            self.network(name) if name else None,
             self.training(),
             batching=batching,
             **self._take("seed", "readout", "normalization"),
         )
+        model.set_params(**self._own_settings())
         self.require_taken([name or "lstm"])
         return model
 
+    def _own_settings(self) -> dict[str, object]:
+        return {}
 
-def _command(kind: str) -> Callable[..., None]:
+
+@dataclass
+class ClassifierOptions(SequenceOptions):
+    """The settings of a classifier."""
+
+    class_weight: Annotated[
+        list[str] | None, option("A class's weight, such as fault=5; may be repeated.", "balanced|CLASS=WEIGHT")
+    ] = None
+    threshold: Annotated[
+        str | None,
+        option(
+            "When to predict a fault or other event: from a probability, or as held-out data suggests.", "P|f1|recall=R"
+        ),
+    ] = None
+
+    def _own_settings(self) -> dict[str, object]:
+        settings = self._take("class_weight", "threshold")
+        if self.threshold is not None:
+            with suppress(ValueError):
+                settings["threshold"] = float(self.threshold)
+        if self.class_weight == ["balanced"]:
+            settings["class_weight"] = "balanced"
+        elif self.class_weight:
+            try:
+                pairs = (each.rsplit("=", 1) for each in self.class_weight)
+                settings["class_weight"] = {name: float(weight) for name, weight in pairs}
+            except ValueError:
+                raise InputError(
+                    "--class-weight must be 'balanced', or a class and its weight, such as fault=5."
+                ) from None
+        return settings
+
+
+def _command(kind: str, options: type[SequenceOptions]) -> Callable[..., None]:
     def run(
         train: Annotated[
             str,
@@ -98,6 +140,10 @@ def _command(kind: str) -> Callable[..., None]:
         found = evaluate(model, X, y, test, refit=save is not None)
         output.note(*found.notes)
         output.show_scores(found.scores, found.findings, json)
+        for scores in (found.by_class, found.events) if not json else ():
+            if scores is not None and len(scores):
+                output.say([""])
+                output.show(scores.head(_MOST_CLASSES), len(scores))
         if found.confusion is not None and not json:
             output.say(["", "Actual classes by row, predicted by column:"])
             output.show(found.confusion.rename_axis(" ").reset_index())
@@ -109,10 +155,11 @@ def _command(kind: str) -> Callable[..., None]:
 
             output.publish(pages.evaluation(found, train), report)
 
-    return run
+    run.__annotations__["settings"] = options
+    return grouped(run)
 
 
-classify, regress = (grouped(_command(kind)) for kind in ("SequenceClassifier", "SequenceRegressor"))
+classify, regress = _command("SequenceClassifier", ClassifierOptions), _command("SequenceRegressor", SequenceOptions)
 classify.__name__, classify.__doc__ = (
     "classify",
     "Learn the class of each sequence or step, and score it beside the commonest class.",

@@ -82,6 +82,12 @@ def _is_ucr(rows: list[list[str]], firsts: pd.Series, separator: str | None) -> 
     width, numeric = len(rows[0]), np.mean([bool(re.fullmatch(_NUMBER, cell.strip())) for cell in rows[0]]) > 0.6
     if width <= 2 or not numeric or looks_like_dates(firsts):
         return False
+    if (
+        width > 4
+        and (pd.to_numeric(pd.Series(rows[0][1:]), errors="coerce").diff().abs()[1:] == 1).all()
+        and not re.fullmatch(_NUMBER, firsts[0])
+    ):
+        return False  # a header of years
     seconds = pd.to_numeric(pd.Series([cells[1] for cells in rows if len(cells) > 1]), errors="coerce")
     if len(rows) > 4 and (seconds.diff() == 1).mean() > 0.7:  # an id, and then a count of its steps
         return False

@@ -148,7 +148,8 @@ class PooledConvolutions(Module):
 
     def forward(self, x: Tensor, state: Sequence[Tensor] | None, first: int | Tensor) -> tuple[Tensor, list[Tensor]]:
         """The outputs at step `first`, which may differ by row, and at every `period` after it."""
-        *pasts, recent = state or [None] * len(self.keys)
+        given: Sequence[Tensor | None] = state if state else [None] * len(self.keys)
+        *pasts, recent = given
         parts, after = zip(*(layer(x, past) for layer, past in zip(self.convolutions, pasts, strict=True)), strict=True)
         y = torch.cat(parts, dim=2)
         if self.memory:

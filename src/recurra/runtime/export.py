@@ -6,7 +6,7 @@ from recurra.errors import InputError
 from recurra.estimator import Estimator
 from recurra.forecasting.model import Model
 from recurra.io.writing import replacing, require_writable
-from recurra.sequences.estimators import SequenceModel
+from recurra.sequences.model import SequenceModel
 from recurra.store import storage
 
 try:

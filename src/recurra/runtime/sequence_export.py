@@ -4,7 +4,7 @@ import torch
 from onnx import ModelProto
 
 from recurra.runtime.onnx_model import Input, Tensors, chunk_model
-from recurra.sequences.estimators import SequenceModel
+from recurra.sequences.model import SequenceModel
 
 
 def sequence_model(model: SequenceModel) -> ModelProto:

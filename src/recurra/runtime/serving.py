@@ -74,8 +74,7 @@ def _prediction(model: SequenceModel, stream: SequenceStream, table: Table, _: S
     step = read_numbers(table, time)[0] if time else None
     if step is not None and step % 1 != 0:
         raise table.error(time, cells.index[0], "the time must be a whole number of steps.")
-    found = stream.update(x, stream.known_as(series), time=step, proba=True)
-    columns = model.targets_.columns(np.reshape(found, (-1, model.targets_.outputs)))
+    columns = stream.update_columns(x, stream.known_as(series), step)
     return pd.DataFrame({"id": series} | ({"time": int(step)} if step is not None else {}) | columns)
 
 

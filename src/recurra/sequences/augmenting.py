@@ -9,6 +9,8 @@ from torch import Tensor
 
 _PACE = 0.15  # the standard deviation of the log of the pace: about how much one person's movements vary
 _SIZE = 0.08  # likewise of a channel's size
+_STRETCHES = 5  # few enough that each has a level of its own
+_STEADY = 0.25  # of a channel's standard deviation; levels that move less cannot tell stretches apart
 
 
 def warped(x: Tensor, lengths: np.ndarray, paces: np.ndarray, sizes: np.ndarray) -> Tensor:
@@ -31,14 +33,20 @@ def warped(x: Tensor, lengths: np.ndarray, paces: np.ndarray, sizes: np.ndarray)
 
 
 def level_drift(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Twice how far each channel's level moves between stretches of time, beyond what the labels explain."""
+    """Twice how far each channel of `(steps, channels)` moves between stretches, beyond what the labels explain."""
     rows = slice(None, None, 1 + len(x) // 100_000)
     labels = np.c_[labels[rows], np.ones(len(x[rows]))]
     rest = x[rows] - labels @ np.linalg.lstsq(labels, x[rows])[0]
-    return 2 * np.std([stretch.mean(axis=0) for stretch in np.array_split(rest, 5)], axis=0)
+    moves = np.std([stretch.mean(axis=0) for stretch in np.array_split(rest, _STRETCHES)], axis=0)
+    return 2 * moves * (moves > _STEADY * x.std(axis=0)).any()
 
 
 def drifted(x: Tensor, noise: np.ndarray) -> Tensor:
+    """Each row with each channel at another gain and level, and on a slope.
+
+    Args:
+        noise: `(batch, 3, channels)`, of the size by which levels move. A gain moves a third as far.
+    """
     gain, level, slope = torch.from_numpy(noise).float()[:, :, None].unbind(1)
     channels = noise.shape[2]
     x[..., : 2 * channels] *= (gain / 3).exp().repeat(1, 1, 2)

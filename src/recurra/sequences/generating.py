@@ -17,8 +17,9 @@ from recurra.estimator import Estimator, rebuilt
 from recurra.networks.specifications import Recurrent
 from recurra.sequences.cases import Cases
 from recurra.sequences.decoder import Translator
-from recurra.sequences.encoding import StepEncoding, Survey
+from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.reading import Inputs, checked_cases, groups
+from recurra.sequences.survey import Survey
 from recurra.sequences.text import Text
 from recurra.store.records import stored
 from recurra.training.loop import device_of, history_of, moved, train
@@ -97,7 +98,7 @@ class EncoderDecoder(Estimator):
         rate = 0.008 if self.training.optimizer == "adamw" else None
         training = self.training.with_defaults(steps=steps, batch_size=64, learning_rate=rate, weight_decay=0.05)
         if further is None:
-            self.encodings_ = given.encoding("zscore", False), wanted.encoding("zscore", False)
+            self.encodings_ = given.encoding("zscore"), wanted.encoding("zscore")
             if self.encodings_[1].kind == "video":
                 raise InputError("y must be strings, lists of tokens or (time, channels) arrays, not clips.")
             first = sides[1].data[0]

@@ -1,5 +1,6 @@
 """Trains the members of a classifier or regressor, each with another fold held out, and then on everything."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -10,108 +11,86 @@ import torch
 from torch import Tensor
 
 from recurra.data.batches import Batching, like_lengths, padded
-from recurra.data.grid import ranges
 from recurra.networks.backbones import State
 from recurra.sequences.augmenting import drifted, level_drift, warped
-from recurra.sequences.filters import MOST_CASES, Bank, Filters
+from recurra.sequences.classes import Classes
+from recurra.sequences.examples import Examples
 from recurra.sequences.network import Members
 from recurra.sequences.plan import LONGEST_WHOLE, WINDOW, independent_cases
-from recurra.sequences.reading import Inputs, read_each, steps_at_once
-from recurra.sequences.targets import Classes, Targets
+from recurra.sequences.reading import read_each, steps_at_once
 from recurra.training.loop import Check, detached, device_of, train
 from recurra.training.optimizers import peak_rate
 from recurra.training.run import Run
 from recurra.training.settings import Training
 
-_JUDGED_VALUES = 4_000_000  # so that a check of the held-out loss takes under a second
-_FEWEST_SEQUENCES = 20  # with fewer, and a label at each step, folds are stretches of time
 _FEWEST_TO_STOP = 100  # cases; the held-out loss of fewer is too noisy to choose weights by
+_FEW_RECORDINGS = 20  # with more, their own levels teach a network which ones do not matter
+_DRIFT_ALLOWANCE = 1.05  # held-out stretches lie among the others, so they show less drift than later data will
 _FINISHING = 0.3  # the steps and the rate on all the data, as a share of the training's: too few to overfit
 _BATCHES_AT_ONCE = 8  # that are drawn together, and so can be sorted by length
 
 
 @dataclass
 class Learner:
-    """One fit's data.
+    """The training of one fit's members.
 
     Attributes:
-        y, weights: A row for each case or, if the members have no readout, for each step.
         augment: Whether training may vary the cases a little.
     """
 
     members: Members
-    cases: Inputs
-    lengths: np.ndarray
-    targets: Targets
-    y: np.ndarray
-    weights: np.ndarray
+    examples: Examples
     training: Training
     batching: Batching
     augment: bool
     run: Run
 
     def __post_init__(self) -> None:
-        self.per_step, self.backbone = not self.members.first.readout, self.members.first.backbone
+        self.per_step, self.lengths, self.inputs = self.examples.per_step, self.examples.lengths, self.examples.inputs
+        self.backbone, self.targets = self.members.first.backbone, self.examples.targets
         self.chunk = self.batching.length if isinstance(self.batching.length, int) else None
-        self.windowed = self.per_step and self.lengths.max() > LONGEST_WHOLE and not self.chunk
-        self.sizes = self.lengths if self.per_step else np.ones_like(self.lengths)
-        self.starts = np.cumsum(self.sizes) - self.sizes
-        count = max(2, round(1 / (self.training.validation or 1)))
-        self.folds, self.own_folds = self._folds(count), np.arange(len(self.members)) % count
+        self.windowed = bool(self.per_step and self.lengths.max() > LONGEST_WHOLE and not self.chunk)
         self.drift: np.ndarray | None = None
-        # The cases to judge by: as many as are quick to read, since that happens at each check.
-        order, width = self.run.generator.permutation(len(self.lengths)), max(8, np.prod(self.cases.encoding.shape))
-        affordable = np.cumsum(self.lengths[order]) * width <= _JUDGED_VALUES * (1 if self.per_step else 4)
-        self.judged = np.sort(order[: min(max(affordable.sum(), 1 if self.per_step else 200), MOST_CASES)])
-
-    def _folds(self, count: int) -> np.ndarray:
-        """The fold of each row, or -1 for a row that is never held out."""
-        if self.per_step and len(self.lengths) < _FEWEST_SEQUENCES:
-            return (count - 1 - np.arange(len(self.y)) * 2 * count // len(self.y) % count).astype(np.int16)
-        order = self.run.generator.permutation(len(self.lengths))
-        if not self.per_step:  # each fold gets its part of each class, or of each size of response
-            order = order[np.argsort(self.y[order, 0], kind="stable")]
-        folds = np.empty(len(order), np.int16)
-        folds[order] = np.arange(len(order)) % count
-        if isinstance(self.targets, Classes) and not self.per_step:  # the few cases of a class are all needed
-            codes = np.nan_to_num(self.y[:, 0]).astype(int)
-            folds[np.bincount(codes)[codes] < 3] = -1
-        return folds.repeat(self.sizes)
 
     def learn(self) -> tuple[list[Check], np.ndarray, np.ndarray]:
         """Train. Returns the checks, some rows that were held out, and the scores that they got then."""
-        rows = ranges(self.starts[self.judged], self.sizes[self.judged])
-        holds_out = (np.isin(self.folds[rows], self.own_folds) & (self.weights[rows] > 0)).any()
-        stops = holds_out and independent_cases(self.lengths, self.per_step) >= _FEWEST_TO_STOP
-        if self.augment and self.windowed and len(self.lengths) < _FEWEST_SEQUENCES and stops:
-            x = np.concatenate([self.cases[i][:, : self.cases.encoding.shape[0]] for i in range(len(self.lengths))])
-            self.drift = level_drift(x, self.targets.linear(self.y))
+        stops = self.examples.holds_out and independent_cases(self.lengths, self.per_step) >= _FEWEST_TO_STOP
+        drift = self._drift() if stops else None
+        start = None if drift is None else copy.deepcopy(self.members.state_dict())
         checks = self._train(self.training, True, self._validation_loss if stops else None)
-        best = min(reversed(checks), key=lambda check: np.nan_to_num(check.validation_loss, nan=math.inf))
+        if start is not None:
+            plain, self.drift = copy.deepcopy(self.members.state_dict()), drift
+            self.members.load_state_dict(start)
+            drifting = self._train(self.training, True, self._validation_loss)
+            if _best(drifting).validation_loss <= _DRIFT_ALLOWANCE * _best(checks).validation_loss:
+                checks = drifting
+            else:
+                self.drift = None
+                self.members.load_state_dict(plain)
         rows, scores = self._held_out()
-        self.finish(max(1, round(_FINISHING * best.step)))
+        self.finish(max(1, round(_FINISHING * _best(checks).step)))
         return checks, rows, scores
+
+    def _drift(self) -> np.ndarray | None:
+        """How far to shift each channel's level in a second try, if one is worth making.
+
+        A few long recordings show only a few levels of a slow channel, and a network can take those for signal.
+        """
+        if not (self.augment and self.windowed and len(self.lengths) < _FEW_RECORDINGS):
+            return None
+        rows, x = self.examples.labelled_steps()
+        drift = level_drift(x, self.targets.linear(self.examples.y[rows]))
+        return drift if drift.any() else None
 
     def finish(self, steps: int) -> list[Check]:
         """Train gently on all the rows."""
         gentle = replace(self.training, steps=steps, learning_rate=_FINISHING * peak_rate(self.training))
         return self._train(gentle, False, None)
 
-    def fit_bank(self, filters: Filters | None) -> tuple[Bank, np.ndarray, np.ndarray]:
-        """A bank fitted on the judged cases, their rows, and their scores had each been left out."""
-        rows, generator = self.judged[self.weights[self.judged] > 0], self.run.generator
-        rows = rows if len(rows) else np.flatnonzero(self.weights)[: len(self.judged)]
-        if filters is None:
-            sample = [self.cases[i][:4096] for i in generator.permutation(rows)[:32]]
-            filters = Filters.draw(sample, self.lengths[rows], self.cases.encoding.shape[0], generator)
-        features = filters.features(self.cases[i] for i in rows)
-        bank, left_out = Bank.fit(filters, features, self.targets.linear(self.y[rows]), self.weights[rows])
-        return bank, rows, left_out
-
     def _train(self, training: Training, holding_out: bool, validate: Callable[[], float] | None) -> list[Check]:
         steps = WINDOW if self.windowed else min(self.lengths.mean(), self.chunk or np.inf)
         weights = sum(weight.numel() for weight in self.members.parameters()) / self.backbone.stride
-        pixels = 1000 * len(self.members) * np.prod(self.cases.encoding.shape[:-1])
+        pixels = 1000 * len(self.members) * np.prod(self.inputs.encoding.shape[:-1])
         work = (training.batch_size or 1) * steps * (weights + pixels)
         return train(self.members, partial(self._draw, holding_out), validate, training, self.run, work)
 
@@ -123,7 +102,7 @@ class Learner:
                 firsts, counts = firsts + (counts - steps) * (self.batching.side == "left"), np.full_like(counts, steps)
             # Half the windows start from the last batch's state, so that the network learns to forget a stale one.
             state = memory.get("state", {}) if generator.random() < 0.5 else {}
-            noise = generator.normal(size=(len(rows), 4, self.cases.encoding.shape[0] + 1)) if self.augment else None
+            noise = generator.normal(size=(len(rows), 4, self.inputs.encoding.shape[0] + 1)) if self.augment else None
             rows, firsts, counts = rows[share], firsts[share], counts[share]
             x = self._inputs(rows, firsts, counts, None if noise is None else noise[share])
             if self.chunk:  # every rank must take as many chunks, however short its own rows are
@@ -158,7 +137,7 @@ class Learner:
 
     def _inputs(self, rows: np.ndarray, firsts: np.ndarray, counts: np.ndarray, noise: np.ndarray | None) -> Tensor:
         """These steps of these cases, padded, and varied by the standard normal `noise` where that suits the task."""
-        whole = {row: self.cases[row] for row in set(rows)}
+        whole = {row: self.inputs[row] for row in set(rows)}
         x, _ = padded(
             [whole[row][first : first + count] for row, first, count in zip(rows, firsts, counts, strict=True)]
         )
@@ -172,28 +151,34 @@ class Learner:
         self, rows: np.ndarray, firsts: np.ndarray, counts: np.ndarray, steps: int, holding_out: bool
     ) -> tuple[Tensor, Tensor]:
         """A batch's labels and their `(..., members)` weights, which are 0 for padding and held-out rows."""
-        positions, real = self.starts[rows], np.ones(rows.shape, bool)
+        examples = self.examples
+        positions, real = examples.starts[rows], np.ones(rows.shape, bool)
         if self.per_step:
             real = np.arange(steps) < counts[:, None]
             positions = (positions + firsts)[:, None] + np.arange(steps) * real
-        used = (self.folds[positions][..., None] != self.own_folds) | (not holding_out)
-        weights = used * (self.weights[positions] * real)[..., None]
-        return torch.from_numpy(self.y[positions]), torch.from_numpy(weights).float()
+        used = (examples.folds[positions][..., None] != examples.own_folds) | (not holding_out)
+        weights = used * (examples.weights[positions] * real)[..., None]
+        return torch.from_numpy(examples.y[positions]), torch.from_numpy(weights).float()
 
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
         """The judged rows that some member has not learned from, and the mean score of such members."""
-        judged = self.judged if self.per_step else self.judged[np.isin(self.folds[self.judged], self.own_folds)]
+        examples = self.examples
+        judged = (
+            examples.judged
+            if self.per_step
+            else examples.judged[np.isin(examples.folds[examples.judged], examples.own_folds)]
+        )
         judged, members = judged[self.run.ranks.share], self.members.eval()
 
         def advance(x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
             return members(x.to(device_of(members)), state, lengths)
 
-        steps = steps_at_once(self.backbone.outputs, math.prod(self.cases.encoding.shape))
-        found = read_each(advance, (self.cases[i] for i in judged), steps, self.per_step, self.backbone.resumable)
+        steps = steps_at_once(self.backbone.outputs, math.prod(self.inputs.encoding.shape))
+        found = read_each(advance, (self.inputs[i] for i in judged), steps, self.per_step, self.backbone.resumable)
         rows, scores = [np.zeros(0, int)], [np.zeros((0, members.first.head.out_features))]
         for case, each in zip(judged, found, strict=True):
-            positions = self.starts[case] + np.arange(self.sizes[case])
-            unseen = (self.folds[positions, None] == self.own_folds) & (self.weights[positions, None] > 0)
+            positions = examples.starts[case] + np.arange(examples.sizes[case])
+            unseen = (examples.folds[positions, None] == examples.own_folds) & (examples.weights[positions, None] > 0)
             kept = unseen.any(axis=1)
             rows.append(positions[kept])
             scores.append((each * unseen[..., None]).sum(axis=1)[kept] / unseen[kept].sum(axis=1, keepdims=True))
@@ -202,6 +187,11 @@ class Learner:
         return np.sort(all_rows), all_scores[all_rows.argsort()]
 
     def _validation_loss(self) -> float:
-        rows, scores = self._held_out()
-        losses = self.targets.loss(torch.from_numpy(scores)[:, None], torch.from_numpy(self.y[rows]))
-        return float(np.average(losses[:, 0].numpy(), weights=self.weights[rows]))
+        (rows, scores), examples = self._held_out(), self.examples
+        losses = self.targets.loss(torch.from_numpy(scores)[:, None], torch.from_numpy(examples.y[rows]))
+        return float(np.average(losses[:, 0].numpy(), weights=examples.weights[rows]))
+
+
+def _best(checks: list[Check]) -> Check:
+    """The check whose weights were kept: that with the least held-out loss, or the last if there is no such loss."""
+    return min(reversed(checks), key=lambda check: np.nan_to_num(check.validation_loss, nan=math.inf))

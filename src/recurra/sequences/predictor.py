@@ -7,7 +7,7 @@ from torch import Tensor
 
 from recurra.networks.backbones import State
 from recurra.sequences.encoding import StepEncoding
-from recurra.sequences.filters import Bank
+from recurra.sequences.experts import Expert
 from recurra.sequences.network import Members
 from recurra.sequences.targets import Targets
 
@@ -21,7 +21,7 @@ class SequencePredictor:
 
     encoding: StepEncoding
     members: Members
-    bank: Bank | None
+    expert: Expert | None
     targets: Targets
 
     def advance(self, x: Tensor, state: State, lengths: Tensor | None = None) -> tuple[Tensor, State]:
@@ -37,8 +37,8 @@ class SequencePredictor:
         """
         inputs, encoded = self.encoding.advance(x, state)
         scores, after = self.members(inputs, state, lengths)
-        filtered, counts = self.bank.advance(inputs, state, lengths) if self.bank else (None, {})
-        return self.targets.finish(scores.double().mean(dim=-2), filtered), encoded | after | counts
+        second, counts = self.expert.advance(inputs, state, lengths) if self.expert else (None, {})
+        return self.targets.finish(scores.double().mean(dim=-2), second), encoded | after | counts
 
     @torch.no_grad()
     def blank(self) -> State:

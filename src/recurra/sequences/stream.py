@@ -18,6 +18,7 @@ from recurra.sequences.cases import Cases, as_case
 from recurra.sequences.filters import STEPS_AT_ONCE
 from recurra.sequences.predictor import SequencePredictor
 from recurra.sequences.reading import in_chunks
+from recurra.sequences.responses import Responses
 from recurra.sequences.tables import prediction_table
 from recurra.store import storage
 from recurra.store.slots import Slots, restore_state, save_state
@@ -71,7 +72,9 @@ class SequenceStream:
         """The series that have a state."""
         return list(self._slots.rows)
 
-    def update(self, x: Any, series: Any = 0, *, time: int | None = None, proba: bool = False) -> Any:
+    def update(
+        self, x: object, series: object = 0, *, time: int | None = None, proba: bool = False, level: float | None = None
+    ) -> Any:
         """Take one step or a chunk, and return what `predict` would for the whole history.
 
         For output="step" that is a prediction for each step given.
@@ -82,22 +85,48 @@ class SequenceStream:
             series: Any name; a new one adds a series. With a list of names, `x` has an entry for each.
             time: The number of the first step of `x`. Skipped steps are missing, and a late one is refused.
             proba: Return a classifier's probabilities.
+            level: Return a regressor's prediction with the low and the high end of its interval of this percentage.
         """
         if not isinstance(x, np.ndarray) and _is_table(x):
             if self._columns is None:
                 raise InputError("The model was fitted on arrays, so it has no names for columns. Give an array.")
             rows = Sequences.like(pd.DataFrame([x]) if isinstance(x, Mapping) else x, self._columns)
             return to_backend(self._take(rows), rows.backend)
+        targets = self._predictor.targets
+        if level is not None:
+            if not isinstance(targets, Responses):
+                raise InputError("level is for a regressor's intervals. For a classifier, use proba=True.")
+            targets.require_level(level)  # a wrong level is refused before the state changes
+        many, found = isinstance(series, _MANY), self._feed(x, series, time)
+
+        def gathered(parts: Sequence[np.ndarray]) -> object:
+            return parts[0][()] if not many else np.stack(parts) if len(set(map(np.shape, parts))) == 1 else list(parts)
+
+        if level is not None and isinstance(targets, Responses):
+            triples = ((targets.predictions(each), *targets.interval(each, level)) for each in found)
+            return tuple(map(gathered, zip(*triples, strict=True)))
+        return gathered([each[..., : targets.outputs] if proba else targets.predictions(each) for each in found])
+
+    def update_columns(self, x: object, series: Hashable, time: int | None) -> dict[str, np.ndarray]:
+        """`update` for one series, with the result as the columns of a table."""
+        return self._predictor.targets.columns(np.atleast_2d(self._feed(x, series, time)[0]))
+
+    def _feed(self, x: Any, series: object, time: int | None) -> list[np.ndarray]:
+        """What the predictor gives for each series. A step that was given alone loses its axis of time."""
         many = isinstance(series, _MANY)
-        names = series.tolist() if isinstance(series, np.ndarray) else list(series) if many else [series]
+        names = (
+            series.tolist()
+            if isinstance(series, np.ndarray)
+            else list(series)
+            if isinstance(series, _MANY)
+            else [series]
+        )
         if many and (not names or len(set(names)) < len(names) or len(x) != len(names)):
             raise InputError(f"x must have one entry for each series, named once, but has {len(x)} for {len(names)}.")
         chunks, singles = zip(*map(self._chunk, x if many else [x]), strict=True)
         clocks = None if time is None else [(time, time + len(chunk) - 1) for chunk in chunks]
         found = self._advance(names, chunks, clocks, 1)
-        found = [each[0] if single and self._per_step else each for each, single in zip(found, singles, strict=True)]
-        found = found if proba else [self._predictor.targets.predictions(each)[()] for each in found]
-        return found[0] if not many else np.stack(found) if len({np.shape(each) for each in found}) == 1 else found
+        return [each[0] if single and self._per_step else each for each, single in zip(found, singles, strict=True)]
 
     def known_as(self, series: str) -> Hashable:
         """The name that the stream has for a series that a file names in text."""
@@ -138,7 +167,7 @@ class SequenceStream:
     def _skipped(self, names: list[Hashable], clocks: Sequence[Span], step: float | None) -> list[int]:
         """How many steps each series has missed since its last. A late or a stray time is refused."""
         known, gaps = self._slots.get(names, "count", "clock", "timed"), [0] * len(names)
-        for i in np.flatnonzero(known["timed"]):
+        for i in np.flatnonzero(known["timed"]).tolist():
             if (passed := clocks[i][0] - known["clock"][i]) <= 0:
                 raise InputError(
                     f"The row for series '{names[i]}' is late or repeated. Leave it out, or reset the series."

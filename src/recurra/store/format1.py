@@ -48,6 +48,8 @@ def migrated(content: dict, kind: str, identity: str) -> dict:
         return content
     if content["class"] in ("Forecaster", "Naive", "SeasonalNaive", "Sarima", "Ets"):
         content["fitted"] = fitted_forecaster(content["class"], content["settings"], content["fitted"])
+    if "bank" in content["fitted"]:  # a classifier's or regressor's second model could only be a bank of filters
+        content["fitted"]["expert"] = content["fitted"].pop("bank")
     settings = Record(_TAGS[content["class"]], content["settings"])
     return {"estimator": settings, "notes": content["notes"], "fitted": content["fitted"], "identity": identity}
 
