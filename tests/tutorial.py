@@ -1,0 +1,52 @@
+"""Runs a page of the docs as written. As a script, it renews the tutorial's outputs and pictures."""
+
+import contextlib
+import io
+import re
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+from recurra.cli import main
+
+DOCS = Path(__file__).parents[1] / "docs"
+BLOCK = re.compile(r"(?s)```(sh|python)\n(.*?)```(\n\n```text\n(.*?)```)?")
+_PICTURES = {"backtest.png": ("backtest.html", 728), "report.png": ("forecast.html", 978)}  # with their heights
+
+
+def printed(language, code):
+    """What a block prints in the current folder, notes included. Installing is left out."""
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(out):
+        if language == "python":
+            exec(code, {})
+        for words in (shlex.split(line, comments=True) for line in code.splitlines() if language == "sh"):
+            if words[0] != "pip":
+                try:
+                    with mock.patch.object(sys, "argv", words):
+                        main()
+                except SystemExit as stop:
+                    assert not stop.code, out.getvalue()
+    return out.getvalue()
+
+
+def renew():
+    import browsers
+
+    def with_output(block):
+        return f"```{block[1]}\n{block[2]}```\n\n```text\n{printed(block[1], block[2])}```"
+
+    page = DOCS / "tutorial.md"
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        page.write_text(BLOCK.sub(with_output, page.read_text("utf-8")), "utf-8")
+        with browsers.start("chromium", folder) as browser:
+            for picture, (report, height) in _PICTURES.items():
+                browsers.resize(browser, 1012, height)
+                browser.get(Path(folder, report).as_uri())
+                browser.execute_script("document.body.style.overflow = 'hidden'")
+                browser.save_screenshot(str(DOCS / picture))
+
+
+if __name__ == "__main__":
+    renew()
