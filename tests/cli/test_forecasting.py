@@ -73,9 +73,10 @@ def test_a_backtest_always_has_seasonal_naive_beside_the_model(run, model):
     assert ("naive loses to seasonal naive" in result.out) == (model == "naive") or model in ("ets", "sarima")
 
 
-def test_a_network_option_alone_chooses_the_lstm(run):
-    scores = json.loads(run("backtest one.csv --horizon 2 --hidden 4 --steps 2 --json").out)
-    assert [row["model"] for row in scores] == ["lstm", "seasonal-naive"]
+def test_a_network_option_alone_chooses_the_lstm_which_gets_no_credit_untrained(run):
+    result = run("backtest one.csv --horizon 2 --hidden 4 --steps 2 --json")
+    assert [row["model"] for row in json.loads(result.out)] == ["lstm", "seasonal-naive"]
+    assert "simple rules" in next(line for line in result.err.splitlines() if "quantile loss" in line)
 
 
 def test_since_until_and_standard_input(tmp_path):

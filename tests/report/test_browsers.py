@@ -15,8 +15,6 @@ from selenium.webdriver.common.actions.pointer_input import PointerInput
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
-import recurra as rc
-
 pytestmark = pytest.mark.slow
 
 
@@ -32,8 +30,8 @@ def test_a_forecast_opens_with_its_values_and_gives_them_in_full(reader):
     reader.open("forecast")
     rows, history = written(reader, "riders-out.csv"), written(reader, "riders.csv").riders
     assert reader.text("h1") == (
-        f"From 19 July 2020 to 1 August 2020, 'riders' is forecast to average {rows.forecast.mean():,.0f}, "
-        f"against {history[-14:].mean():,.0f} in the {rc.Panel(rows[['time', 'forecast']]).axis.duration(14)} before."
+        f"From 19 July to 1 August 2020, 'riders' is forecast to average {rows.forecast.mean():,.0f}, "
+        f"against {history[-14:].mean():,.0f} in the 14 days before."
     )
     assert re.search(
         r"(?s)50% that the value lies between .*How far to trust it.*bias.*intervals", reader.text("header")

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recurra as rc
-from recurra.report.text import cells
+from recurra.report.text import cells, spelled_span
 from recurra.report.verdicts import verdicts
 
 
-def judged(rows, several=False, **more):
-    return verdicts(rc.score(rows), rc.score(rows, ["model", "target"]), several, **more)
+def judged(rows, several=False, shares=(), **more):
+    return verdicts(rc.score(rows), rc.score(rows, ["model", "target"]), several, dict(shares), **more)
 
 
 def points(**forecasts):
@@ -49,6 +49,15 @@ def test_forecasting_no_sales_wins_on_mae_but_not_the_verdict():
     assert intervals == "The intervals of ets held: the 80% interval covered 75% of the actual values."
 
 
+def test_a_network_gets_no_credit_for_what_rules_did():
+    firsts = [judged(points(lstm=11, naive=12), shares={"lstm": share})[0] for share in (0.01, 0.4, 1)]
+    assert [first.removesuffix(" beats naive: its quantile loss is 50.0% lower.") for first in firsts] == [
+        "lstm",
+        "lstm, blended with 40% simple rules,",
+        "the fallback of lstm, simple rules with no network,",
+    ]
+
+
 def test_a_large_series_does_not_outvote_the_small_ones():
     large, small = points(ets=110, naive=100).assign(mase_scale=100), points(ets=10, naive=11).assign(mase_scale=1)
     assert judged(pd.concat([large, small]), several=True)[0].startswith("ets beats naive")
@@ -56,3 +65,13 @@ def test_a_large_series_does_not_outvote_the_small_ones():
 
 def test_a_small_number_is_not_rounded_to_zero_beside_a_large_one():
     assert cells(pd.Series([52_000.4, 0.0123, 0, np.nan])) == ["52,000", "0.012", "0", ""]
+
+
+def test_a_span_of_time_says_what_its_ends_share_once():
+    def span(first, last, kind):
+        return spelled_span(pd.Timestamp(first), pd.Timestamp(last), kind)
+
+    assert span("2020-09-17", "2020-09-30", "day") == "17 to 30 September 2020"
+    assert span("2020-01", "2021-01", "month") == "January 2020 to January 2021"
+    assert span("2020-01-01 09:00", "2020-01-02 09:00", "span") == "1 January 2020 09:00 to 2 January 2020 09:00"
+    assert spelled_span(5, 9, "integer") == "time 5 to time 9"

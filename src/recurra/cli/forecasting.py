@@ -107,16 +107,16 @@ def forecast(
         from recurra.report.series import in_memory
 
         some, sampled = in_memory(panel, wanted)
-        rows, period, notes = None, "", [*models[model].notes_, *sampled]
+        tested, notes = None, [*models[model].notes_, *sampled]
         try:
             test = Backtest(models, some, None, None, None)
             note(f"Backtesting from {test.period}, for the report.")
-            rows, period = test.run(refit=False), test.period
-            notes.append(f"Tested from {period}, with a model fitted on the data before.")
+            tested = test, test.run(refit=False)
+            notes.append(f"Tested from {test.period}, with a model fitted on the data before.")
         except InputError as error:
             notes.append(f"It was not backtested. {error}")
         table = models[model].predict(some) if panel.mapped or table is None else table
-        output.publish(forecasts.forecast(some, table, rows, period, notes, wanted), report)
+        output.publish(forecasts.forecast(some, table, tested, notes, wanted), report)
 
 
 @grouped
@@ -152,7 +152,7 @@ def backtest(
         from recurra.report import forecasts
 
         notes = [f"Tested from {test.period}.", *_notes(test)]
-        output.publish(forecasts.backtest(panel, rows, notes, wanted), report)
+        output.publish(forecasts.backtest(test, rows, notes, wanted), report)
 
 
 def _notes(test: "Backtest") -> list[str]:
@@ -171,7 +171,7 @@ def _compare(test: "Backtest", batches: Iterable["pd.DataFrame"], as_json: bool 
     if not as_json:
         names = [*table.filter(["model", "target"]), "n", metric(overall, several), "relative_bias", "mae", "mase"]
         table = table[[*names, "mape", "rmse", *table.filter(like="coverage_")]]
-    output.show_scores(table, verdicts(overall, by_target, several), as_json)
+    output.show_scores(table, verdicts(overall, by_target, several, test.rule_shares), as_json)
 
 
 @grouped

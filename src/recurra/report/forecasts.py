@@ -10,13 +10,14 @@ import pandas as pd
 
 from recurra.data.panel import Panel
 from recurra.errors import counted
+from recurra.forecasting.evaluation.backtest import Backtest
 from recurra.forecasting.evaluation.scores import Totals
 from recurra.io.writing import write_csv
 from recurra.report import plots, verdicts
 from recurra.report.page import Download, Page, Section, View
 from recurra.report.series import PICKING, file_name, history_chart, picker, points_each, reading
 from recurra.report.tables import TERMS, Table, Term, table, term
-from recurra.report.text import decimals, joined, number, on_the_clock, spelled, stamps
+from recurra.report.text import decimals, joined, number, on_the_clock, spelled, spelled_span, stamps
 from recurra.runtime.alarms import KEYS
 
 _MOST_VALUES = 1000  # rows of one series' table; the download has the rest
@@ -24,14 +25,14 @@ _MOST_CSV_BYTES = 1_800_000  # so that room is left for charts
 _WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 
 
-class _Tested:
+class _Scored:
     """The scores of a backtest, as a page shows them.
 
     Attributes:
         models: Their names, from the `subject`: the one that the page is about, by default the winner.
     """
 
-    def __init__(self, rows: pd.DataFrame, subject: str | None) -> None:
+    def __init__(self, test: Backtest, rows: pd.DataFrame, subject: str | None) -> None:
         totals = Totals([rows], ["model", *KEYS])
         self._by_step = Totals([rows], ["model", "step"]).scores(["model", "step"])
         self._by_series = totals.scores(["model", *KEYS])
@@ -40,7 +41,7 @@ class _Tested:
         self._metric = verdicts.metric(self._scores, several)
         self._ranked = list(verdicts.ranking(self._scores, several).index)
         self.models = list(dict.fromkeys([subject or self._ranked[0], *self._ranked]))
-        self.findings = verdicts.verdicts(self._scores, self._by_target, several, subject)
+        self.findings = verdicts.verdicts(self._scores, self._by_target, several, test.rule_shares, subject)
 
     def series(self, keys: pd.MultiIndex) -> tuple[pd.DataFrame, dict[str, Term]]:
         """For each series and target: the best model, and the scores of the subject; and the terms of those columns."""
@@ -80,41 +81,40 @@ def _bands_caption(rows: pd.DataFrame, values: str) -> str:
     return f"Of {values}, {joined(parts)}." if parts else ""
 
 
-def backtest(panel: Panel, rows: pd.DataFrame, notes: Sequence[str] = (), wanted: Sequence[str] = ()) -> Page:
+def backtest(test: Backtest, rows: pd.DataFrame, notes: Sequence[str] = (), wanted: Sequence[str] = ()) -> Page:
     """The report of a backtest. The `wanted` series get a chart first."""
-    tested, latest = _Tested(rows, None), plots.latest_forecasts(rows)
-    listed, terms = tested.series(pd.MultiIndex.from_product([panel.ids, panel.roles.targets], names=KEYS))
+    panel, scored, latest = test.panel, _Scored(test, rows, None), plots.latest_forecasts(rows)
+    listed, terms = scored.series(pd.MultiIndex.from_product([panel.ids, panel.roles.targets], names=KEYS))
     listed = listed.join(rows.groupby(KEYS).actual.mean().rename("mean")).reset_index()
     own, most = latest.groupby(KEYS).indices, points_each(len(listed))
 
     def draw(series: object, target: str) -> View:
         if (series, target) not in own:
             return View([history_chart(panel, series, target, most)])
-        return View([plots.backtest(latest.take(own[series, target]), tested.models, most)])
+        return View([plots.backtest(latest.take(own[series, target]), scored.models, most)])
 
-    caption = f"Each forecast was made from the data before it alone. The bands are those of {tested.models[0]}. "
+    caption = f"Each forecast was made from the data before it alone. The bands are those of {scored.models[0]}. "
     sections = [
         Section("Forecasts against what happened", caption + _bands_caption(rows, "the actual values"), picks=True),
-        *tested.sections(),
+        *scored.sections(),
         Section("All series", PICKING, lists=True),
     ]
-    priorities = {"largest": listed["mean"].abs(), "worst": tested.badness(listed)}
+    priorities = {"largest": listed["mean"].abs(), "worst": scored.badness(listed)}
     choices = picker(listed, draw, wanted, priorities, terms | {"mean": Term("Mean value", "data units")})
-    return Page("Backtest", file_name(panel.source), tested.findings, reading(panel, notes), sections, choices)
+    return Page("Backtest", file_name(panel.source), scored.findings, reading(panel, notes), sections, choices)
 
 
 def forecast(
     panel: Panel,
     forecasts: pd.DataFrame,
-    rows: pd.DataFrame | None,
-    period: str,
+    tested: tuple[Backtest, pd.DataFrame] | None,
     notes: Sequence[str] = (),
     wanted: Sequence[str] = (),
 ) -> Page:
     """The report of a forecast.
 
     Args:
-        rows, period: Those of a backtest whose first model is like this one, if the data allowed one.
+        tested: A backtest whose first model is like this one, and its rows, if the data allowed one.
         wanted: The series that get a chart first.
     """
     groups = forecasts.groupby(KEYS, sort=False)
@@ -127,13 +127,14 @@ def forecast(
     terms = {"ahead": Term("Forecast", f"mean over {length}"), "before": Term("Latest values", f"mean over {length}")}
     findings, priorities = _outlook(panel, forecasts, listed.reset_index(), horizon), {"largest": listed.ahead.abs()}
     trust, scores = ["There is too little history to test it against a baseline."], []
-    if rows is not None:
-        tested = _Tested(rows, rows.model.iloc[0])
-        trust, scores = [f"In a test from {period}, {tested.findings[0]}", *tested.findings[1:]], tested.sections()
-        by_series, more = tested.series(listed.index)
+    if tested is not None:
+        test, rows = tested
+        scored = _Scored(test, rows, rows.model.iloc[0])
+        trust, scores = [f"In a test from {test.period}, {scored.findings[0]}", *scored.findings[1:]], scored.sections()
+        by_series, more = scored.series(listed.index)
         listed, terms = listed.join(by_series), terms | more
         listed = listed[["ahead", *by_series, "before"]]
-        priorities["worst"] = tested.badness(listed)
+        priorities["worst"] = scored.badness(listed)
     steps = min(max(60, 5 * horizon), max(2 * horizon, points_each(len(listed))), 1000)
 
     def draw(series: object, target: str) -> View:
@@ -162,7 +163,7 @@ def _outlook(panel: Panel, forecasts: pd.DataFrame, means: pd.DataFrame, horizon
         return spelled(time, panel.axis.kind)
 
     first, last, length = forecasts.time.min(), forecasts.time.max(), panel.axis.duration(horizon)
-    period = f"From {when(first)} to {when(last)}" if first < last else f"For {when(first)}"
+    period = f"From {spelled_span(first, last, panel.axis.kind)}" if first < last else f"For {when(first)}"
     if forecasts.time.nunique() > horizon:
         period = f"For {length} after each series' end, up to {when(last)}"
     sentences = []

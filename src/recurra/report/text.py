@@ -68,6 +68,15 @@ def spelled(time: pd.Timestamp | int, kind: str) -> str:
     return f"{time.day} {time.month_name()} {time.year}{clock}"
 
 
+def spelled_span(first: pd.Timestamp | int, last: pd.Timestamp | int, kind: str) -> str:
+    """Two times, without repeating the year or month that they share: "17 to 30 September 2020"."""
+    start, end = (spelled(time, kind).split() for time in (first, last))
+    shared = 0
+    while shared < min(len(start), len(end)) - 1 and ":" not in end[-1] and start[-1 - shared] == end[-1 - shared]:
+        shared += 1
+    return " ".join([*start[: len(start) - shared], "to", *end])
+
+
 def joined(words: Iterable[str]) -> str:
     """A list within a sentence, as in: a, b and c."""
     *first, last = words

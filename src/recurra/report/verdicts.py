@@ -1,5 +1,7 @@
 """What the scores of a backtest mean, in plain sentences."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from recurra.report.text import joined, number
 
 # The rules that need no learning, by their names on the command line. A model is judged against the best of them.
 BASELINES = ("seasonal-naive", "naive")
+_NOTABLE_SHARE = 0.05  # of a forecast: less from rules does not change whose result it is
 _SMALLEST_DIFFERENCE = 0.0005  # less would be printed as 0.0%
 
 
@@ -26,12 +29,19 @@ def simplest_first(models: list[str]) -> list[str]:
     return [name for name in BASELINES if name in models] + [name for name in models if name not in BASELINES]
 
 
-def verdicts(scores: pd.DataFrame, by_target: pd.DataFrame, several: bool, subject: str | None = None) -> list[str]:
+def verdicts(
+    scores: pd.DataFrame,
+    by_target: pd.DataFrame,
+    several: bool,
+    rule_shares: Mapping[str, float],
+    subject: str | None = None,
+) -> list[str]:
     """How the best model did against the best baseline, then the bias and the intervals of the winner.
 
     Args:
         scores, by_target: By model, and by model and target.
         several: Whether there are several series or targets.
+        rule_shares: How much of each model's forecast came from simple rules, and not from its network.
         subject: The model whose bias and intervals matter, if not the winner.
     """
     losses = ranking(scores, several).dropna()
@@ -39,7 +49,7 @@ def verdicts(scores: pd.DataFrame, by_target: pd.DataFrame, several: bool, subje
         return ["Nothing could be scored: the period has no actual values."]
     subject = subject or str(losses.index[0])
     return [
-        *_comparison(losses),
+        *_comparison(losses, rule_shares),
         *_bias(by_target[by_target.model == subject], subject),
         *_intervals(scores.set_index("model").loc[subject], subject),
     ]
@@ -49,14 +59,23 @@ def _called(model: str) -> str:
     return model.replace("-", " ")
 
 
-def _comparison(losses: pd.Series) -> list[str]:
+def _credited(model: str, rule_shares: Mapping[str, float]) -> str:
+    """A model's name, which must not give a network the credit for what rules did."""
+    if (share := rule_shares.get(model, 0)) < _NOTABLE_SHARE:
+        return _called(model)
+    if share < 0.995:
+        return f"{model}, blended with {share:.0%} simple rules,"
+    return f"the fallback of {model}, simple rules with no network,"
+
+
+def _comparison(losses: pd.Series, rule_shares: Mapping[str, float]) -> list[str]:
     if len(losses) == 1:
         return [f"{_called(losses.index[0])} has a quantile loss of {number(losses.iloc[0])}."]
     simplest = simplest_first(list(losses.index))
     learned = [name for name in losses.index if name not in BASELINES]
     model = learned[0] if learned else simplest[1]
     baseline = next((name for name in losses.index if name in BASELINES and name != model), losses.drop(model).index[0])
-    ours, theirs, said = _called(model), _called(baseline), _difference(losses[model], losses[baseline])
+    ours, theirs, said = _credited(model, rule_shares), _called(baseline), _difference(losses[model], losses[baseline])
     if said == "the same":
         first = f"{ours} ties with {theirs}: their quantile loss is the same."
     elif losses[model] < losses[baseline]:

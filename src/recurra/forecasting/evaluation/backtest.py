@@ -69,11 +69,12 @@ class Backtest:
 
     Attributes:
         notes: After `run`, what each model noted when it was first fitted.
+        rule_shares: Likewise, the share of each network model's forecast that came from simple rules.
     """
 
     def __init__(self, models: Models, panel: Panel, start: Time | None, end: Time | None, every: int | None) -> None:
         self.models, self.panel = _named(models), panel
-        self.notes: dict[str, list[str]] = {}
+        self.notes, self.rule_shares = dict[str, list[str]](), dict[str, float]()
         for model in self.models.values():
             require_counts(horizon=model.horizon, every=1 if every is None else every)
         horizon, axis = max(model.horizon for model in self.models.values()), panel.axis
@@ -129,23 +130,25 @@ class Backtest:
             for task in tasks:
                 yield from self._round(*task)
             return
-        for tables, notes, caught in fan_out(self._collected, tasks, jobs):
-            self.notes = notes | self.notes
+        for tables, notes, shares, caught in fan_out(self._collected, tasks, jobs):
+            self.notes, self.rule_shares = notes | self.notes, shares | self.rule_shares
             for warning in caught:
                 warnings.warn(warning, stacklevel=2)
             yield from tables
 
     def _collected(
         self, name: str, number: int | None, training: Panel, season: int
-    ) -> tuple[list[pd.DataFrame], dict[str, list[str]], list[Warning | str]]:
+    ) -> tuple[list[pd.DataFrame], dict[str, list[str]], dict[str, float], list[Warning | str]]:
         """A round's tables, with the notes and warnings that another process would otherwise keep to itself."""
         with warnings.catch_warnings(record=True, action="always", category=FallbackWarning) as caught:
-            return list(self._round(name, number, training, season)), self.notes, [each.message for each in caught]
+            tables = list(self._round(name, number, training, season))
+        return tables, self.notes, self.rule_shares, [each.message for each in caught]
 
     def _round(self, name: str, number: int | None, training: Panel, season: int) -> Iterator[pd.DataFrame]:
         """Fit one model, and forecast from the origins of one round, or of all."""
         model = self.models[name].clone().fit(self.panel.cut(self.before + number * self.every) if number else training)
         self.notes.setdefault(name, model.notes_)
+        self.rule_shares.setdefault(name, 1 - getattr(model, "trust_", 1.0))
         for series, panel in self.panel.blocks():
             firsts, counts, before = self.skipped[series], self.counts[series], self.before[series]
             if number is not None:
