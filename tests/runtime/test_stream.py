@@ -205,3 +205,14 @@ def test_among_summed_events_a_row_of_future_values_does_not_move_the_origin():
     stream.feed({"unique_id": "a", "ds": "2021-01-12", "price": 2.0})
     assert stream.contents()["state"]["stream.count"].tolist() == [9]
     assert stream.update(days([5.0], "2021-01-11").assign(price=2.0)).time[0] == pd.Timestamp("2021-01-12")
+
+
+def test_among_summed_events_a_silent_series_is_zero_until_its_rows_come():
+    events = pd.concat([days(seasonal(50)), days(seasonal(50, seed=1)).assign(unique_id="b")])
+    early, of_a = events.ds < "2021-01-21", events.unique_id == "a"
+    model = rc.SeasonalNaive(3).fit(rc.Panel(events[early], freq="D", aggregate="sum"))
+    stream, expected = model.stream(), model.predict(events[early | of_a])
+    assert list(expected.forecast[3:]) == [0, 0, 0]
+    for found in (stream.update(events[~early & of_a]), stream.predict()):
+        assert_same(found, expected)
+    assert_same(stream.update(events[~early & ~of_a]), model.predict(events))

@@ -58,8 +58,10 @@ class Stream:
                 whose target is empty carries `future` values, which a later row for that time completes.
         """
         found = self._take(arrived := self._read(rows), answer=True)
-        rest = [name for name in self._slots.rows if name not in found]
-        return to_backend(self._table(found | self._forecasts(rest)), arrived.backend)
+        lagging = self._lagging(self.series)
+        found = {name: each for name, each in found.items() if name not in lagging}
+        rest = [name for name in self._slots.rows if name not in found and name not in lagging]
+        return to_backend(self._table(found | self._forecasts(rest) | self._caught_up(lagging)), arrived.backend)
 
     def feed(self, rows: object) -> Any:
         """Like `update`, but return only the series that `rows` name, and let one wait for its `future` values."""
@@ -71,7 +73,8 @@ class Stream:
         names = self.series if series is None else self._named(series)
         if series is not None:
             self._ahead(names, self._slots.get(names), self._waiting)
-        return self._table(self._forecasts(names))
+        lagging = self._lagging(names)
+        return self._table(self._forecasts([name for name in names if name not in lagging]) | self._caught_up(lagging))
 
     def step(
         self,
@@ -304,6 +307,28 @@ class Stream:
         names = [name for name, lacks in zip(names, lacking, strict=True) if name in self._slots.rows and not lacks]
         for at in range(0, len(names), _SERIES_AT_ONCE):
             found |= self._forecast(some := names[at : at + _SERIES_AT_ONCE], self._slots.get(some), self._waiting)
+        return found
+
+    def _lagging(self, names: Sequence[Hashable]) -> dict[Hashable, int]:
+        """Among summed events: for each of these series that has had none lately, for how many steps."""
+        if self._pipeline.schema.aggregate != "sum" or not names:
+            return {}
+        steps = (self._slots.get(None, NEXT)[NEXT].max() - self._slots.get(names, NEXT)[NEXT]) // self._axis.step
+        return {name: count for name, count in zip(names, steps.tolist(), strict=True) if count}
+
+    def _caught_up(self, lagging: dict[Hashable, int]) -> _Forecasts:
+        """Their forecasts after so many steps of 0. The state stays, since their rows may still come."""
+        moves, waiting, found = {}, {}, _Forecasts()
+        for name, count in lagging.items():
+            (due,), (static,) = self._slots.get([name], NEXT, STATIC).values()
+            rows = np.full((count, len(self._arrivals.columns)), np.nan)
+            rows[:, : len(self._pipeline.targets)] = 0
+            rows = merged(self._waiting[name].values, rows, 0) if name in self._waiting else rows
+            waiting[name] = Rows(due + count * self._axis.step, rows[count:], static)
+            if not np.isnan(self._future([name], waiting)).any():
+                moves[name] = Rows(due, rows[:count], static)
+        for names, state in self._advanced(moves):
+            found |= self._forecast(names, state, waiting)
         return found
 
     def _table(self, found: _Forecasts) -> pd.DataFrame:
