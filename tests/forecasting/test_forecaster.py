@@ -15,6 +15,7 @@ from samples import BOUNDS, SHOP_ROLES, frame, quick, seasonal, shop
 
 import recurra as rc
 from recurra.forecasting.predictors import runner
+from recurra.forecasting.predictors.neural import learner
 
 BRIEF, LSTM = rc.Training(steps=120, members=1), rc.Recurrent("lstm")
 
@@ -117,6 +118,13 @@ def test_accuracy_holds_far_past_the_training_window():
     )
     error = (rows.actual - rows.forecast).abs()
     assert error[-3000:].mean() < 1.06 * error[:3000].mean() < 1
+
+
+def test_a_long_horizon_is_learned_from_some_origins_of_each_window(monkeypatch):
+    monkeypatch.setattr(learner, "_STEPS_AT_EACH_ORIGIN", 1)
+    model = rc.Forecaster(3, rc.Recurrent(conv=rc.Conv(8, 2, 2)), BRIEF, window=23)
+    scores = errors({"net": model, "naive": rc.SeasonalNaive(3)}, rc.Panel(shop(), future="promo"))
+    assert scores["net"] < 0.3 * scores["naive"]
 
 
 def test_the_size_of_the_pieces_changes_no_forecast(monkeypatch):

@@ -33,6 +33,7 @@ from recurra.training.settings import Training
 
 _AMPLE_CASES = 500  # independent ones to train on; with so many, a network is seldom worse than the rules
 _STEPS_PER_SAMPLE = 100  # of mapped data, which takes about as long to prepare as these steps take
+_STEPS_AT_EACH_ORIGIN = 500  # ahead; past this many, fewer origins have a loss, so that training costs little more
 _VALIDATED_STEPS = 8192  # with a loss, in each check during training
 _LARGEST_ERROR = 50.0  # scales; one after a long calm must not decide the network's share alone
 
@@ -89,7 +90,6 @@ class Learner:
         self.size = len(self.split.earlier) * encoding.targets
         self.window = settings.window or plan.default_window(self.size, int(self.split.earlier.limits.max()))
         self.objective = self._objective()
-        self._positions = -(-self.window // self.objective.stride)
         self._recipes = plan.Recipes(settings.training, self.size, encoding.targets, self._positions)
         self._turn: tuple[int, Objective, plan.Split] | None = None
         self.checks: list[Check] = []
@@ -127,6 +127,8 @@ class Learner:
             )
         stride = trial.stride if strategy in ("sequence", "recursive") and trial.causal else self.window
         steps = settings.block or 1 if strategy == "recursive" else settings.horizon
+        self._positions, self._thinning = -(-self.window // stride), -(-steps // _STEPS_AT_EACH_ORIGIN)
+        stride *= self._thinning
         bounds = torch.tensor(bound_probabilities(settings.levels), dtype=torch.float32)
         normal = 1.25 * torch.special.ndtri(bounds).abs()  # where normal errors have their bounds, in their mean size
         self._base = self.rules.error_sizes[:, None] * (normal if settings.loss == "quantile" else 1)
@@ -136,7 +138,7 @@ class Learner:
 
     def learn(self, origins: Origins | None = None) -> Judged:
         """Train a new network on the earlier side of the split, and judge it at some origins of the later side."""
-        windows = max(8, _VALIDATED_STEPS // self.encoding.targets // max(self._positions, 8))
+        windows = max(8, _VALIDATED_STEPS // self.encoding.targets // max(self._positions, 8) // self._thinning)
         validate, trials = (
             self.objective.validator(self.split.later, windows),
             list[tuple[list[Check], ForecastNetwork]](),

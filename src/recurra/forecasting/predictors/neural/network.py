@@ -98,7 +98,6 @@ class ForecastNetwork(Module):
         looks_ahead: Whether the head reads what is known of the steps ahead.
     """
 
-    lag_changes: Tensor
     carried: Tensor
 
     def __init__(self, specification: Network, layout: Layout, encoding: Encoding, rule: Tensor) -> None:
@@ -141,34 +140,35 @@ class ForecastNetwork(Module):
             self.out = linear(hidden, self.steps * (1 + layout.widths) + 1, zero=True)
 
     def _prepare_regression(self, rule: Tensor) -> None:
-        """Make the matrices from an effect's last `season + lags` values to its changes, and to the rule's forecast."""
+        """Make the matrix from an effect's last `season + lags` values to the rule's forecast of it."""
         season, lags = self.encoding.season, self.encoding.lags
         values = torch.eye(season + lags)
         level, changes = values[:, lags:].mean(dim=1, keepdim=True), values[:, season:] - values[:, :lags]
-        self.register_buffer("lag_changes", F.pad(changes, (season, 0)), persistent=False)
         carried = level + torch.cat([values[:, lags:] - level, changes], dim=1) @ rule
         self.register_buffer("carried", carried, persistent=False)
 
-    def forward(self, inputs: Inputs, state: object = None, *, last: bool) -> tuple[Tensor, Tensor, object]:
-        """Forecast from the `last` step of each window, or from every step that the backbone has an output for.
+    def forward(self, inputs: Inputs, state: object = None, *, every: int) -> tuple[Tensor, Tensor, object]:
+        """Forecast from the last step of each window and from `every` so many before it, a multiple of the stride.
 
         `Inputs.future` must run from the reach before the window to the last step ahead.
 
         Returns:
             What `head` returns, and the backbones' state.
         """
-        (batch, targets, steps, _), reach = inputs.fixed.shape, self.encoding.reach
+        (batch, targets), steps, reach = inputs.fixed.shape[:2], int(inputs.fixed.shape[2]), self.encoding.reach
         known = self.known(inputs.future)
         x = self.embedded(inputs, None if known.effects is None else known.effects[:, reach : reach + steps])
         y, state = self.backbones(self.to_backbone(x).flatten(0, 1), state)
         y, stride = y.view(batch, targets, *y.shape[1:]), self.backbones.first.stride
 
         def at(tensor: Tensor) -> Tensor:
-            if last or stride == 1:
-                return tensor[:, :, -1:] if last else tensor
-            return tensor[:, :, (steps - 1) % stride :: stride]
+            return tensor if every == 1 else tensor[:, :, (steps - 1) % every :: every]
 
-        features, lags = torch.cat([at(x), at(y) if last else y], dim=3), at(inputs.fixed)[..., : reach + 1]
+        if every >= steps:  # a user's module may have just the one output
+            y = y[:, :, -1:]
+        elif every > stride:
+            y = y[:, :, (y.shape[2] - 1) % (every // stride) :: every // stride]
+        features, lags = torch.cat([at(x), y], dim=3), at(inputs.fixed)[..., : reach + 1]
         return *self.head(features, lags, at(inputs.running), known, steps, at), state
 
     def known(self, future: Tensor) -> Known:
@@ -240,7 +240,10 @@ class ForecastNetwork(Module):
         if lag := self.encoding.difference:  # the first few values have nothing to be compared with
             effect = F.pad(effect[..., lag:] - effect[..., :-lag], (min(lag, size + self.steps), 0))
         earlier, later = effect.split([size, self.steps], dim=3)
-        return later - per_member(earlier, self.carried + self.lag_changes @ self.skip.weight)
+        # The skip's weight on a seasonal change counts for the later of its two values, and against the earlier.
+        on_changes = self.skip.weight[:, (season := self.encoding.season) :]
+        skipped = F.pad(on_changes, (0, 0, season, 0)) - F.pad(on_changes, (0, 0, 0, season))
+        return later - per_member(earlier, self.carried + skipped)
 
     def _activate(self, x: Tensor) -> Tensor:
         return x if self.linear else self.drop(x.relu())

@@ -71,7 +71,7 @@ class Objective:
             # a stale one, so that it stays sound over series far longer than a window.
             carried = memory.get("state") if self.recurrent and generator.random() < 0.5 else None
             batch = Batch(inputs.map(part), *map(part, rest))
-            correction, log_width, state = network(batch.inputs, carried, last=self._last)
+            correction, log_width, state = network(batch.inputs, carried, every=self.stride)
             memory["state"] = detached(state) if self.recurrent else None
             weight = batch.weight.count_nonzero().item() if run.ranks.count > 1 else 1
             yield self._loss(batch, correction, log_width)[0], weight
@@ -90,7 +90,7 @@ class Objective:
 
         def loss(network: ForecastNetwork, batch: Batch) -> float:
             batch = moved(batch, device_of(network))
-            *outputs, _ = network(batch.inputs.repeated(network.members), last=self._last)
+            *outputs, _ = network(batch.inputs.repeated(network.members), every=self.stride)
             means = (output.unflatten(0, (network.members, -1)).mean(dim=0) for output in outputs)
             return self._loss(batch, *means)[1].item()
 
@@ -115,11 +115,6 @@ class Objective:
         weight.view(count, -1).div_(weight.view(count, -1).sum(dim=1, keepdim=True).clamp_(min=1))
         residual = actual.sub_(lags.ruled(self.rule, encoding.season)).nan_to_num_(0, 0, 0).clamp_(-1e4, 1e4)
         return Batch(inputs, residual, weight, (1 / inputs.running[:, :, chosen]).clamp_(max=10))
-
-    @property
-    def _last(self) -> bool:
-        """Whether only the last step of a window has a loss."""
-        return self.stride >= self.steps
 
     def _loss(self, batch: Batch, correction: Tensor, log_width: Tensor) -> tuple[Tensor, Tensor]:
         error = batch.residual - correction

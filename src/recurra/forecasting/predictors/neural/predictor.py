@@ -230,7 +230,7 @@ class TrainedNetwork(Predictor):
             window = window.advanced(found[-1][0]) if found else window
             lags, around = lags_of(window, encoding), future[:, at : at + size + steps]
             inputs = inputs_of(encoding, window, lags, state.get("past"), around[:, encoding.reach : size], static)
-            outputs = network(inputs._replace(future=around).repeated(network.members), last=True)
+            outputs = network(inputs._replace(future=around).repeated(network.members), every=self.window)
             correction, log_widths = self._averaged(*outputs[:2])
             last = Lags(*(part[:, :, -1:] for part in lags))
             point = ruled(last, self.rules.rule[:, :steps], encoding) + last.scale[:, :, 0] * correction
