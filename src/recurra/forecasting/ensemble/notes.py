@@ -8,7 +8,7 @@ from recurra.forecasting.ensemble.learning import Fit
 from recurra.forecasting.predictors.effects.residuals import standing_out
 
 _ONE_OFF = 10.0  # mean absolute residuals, or 8 standard deviations
-_NAMED_EVENTS, _SEARCHED_SERIES, _SEARCHED_STEPS = 3, 30, 3000
+_NAMED_EVENTS, _SEARCHED_SERIES, _SEARCHED_STEPS = 3, 12, 1200
 
 
 def shared(shares: dict[str, float]) -> str:
