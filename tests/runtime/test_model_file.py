@@ -7,7 +7,9 @@ import subprocess
 import sys
 from dataclasses import make_dataclass
 
+import holidays
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.torch
 import stored_forecasters
@@ -16,6 +18,7 @@ import torch
 from forecasters import own_module
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx_runs import Runner
 from samples import frame, quick, seasonal
 
 import recurra as rc
@@ -63,6 +66,22 @@ def test_every_kind_of_stored_forecaster_and_its_stream_keep_their_numbers(file,
         np.testing.assert_allclose(
             np.array(found[name])[:, columns], np.array(values)[:, columns], 1e-4, 1e-4, err_msg=name
         )
+
+
+def test_a_format_1_model_of_logarithms_still_exports(tmp_path):
+    model, rows = (
+        rc.load(stored_models.FOLDER / "1" / "forecasters" / "blend_of_logs.recurra"),
+        stored_forecasters.rows(),
+    )
+    rc.export_onnx(model, tmp_path / "m.onnx")
+    own = rows[rows.unique_id == "a"]
+    days = [[day + pd.Timedelta(days=shift) in holidays.US() for shift in (0, -1, 1)] for day in own.ds]
+    inputs = {f"target.{name}": own[name].to_numpy()[None, :-4] for name in ("y", "visits")}
+    inputs |= {f"future.{name}": own[name].to_numpy()[None] for name in ("promo", "price")}
+    inputs |= {f"static.{name}": own[name].to_numpy()[:1] for name in ("kind", "area")}
+    inputs |= {"time": own.ds.to_numpy("datetime64[us]").astype(np.int64)[None], "holidays": np.float32([days])}
+    found = Runner(tmp_path / "m.onnx", 1)(inputs)["forecast"]
+    np.testing.assert_allclose(found.ravel(), model.predict(own).forecast, 1e-4)
 
 
 class Trap:

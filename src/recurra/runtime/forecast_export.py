@@ -1,11 +1,14 @@
 """A forecaster as an ONNX model: its predictor's `advance` in a loop over the steps, and then its `predict`."""
 
+import copy
+
 import torch
 from onnx import ModelProto
 
 from recurra.errors import InputError
 from recurra.forecasting.model import Model
 from recurra.forecasting.predictors.base import State, Steps
+from recurra.forecasting.predictors.neural.predictor import TrainedNetwork
 from recurra.forecasting.predictors.steps import Vocabulary
 from recurra.runtime.onnx_model import Input, Tensors, stepwise_model
 
@@ -19,6 +22,11 @@ def _spellings(labels: list[str]) -> list[str]:
 
 def forecaster_model(model: Model) -> ModelProto:
     """The model whose inputs and outputs docs/production.md lists."""
+    network = getattr(model.predictor_, "main", None)
+    if isinstance(network, TrainedNetwork) and network.reads.logarithm and not network.encoding.denoises:
+        # It reads the rounding of a series' first logarithm as an input, and no other runtime rounds quite alike.
+        model, network = copy.deepcopy((model, network))
+        network.encoding.denoises = True
     pipeline = model.pipeline(stepwise=True)
     predictor, reads, series = pipeline.predictor, pipeline.reads, f"static.{pipeline.schema.roles.id or 'series'}"
     if reads.periods:
