@@ -3,7 +3,7 @@
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
@@ -40,7 +40,7 @@ class Estimator(ABC):
         """The constructor's arguments."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
-    def set_params(self, **settings: Any) -> Self:
+    def set_params(self, **settings: object) -> Self:
         """Change the constructor's arguments. "training__steps" or "training.steps" reaches inside one."""
         paths = {path.replace("__", "."): value for path, value in settings.items()}
         for path in sorted(paths, key=lambda path: path.count(".")):
@@ -104,7 +104,7 @@ class Estimator(ABC):
         """Undo `_fitted`."""
 
 
-def _changed(settings: dict[str, Any], path: str, value: Any, owner: str) -> dict[str, Any]:
+def _changed(settings: dict, path: str, value: object, owner: str) -> dict:
     name, _, inner = path.partition(".")
     if name not in settings:
         raise InputError(f"{owner} has no setting '{name}'.{suggestion(name, settings)}")
@@ -132,7 +132,9 @@ class _Allowance(TorchFunctionMode):
         self.values = 4 * sum(weight.numel() for weight in weights.values()) + 30_000_000  # with room for a trial run
         self.calls = 10 * len(weights) + 100
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Callable, types: object, args: tuple = (), kwargs: dict | None = None
+    ) -> object:
         if function in (torch.empty, torch.zeros, torch.ones, torch.randn) and args:
             self.values -= math.prod(map(int, args[0] if isinstance(args[0], Sequence) else args))
             self.calls -= function is torch.empty

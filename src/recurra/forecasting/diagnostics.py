@@ -41,7 +41,7 @@ def _correlations(y: np.ndarray, lags: int | None, season: int) -> np.ndarray:
     return stattools.acf(np.nan_to_num(y - seen.mean()), nlags=count)
 
 
-def acf(data: Any, lags: int | None = None) -> Any:
+def acf(data: object, lags: int | None = None) -> Any:
     """Autocorrelation: `lag`, `acf`, and the `bound` that noise stays within 95% of the time."""
     panel = as_panel(data)
 
@@ -52,7 +52,7 @@ def acf(data: Any, lags: int | None = None) -> Any:
     return _table(panel, columns)
 
 
-def pacf(data: Any, lags: int | None = None) -> Any:
+def pacf(data: object, lags: int | None = None) -> Any:
     """Partial autocorrelation by the Yule-Walker equations: `lag`, `pacf` and `bound`."""
     from statsmodels.tsa.stattools import levinson_durbin
 
@@ -66,7 +66,7 @@ def pacf(data: Any, lags: int | None = None) -> Any:
     return _table(panel, columns)
 
 
-def differences(data: Any, lag: int | Sequence[int] = 1) -> Any:
+def differences(data: object, lag: int | Sequence[int] = 1) -> Any:
     """`time`, `value`, and its `difference` at a lag, or at each of several lags in turn."""
     lags = list(lag) if isinstance(lag, Sequence) else [lag]
     for each in lags:
@@ -81,7 +81,7 @@ def differences(data: Any, lag: int | Sequence[int] = 1) -> Any:
     return _table(as_panel(data), columns)
 
 
-def rolling_mean(data: Any, window: int | None = None) -> Any:
+def rolling_mean(data: object, window: int | None = None) -> Any:
     """`time`, `value`, and the `mean` of the values in the last `window` steps; a season by default."""
     panel = as_panel(data)
     require_counts(window=(steps := panel.season if window is None else window))
@@ -93,7 +93,7 @@ def rolling_mean(data: Any, window: int | None = None) -> Any:
     return _table(panel, columns)
 
 
-def resample(data: Any, freq: Any, how: str = "mean") -> Any:
+def resample(data: object, freq: Any, how: str = "mean") -> Any:
     """The "mean", "sum", "min" or "max" in each longer step, as `time` and `value`.
 
     `count` is how many values went in, which shows a period that is not whole.
@@ -116,7 +116,7 @@ def resample(data: Any, freq: Any, how: str = "mean") -> Any:
     return _table(as_panel(data), columns)
 
 
-def seasons(data: Any) -> Any:
+def seasons(data: object) -> Any:
     """The cycles found in each series: `season` in steps, and its `strength` from 0 to 1.
 
     Strength is the share of the variance around a one-season moving mean that the season's average

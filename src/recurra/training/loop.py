@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,7 @@ _MOST_BAD_STEPS = 25  # in a row
 
 # Yields the mean loss on this rank's share of one batch after another, each computed when it is
 # asked for, and the share's weight in its batch. What it keeps between calls goes in the dict.
-Draw = Callable[[dict[str, Any]], Iterator[tuple[Tensor, float]]]
+Draw = Callable[[dict], Iterator[tuple[Tensor, float]]]
 
 
 @stored("check")
@@ -37,7 +38,7 @@ class Check(NamedTuple):
     validation_loss: float
 
 
-def history_of(checks: Any) -> pd.DataFrame:
+def history_of(checks: list[Check] | np.ndarray) -> pd.DataFrame:
     """An estimator's `history_`, from its checks or from the array that a model file holds of them."""
     return pd.DataFrame(checks, columns=Check._fields).astype({"step": int})
 
@@ -88,7 +89,7 @@ def _progress_bar(training: Training, run: Run) -> Iterator[Callable[[int], None
 
 
 @contextmanager
-def _visiting(module: nn.Module, device: torch.device) -> Iterator[Any]:
+def _visiting(module: nn.Module, device: torch.device) -> Iterator[torch.Generator]:
     """Keep `module` on `device` for a while, and give the seeded generator that it draws from there."""
     if device.type == "cpu":
         yield torch.default_generator
@@ -121,7 +122,7 @@ def train(
     device, ranks = choose_device(training, work), run.ranks
     run.stage, run.device = run.stage + 1, str(device)
     with _visiting(module, device) as noise, Parameters(module) as parameters, _progress_bar(training, run) as show:
-        optimizer, now, memory = make_optimizer(parameters, training), _Standing(), dict[str, Any]()
+        optimizer, now, memory = make_optimizer(parameters, training), _Standing(), dict[str, object]()
         if saved := run.resume():
             shared, (memory, noise_state) = saved
             module.load_state_dict(shared["weights"])
@@ -151,7 +152,9 @@ def train(
     return now.checks
 
 
-def _step(now: _Standing, gradient: Tensor, loss: Tensor, optimizer: Any, training: Training) -> None:
+def _step(
+    now: _Standing, gradient: Tensor, loss: Tensor, optimizer: Callable[[Tensor, float], None], training: Training
+) -> None:
     now.step, steps = now.step + 1, training.steps or 1
     norm = torch.linalg.vector_norm(gradient).item()
     now.bad = 0 if math.isfinite(norm) and math.isfinite(value := loss.item()) else now.bad + 1

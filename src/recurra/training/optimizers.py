@@ -5,7 +5,7 @@ imports the compiler for seconds. So the default, AdamW, is written out here.
 """
 
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -82,10 +82,10 @@ class _AdamW:
         self.flat, self.decay, self.count = flat, decay, 0
         self.mean, self.square = torch.zeros_like(flat), torch.zeros_like(flat)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict:
         return {"count": self.count, "mean": self.mean, "square": self.square}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict) -> None:
         self.count, self.mean, self.square = state["count"], state["mean"].to(self.flat), state["square"].to(self.flat)
 
     def __call__(self, gradient: Tensor, rate: float) -> None:

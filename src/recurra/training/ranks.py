@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import joblib
 import torch
@@ -24,7 +24,7 @@ def launched() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
 
 
-def fan_out(function: Callable[..., T], arguments: Sequence[tuple[Any, ...]], jobs: int | None) -> list[T]:
+def fan_out(function: Callable[..., T], arguments: Sequence[tuple[object, ...]], jobs: int | None) -> list[T]:
     """Call `function` with each of `arguments`, in `jobs` processes or on joblib's configured back end.
 
     Ranks make all calls themselves, since a fit is something that they do together.
@@ -68,7 +68,7 @@ class Ranks:
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value."""
-        values: list[Any] = [value] * self.count
+        values = [value] * self.count
         if self.count > 1:
             with self._talking():
                 dist.all_gather_object(values, value)

@@ -76,13 +76,13 @@ class Run:
     def _file(self, stage: int) -> Path:
         return Path(f"{self.checkpoints}-{stage}.checkpoint")
 
-    def save(self, shared: dict[str, Any], own: Any) -> None:
+    def save(self, shared: dict, own: tuple) -> None:
         """Checkpoint this stage: what is the same on all ranks, and what is each one's `own`."""
         each = self.ranks.gather((own, torch.get_rng_state()))
         if self.ranks.rank == 0:
             storage.write(self._file(self.stage), "checkpoint", (shared, each, self.generator.bit_generator.state))
 
-    def resume(self) -> tuple[dict[str, Any], Any] | None:
+    def resume(self) -> tuple[dict, tuple] | None:
         """What `save` was last given in this stage, with the generators put back as they were then."""
         file = self._file(self.stage)
         here = self.checkpoints is not None and self.ranks.rank == 0 and file.exists()
@@ -103,7 +103,7 @@ def ranks_of(training: Training) -> Ranks:
 
 
 @contextmanager
-def running(estimator: Any, data: Callable[[], Any]) -> Iterator[Run]:
+def running(estimator: Any, data: Callable[[], object]) -> Iterator[Run]:
     """Start the fit of an estimator, and remove its checkpoints once it has succeeded.
 
     Args:

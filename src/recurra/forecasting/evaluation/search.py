@@ -28,7 +28,7 @@ class Search(NamedTuple):
 def search(
     model: Model,
     grid: Grid | Sequence[Grid],
-    data: Any,
+    data: object,
     start: Time | None = None,
     end: Time | None = None,
     every: int | None = None,
