@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 
 import numpy as np
 import onnx
@@ -50,19 +51,21 @@ def test_a_layer_reads_whole_sequences_of_any_size(kind, options):
 
 
 @pytest.mark.parametrize(
-    "module",
+    "build",
     [
-        nn.WaveNet(4, 4, gated=True),
-        nn.Conv1d(4, 3, 3, 2, "same"),
-        nn.MaxPool1d(3, 2),
-        nn.AvgPool1d(4),
-        torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
+        partial(nn.WaveNet, 4, 4, gated=True),
+        partial(nn.Conv1d, 4, 3, 3, 2, "same"),
+        partial(nn.MaxPool1d, 3, 2),
+        partial(nn.AvgPool1d, 4),
+        partial(torch.nn.TransformerEncoderLayer, 4, 2, 8, batch_first=True),
     ],
-    ids=lambda module: type(module).__name__,
+    ids=lambda build: build.func.__name__,
 )
-def test_other_modules_read_whole_sequences_of_any_size(module):
+def test_other_modules_read_whole_sequences_of_any_size(build):
+    module = build()
+
     def function(given):
-        return {"y": tree_leaves(module.eval()(torch.cat([given["x"]] * 2, axis=2)))[0]}
+        return {"y": tree_leaves(module.eval()(torch.cat([given["x"], 1 - given["x"].abs()], axis=2)))[0]}
 
     model = whole_sequence_model({"x": Input(torch.float32, (2,))}, function, ["y"])
     for x in (torch.randn(1, 1, 2), torch.randn(4, 30, 2)):
