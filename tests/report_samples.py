@@ -20,6 +20,7 @@ COMMANDS = {
     "unusable": "inspect {}/closed.csv",
     "unreadable": "inspect {}/broken.xlsx",
     "classify": "classify {}/cases.csv --model linear --steps 2",
+    "faults": "classify {}/faults.csv --output step --model linear --steps 2 --out faults-out.csv",
     "regress": "regress {}/sizes.csv --model linear --steps 2",
 }
 
@@ -48,6 +49,10 @@ def write_files(folder):
     rc.SeasonalNaive(1).fit(pd.concat(meter[:200] for meter in meters)).save(folder / "m")
     X, _ = waves(96)
     tables["cases"] = long_table(X, np.resize(CLASSES, 96))
+    broken = np.arange(1200) % 100 >= 90
+    tables["faults"] = pd.DataFrame({"time": range(1200), "a": broken + rng.normal(0, 0.3, 1200)}).assign(
+        id="pump", label=np.where(broken, "fault", "fine")
+    )
     tables["sizes"] = long_table(X[:24], list(map(len, X[:24])))
     for name, table in tables.items():
         table.to_csv(folder / f"{name}.csv", index=False)

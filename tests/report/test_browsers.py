@@ -182,6 +182,15 @@ def test_classification_names_the_confused_pairs_and_fits_12_long_names(reader):
     assert f"'{actual}' was taken for '{predicted}'" in reader.text("header")
 
 
+def test_a_class_for_each_step_adds_its_events_a_timeline_and_the_reliability(reader):
+    assert reader.open("faults").table("Events")[["Class", "Events"]].to_numpy().tolist() == [["fault", "3"]]
+    assert reader.table("By class").set_index("Class").Cases.to_dict() == {"fault": "30", "fine": "270"}
+    rows = written(reader, "faults-out.csv")
+    np.testing.assert_allclose(reader.trace("Probability of 'fault'"), rows.p_fault, atol=1e-3)
+    assert len(reader.all(f"{reader.section('Timeline')} .shapelayer path")) == 3
+    assert reader.all(f"{reader.section('Reliability')} .point")
+
+
 def test_regression_and_a_forecast_without_a_test(reader):
     assert "6 unseen sequences" in reader.open("regress").text("h1")
     assert len(reader.trace("Predicted")) == 6

@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 from samples import frame, quick, shop, waves
 from sequence_models import fitted
+from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix
 from statsmodels.tsa.stattools import acf
 
 import recurra as rc
 from recurra import figures
+from recurra.report import plots
 
 ROWS = shop(90)
 B = ROWS.y[ROWS.unique_id == "b"].to_numpy()
@@ -66,6 +68,14 @@ def test_sequences():
     )
     padded, steps = figures.lengths([np.zeros(n) for n in (9, 1, 4, 2)], batch_size=2).data
     assert (list(steps.y), list(padded.y)) == ([1, 2, 4, 9], [2, 2, 9, 9])
+
+
+def test_reliability_equals_scikit_learns():
+    rng = np.random.default_rng(0)
+    p = rng.random(500)
+    actual = rng.random(500) < p**2
+    points = plots.reliability(pd.DataFrame({"actual": actual, "p_True": p, "p_False": 1 - p})).marks[-1]
+    np.testing.assert_allclose([points.y, points.x], calibration_curve([*actual, *~actual], [*p, *(1 - p)], n_bins=10))
 
 
 def test_monitor():

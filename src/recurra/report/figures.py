@@ -4,7 +4,6 @@ Those of one series take the first unless `series` and `target` say which.
 """
 
 from collections.abc import Mapping, Sequence, Sized
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from recurra.io.files import to_pandas
 from recurra.report import plots
 from recurra.report.charts import COLOURS, Chart, plotly_layout, plotly_parts, plotly_text, plotly_title
 from recurra.report.text import cells
-from recurra.sequences.evaluation import confusion_matrix
+from recurra.sequences.scores import confusion_matrix
 
 __all__ = [
     "activations",
@@ -53,7 +52,7 @@ def _styled(figure: go.Figure, x: str = "", y: str = "", height: int = 380) -> g
     return figure.update_layout(layout, template="none")
 
 
-def _chosen(table: Any, series: object, target: str | None) -> pd.DataFrame:
+def _chosen(table: object, series: object, target: str | None) -> pd.DataFrame:
     rows = to_pandas(table)[0]
     for column, wanted in (("series", series), ("target", target)):
         if not (found := rows[column] == (rows[column].iloc[0] if wanted is None else wanted)).any():
@@ -64,7 +63,7 @@ def _chosen(table: Any, series: object, target: str | None) -> pd.DataFrame:
     return rows
 
 
-def _one(data: Any, series: object, target: str | None) -> tuple[Panel, str]:
+def _one(data: object, series: object, target: str | None) -> tuple[Panel, str]:
     panel = as_panel(data)
     if (index := 0 if series is None else pd.Index(panel.ids).get_indexer([series])[0]) < 0:
         raise InputError(f"There is no series {series!r} in {panel.source}.{suggestion(series, panel.ids[:1000])}")
@@ -73,7 +72,7 @@ def _one(data: Any, series: object, target: str | None) -> tuple[Panel, str]:
 
 
 def forecast(
-    data: Any, forecast: Any, series: object = None, target: str | None = None, history: int | None = None
+    data: object, forecast: object, series: object = None, target: str | None = None, history: int | None = None
 ) -> go.Figure:
     """The last `history` steps of `data`, then a `forecast` table with its bands."""
     rows = _chosen(forecast, series, target)
@@ -81,13 +80,13 @@ def forecast(
     return _figure(plots.forecast(plots.history(panel, 0, target, history or max(60, 5 * len(rows))), rows))
 
 
-def backtest(rows: Any, series: object = None, target: str | None = None, most: int = 2000) -> go.Figure:
+def backtest(rows: object, series: object = None, target: str | None = None, most: int = 2000) -> go.Figure:
     """The last `most` actual values beside each model's latest forecast of them, with the first model's bands."""
     rows = _chosen(rows, series, target)
     return _figure(plots.backtest(plots.latest_forecasts(rows), list(rows.model.unique()), most))
 
 
-def errors(rows: Any, by: str = "step", metric: str = "mae") -> go.Figure:
+def errors(rows: object, by: str = "step", metric: str = "mae") -> go.Figure:
     """A backtest's error by "step" ahead, with a line for each model, or by "model"."""
     require_choice("by", by, ("step", "model"))
     scores = to_pandas(score(rows, ["model", "step"][: 1 + (by == "step")]))[0]
@@ -106,7 +105,7 @@ def errors(rows: Any, by: str = "step", metric: str = "mae") -> go.Figure:
 
 
 def differences(
-    data: Any, lag: int | None = None, series: object = None, target: str | None = None, most: int = 2000
+    data: object, lag: int | None = None, series: object = None, target: str | None = None, most: int = 2000
 ) -> go.Figure:
     """The last `most` values beside those `lag` steps before, a season by default, and below them the difference."""
     panel, target = _one(data, series, target)
@@ -114,21 +113,21 @@ def differences(
 
 
 def rolling_mean(
-    data: Any, window: int | None = None, series: object = None, target: str | None = None, most: int = 4000
+    data: object, window: int | None = None, series: object = None, target: str | None = None, most: int = 4000
 ) -> go.Figure:
     """All the values and their rolling mean. Past `most` steps, a point is the mean of a stretch, within its range."""
     panel, target = _one(data, series, target)
     return _figure(plots.rolling_mean(panel, target, panel.season if window is None else window, most))
 
 
-def correlations(data: Any, lags: int | None = None, series: object = None, target: str | None = None) -> go.Figure:
+def correlations(data: object, lags: int | None = None, series: object = None, target: str | None = None) -> go.Figure:
     """The ACF above the PACF, with the band that noise stays within."""
     return _figure(plots.correlations(*_one(data, series, target), lags))
 
 
-def training(model: Any) -> go.Figure:
+def training(model: object) -> go.Figure:
     """The losses of a fitted model, or of its `history_`, over the steps."""
-    return _figure(plots.training(getattr(model, "history_", model)))
+    return _figure(plots.training(to_pandas(getattr(model, "history_", model))[0]))
 
 
 def confusion(actual: Sequence[object], predicted: Sequence[object]) -> go.Figure:
@@ -182,7 +181,7 @@ def lengths(X: Sequence[Sized], batch_size: int = 32, most: int = 1000) -> go.Fi
     return _figure(plots.lengths(X, batch_size, most))
 
 
-def monitor(result: Any, series: object = None, target: str | None = None, most: int = 2000) -> go.Figure:
+def monitor(result: object, series: object = None, target: str | None = None, most: int = 2000) -> go.Figure:
     """A monitor's timeline, with its alarms shaded: the last `most` steps, and back to the first alarm."""
     rows = _chosen(getattr(result, "timeline", result), series, target)
     return _figure(plots.monitor(rows, most, result.axis.seasons if hasattr(result, "axis") else ()))

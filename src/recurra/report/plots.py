@@ -1,6 +1,7 @@
 """What each chart shows. A function here takes the rows of one series and target, or a panel of one series."""
 
 from collections.abc import Sequence, Sized
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -150,6 +151,33 @@ def predictions(actual: np.ndarray, predicted: np.ndarray, most: int) -> Chart:
     return Chart(marks, x_title="Actual", y_title="Predicted", note=note)
 
 
+def reliability(table: pd.DataFrame) -> Chart:
+    """For each tenth of the range of probabilities, how often a class that was given one was the actual class."""
+    given = table.filter(regex="^p_")
+    right = ("p_" + table.actual.astype(str)).to_numpy()[:, None] == given.columns.to_numpy()
+    cases = pd.DataFrame({"given": given.to_numpy().ravel(), "right": right.ravel()})
+    tenths = cases.groupby((10 * cases.given).clip(upper=9).astype(int)).mean()
+    ends = np.array([0.0, 1.0])
+    marks = [
+        Line("", ends, ends, INK, "dotted", 1),
+        Line("Right", _column(tenths, "given"), _column(tenths, "right"), style="points"),
+    ]
+    return Chart(marks, x_title="Probability given", y_title="Share that was right", height=320)
+
+
+def probability_over_time(rows: pd.DataFrame, name: object, most: int) -> Chart:
+    """The probability of one class at each step of a sequence, with the steps of that class shaded."""
+    x, line = on_the_clock(rows.time), f"Probability of '{name}'"
+    chart = Chart([Line(line, x, _column(rows, f"p_{name}"))], str(rows.id.iloc[0]), height=300, from_zero=True)
+    return replace(chart, shaded=_spans(x, rows.actual == name)[:most]).thinned(most, line, ())
+
+
+def _spans(x: np.ndarray, marked: pd.Series) -> list[np.ndarray]:
+    """From the start of each run of marked steps to the step after it."""
+    runs = np.flatnonzero(np.diff(np.r_[False, marked, False])).reshape(-1, 2)
+    return list(x[runs.clip(max=len(x) - 1)])
+
+
 def lengths(cases: Sequence[Sized], batch_size: int, most: int) -> Chart:
     """The sequences by length, and the length that each is padded to in a batch of its neighbours."""
     every = 1 + len(cases) // most
@@ -180,7 +208,6 @@ def monitor(timeline: pd.DataFrame, most: int, cycles: Sequence[int]) -> Chart:
         Line("Forecast", x, _column(rows, "forecast"), width=1.2),
         Line("Actual", x, actual, INK, width=1.2),
     ]
-    runs = np.flatnonzero(np.diff(np.r_[False, rows.alarm, False])).reshape(-1, 2)
-    spans, note = list(x[runs.clip(max=len(x) - 1)]), _cut(len(rows), len(timeline))
+    spans, note = _spans(x, rows.alarm), _cut(len(rows), len(timeline))
     chart = Chart(marks, _title_of(rows), lower_title="Drift", note=note, height=480, shaded=spans)
     return chart.thinned(2 * most, "Actual", cycles)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.axis import Axis
+from recurra.data.axis import Axis, Time
 from recurra.data.panel import Panel
 from recurra.errors import FallbackWarning, InputError, counted, listing, require_counts
 from recurra.forecasting.distribution import bound_names
@@ -98,7 +98,7 @@ def _when(time: object) -> str:
     return str(time).removesuffix(" 00:00:00")
 
 
-def monitor(model: Model, data: Any, start: Any = None, recent: int = 28) -> Monitoring:
+def monitor(model: Model, data: object, start: Time | None = None, recent: int = 28) -> Monitoring:
     """Forecast each new observation from the step before, and judge the errors.
 
     Args:
