@@ -75,6 +75,7 @@ def test_a_read_only_folder_is_refused_before_the_fit_even_if_the_file_may_be_wr
     monkeypatch.setattr(Path, "touch", refuse)
     result = run(f"{FORECAST.format('a.csv')} --out out.csv")
     assert (result.code, result.err) == (2, "Error: Cannot write out.csv: Read-only file system.\n")
+    assert "Cannot write parts/checkpoint" in run("forecast a.csv --horizon 1 --checkpoint parts").err
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")

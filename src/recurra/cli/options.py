@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from recurra.cli.output import require_outputs
 from recurra.errors import InputError, require_choice
 
 if TYPE_CHECKING:
@@ -97,6 +98,8 @@ class NetworkOptions:
     def training(self) -> "Training":
         import recurra as rc
 
+        if self.checkpoint is not None and self.checkpoint.is_dir():
+            require_outputs([], None, self.checkpoint / "checkpoint")
         return rc.Training(**self._take("steps", "members", "optimizer", "learning_rate", "device", "checkpoint"))
 
     def network(self, name: str) -> "Network":
