@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence, Sized
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 from plotly.subplots import make_subplots
 
 from recurra.data.panel import Panel, as_panel
@@ -82,8 +83,8 @@ def forecast(
 
 def backtest(rows: object, series: object = None, target: str | None = None, most: int = 2000) -> go.Figure:
     """The last `most` actual values beside each model's latest forecast of them, with the first model's bands."""
-    rows = _chosen(rows, series, target)
-    return _figure(plots.backtest(plots.latest_forecasts(rows), list(rows.model.unique()), most))
+    own = _chosen(rows, series, target)
+    return _figure(plots.backtest(plots.latest_forecasts(own), list(own.model.unique()), most))
 
 
 def errors(rows: object, by: str = "step", metric: str = "mae") -> go.Figure:
@@ -130,7 +131,7 @@ def training(model: object) -> go.Figure:
     return _figure(plots.training(to_pandas(getattr(model, "history_", model))[0]))
 
 
-def confusion(actual: Sequence[object], predicted: Sequence[object]) -> go.Figure:
+def confusion(actual: Sequence[ArrayLike], predicted: Sequence[ArrayLike]) -> go.Figure:
     """How often each class was taken for each, shaded by its share of the actual class. It shows the 40 commonest."""
     counts = confusion_matrix(actual, predicted, _MOST_CLASSES)
     names, shares = list(map(plotly_text, counts.index)), counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
