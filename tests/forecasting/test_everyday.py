@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from dateutil.easter import easter
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import recurra as rc
 
@@ -255,3 +257,37 @@ def test_the_ordinary_cases_hold_with_the_defaults(shared, capsys):
     spec.loader.exec_module(ordinary := importlib.util.module_from_spec(spec))
     with warnings.catch_warnings(action="ignore"):
         assert ordinary.run(ordinary.CASES) == 0, capsys.readouterr().out
+
+
+def test_a_feast_that_has_always_fallen_in_one_month_is_part_of_the_season():
+    t, sales = pd.date_range("1998-01-01", periods=27, freq="MS"), np.random.default_rng(0).poisson(0.5, (300, 27))
+    table = pd.DataFrame({"unique_id": np.repeat(range(300), 27), "ds": np.tile(t, 300), "y": sales.ravel()})
+    found = rc.Forecaster(12, training=NO_STEPS).fit(table).predict()
+    np.testing.assert_allclose(found.groupby("time").forecast.mean(), 0.5, rtol=0.25)
+
+
+@settings(max_examples=30)
+@given(st.data())
+def test_no_covariate_or_calendar_spoils_a_forecast(data):
+    rng = np.random.default_rng(data.draw(st.integers(0, 10**6)))
+    freq, length = (
+        data.draw(st.sampled_from(["h", "B", "D", "W", "MS", "QS"])),
+        data.draw(st.sampled_from([9, 27, 130])),
+    )
+    t, count = pd.date_range("2001-03-05", periods=length + 3, freq=freq), data.draw(st.sampled_from([1, 3]))
+    size = count * len(t)
+    kinds = [
+        np.zeros(size),
+        np.full(size, 4.0),
+        rng.poisson(0.3, size),
+        rng.normal(size=size),
+        rng.lognormal(9, 1, size),
+    ]
+    y, x = (np.array(kinds[data.draw(st.integers(0, 4))], float) for _ in range(2))
+    table = pd.DataFrame({"unique_id": np.repeat(range(count), len(t)), "ds": np.tile(t, count), "y": y, "x": x})
+    table = table.assign(twin=x, rare=(rng.random(size) < 0.02) * 1.0, y=table.y.where(table.ds < t[length]))
+    model = rc.Forecaster(3, training=NO_STEPS).fit(rc.Panel(table, future=["x", "twin", "rare"], holidays="US"))
+    with warnings.catch_warnings(action="ignore", category=rc.DataWarning):
+        found = model.predict()
+    assert np.isfinite(found[["forecast", "lo_95", "hi_95"]]).all(axis=None)
+    assert (found["median"].abs() <= 5 * np.abs(y).max() + 1e-9).all()

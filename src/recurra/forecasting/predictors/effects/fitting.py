@@ -94,7 +94,10 @@ class Fitter:
         sharp = np.concatenate([np.full(len(term.parts), not isinstance(term, Waves)) for term in terms])
         used, columns = _pruned(terms, kept, almanac, events)
         return Effects(
-            used, multiplicative, (coefficients * trust.numpy())[:, columns], (fit.variances.numpy() * sharp)[columns]
+            used,
+            multiplicative,
+            (coefficients * trust.numpy())[:, columns],
+            (fit.variances.numpy().clip(min=0) * sharp)[columns],
         )
 
     def _spaced(self, rows: int) -> np.ndarray:

@@ -57,7 +57,10 @@ def innovations(x: Tensor, sample: Sample, smoothing: float) -> tuple[Tensor, Te
     period, time = sample.period, x.shape[2]
     phases = [torch.nn.functional.pad(each, (0, -time % period)).unflatten(2, (-1, period)) for each in (x, counts)]
     means = phases[0].sum(dim=2, keepdim=True) / phases[1].sum(dim=2, keepdim=True).clamp(min=1)
-    return (phases[0] - means * phases[1]).flatten(2)[..., :time], counts[:, 0]
+    rest = (phases[0] - means * phases[1]).flatten(2)[..., :time]
+    # Of a regressor that the season all but explains, only rounding and the start of the smoothing are left.
+    rest[:, 1:] *= rest[:, 1:].square().sum(dim=2, keepdim=True) > 0.05 * x[:, 1:].square().sum(dim=2, keepdim=True)
+    return rest, counts[:, 0]
 
 
 def noise_of(residuals: Tensor, counts: Tensor, sparse: Tensor) -> Tensor:
@@ -92,6 +95,7 @@ class Regression:
         self.y, self.x = both[:, 0], both[:, 1:]
         self.pooled, self.own = x.new_zeros(x.shape[1]), x.new_zeros(x.shape[:2])
         self._floor = 1e-4 * noise_of(self.y, self.counts, torch.tensor(True)) + 1e-100
+        self._largest = (100 * (sample.y - sample.y.nanmean(dim=1, keepdim=True)).nan_to_num().abs().max().item()) ** 2
         self._used, self._rounds = 0.0, 0
 
     def effect(self, x: Tensor) -> Tensor:
@@ -210,7 +214,8 @@ class Regression:
         own = (self.own if self.relative else self.own / self.noise).square().sum(dim=0)
         squares = torch.stack([torch.bincount(groups, each) for each in (self.pooled.square(), own)])
         before = torch.stack([torch.bincount(groups, each) for each in self.priors]) / (sizes := torch.bincount(groups))
-        self.priors = Priors(*(squares / determined)[:, groups])
+        pooled, own = (squares / determined)[:, groups]
+        self.priors = Priors(pooled.clamp(max=self._largest), own.clamp(max=1e6))
         self._used = determined.sum().item() / len(self.y)
         informed = (self._grams.diagonal(0, 1, 2) > 0).sum(dim=0).double()
         able = torch.stack([sizes.double(), torch.bincount(groups, (informed - 1).clamp(min=1))])
