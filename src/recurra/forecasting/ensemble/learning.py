@@ -44,12 +44,14 @@ class Seasons(NamedTuple):
     def of(cls, panel: Panel, given: tuple[int, ...]) -> "Seasons":
         """The seasons that were `given` and, if that is one or none, the longer ones of the calendar or the data."""
         axis, longest = panel.axis, int(panel.lengths.max())
-        found = list(axis.seasons) or ([] if axis.kind == "month" else detect_seasons(panel.sample_histories()))
+        found = [each for each in axis.seasons if each <= LONGEST_SEASON]
+        if not found and axis.kind != "month":
+            found = detect_seasons(panel.sample_histories())
         if axis.kind in ("day", "workday") and len(found) == 1 and found[0] <= 7:
             found.append(52 * found[0])
-        if not given and len(found) > 2 and found[1] <= min(LONGEST_SEASON, longest // 3):
+        if not given and len(axis.seasons) > 2 and len(found) > 1 and found[1] <= longest // 3:
             found = found[1:]  # in minutes, the day matters more than the hour
-        season, *rest = given or [each for each in found if each <= LONGEST_SEASON] or [1]
+        season, *rest = given or found or [1]
         season = season if given or season < longest else 1
         longer = rest if len(given) > 1 else [each for each in found if each > season > 1]
         if len(given) < 2 and not longer and axis.kind == "integer" and season > 1:

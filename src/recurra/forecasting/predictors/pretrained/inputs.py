@@ -143,7 +143,8 @@ def describe(statistics: Statistics, cycles: Cycles, time: int) -> Origins:
     steps = age[..., None].float()
     ages = [(steps.clamp(max=500) + 1).log() / 3, 1 / (steps + 1), (steps / season).clamp(max=8) / 4, long_count / 2]
     cycle = torch.tensor(
-        [math.log(min(season, 200)) / 2, float(season == 1), float(long > 0), float(long > 20 * season)]
+        [math.log(min(season, 200)) / 2, float(season == 1), float(long > 0), float(long > 20 * season)],
+        dtype=torch.float32,
     )
     ratios = 3 * (sizes[..., [4, 6, 1]] - sizes[..., [3, 7, 0]]).clamp(-1, 1)
     fade = (errors[..., :1] * unit < TINY).float()

@@ -106,7 +106,7 @@ class PretrainedNetwork(Module):
             height,
         ]
         numbers += [slopes[..., 3:4] * ahead + zero]
-        phases = [(steps - 1) % season / season, (steps - 1) % max(long, 1) / max(long, 1)]
+        phases = [((steps - 1) % period).float() / period for period in (season, max(long, 1))]
         times = torch.cat(
             [ahead.log() / 2, 1 / ahead, (ahead / season).log1p(), (ahead / season).sqrt() / 4, *phases], 3
         )
