@@ -16,6 +16,7 @@ from scipy import stats
 
 import recurra as rc
 from recurra.forecasting.distribution import Distribution
+from recurra.forecasting.ensemble.seasons import Seasons
 from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
 from recurra.forecasting.predictors.pretrained.statistics import Cycles, advance_statistics, blank_statistics
 
@@ -164,3 +165,32 @@ def test_an_interrupted_pretraining_ends_with_the_same_weights(tmp_path, monkeyp
     train.train(tmp_path / "parts", 4, save_every=2)
     whole, parts = (safetensors.torch.load_file(tmp_path / each / "weights.safetensors") for each in ("whole", "parts"))
     assert whole["out.weight"].any() and all(torch.equal(whole[name], parts[name]) for name in whole)
+
+
+@pytest.mark.parametrize(
+    ("freq", "steps", "given", "expected"),
+    [
+        ("D", 300, (), (7, 0, ())),
+        ("D", 900, (), (7, 364, ())),
+        ("B", 900, (), (5, 260, ())),
+        ("h", 900, (), (24, 168, ())),
+        ("h", 900, (1,), (1, 0, ())),
+        ("h", 900, (12, 24, 50), (12, 24, (50,))),
+        ("min", 900, (), (60, 0, ())),
+        ("min", 30_000, (), (1440, 0, (10_080,))),
+        ("s", 900, (), (20, 0, ())),
+        ("MS", 10, (), (1, 0, ())),
+    ],
+)
+def test_the_seasons_that_are_followed(freq, steps, given, expected):
+    y = np.sin(np.arange(steps) * np.pi / 10) + np.random.default_rng(0).normal(0, 0.05, steps)
+    assert Seasons.of(rc.Panel(frame(y).assign(ds=pd.date_range("2024", periods=steps, freq=freq))), given) == expected
+
+
+def test_a_float64_default_type_changes_nothing():
+    expected = forecast(seasonal())
+    torch.set_default_dtype(torch.float64)
+    try:
+        pd.testing.assert_frame_equal(forecast(seasonal()), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)

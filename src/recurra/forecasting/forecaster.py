@@ -9,8 +9,9 @@ import numpy as np
 
 from recurra.data.panel import Panel
 from recurra.errors import InputError, counted
-from recurra.forecasting.ensemble.learning import LONGEST_SEASON, DefaultLearner, Fit, Seasons
+from recurra.forecasting.ensemble.learning import DefaultLearner, Fit
 from recurra.forecasting.ensemble.notes import composition, notes, shared
+from recurra.forecasting.ensemble.seasons import LONGEST_SEASON, Seasons
 from recurra.forecasting.model import Model
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.predictors.base import Predictor

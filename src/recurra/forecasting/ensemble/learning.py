@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from recurra.data.calendar import YEAR, mean_span
 from recurra.data.panel import Panel
-from recurra.data.seasons import detect_seasons
 from recurra.forecasting.ensemble.judge import Judge
 from recurra.forecasting.ensemble.predictor import Ensemble, pull, stretched
+from recurra.forecasting.ensemble.seasons import Seasons
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.effects.predictor import Adjusted, Adjustment
 from recurra.forecasting.predictors.neural import plan
@@ -25,44 +24,11 @@ from recurra.training.loop import Check
 from recurra.training.run import Run
 from recurra.training.settings import Training
 
-LONGEST_SEASON = 2016  # a week of five minutes
 # Independent cases to train on. With fewer, held-out data cannot tell a gain from luck.
 _CASES_TO_TUNE, _CASES_TO_TRAIN = 400, 400
 _MOST_TUNING_STEPS = 120
 _FEWEST_TO_TRAIN = 1000  # values
 _LONG_SERIES = 500  # steps; on shorter ones without covariates, a second network gains under 1% and doubles the time
-
-
-class Seasons(NamedTuple):
-    """The season and the long season that the pretrained network follows, and those that are left to the regression."""
-
-    season: int
-    long: int
-    others: tuple[int, ...]
-
-    @classmethod
-    def of(cls, panel: Panel, given: tuple[int, ...]) -> "Seasons":
-        """The seasons that were `given` and, if that is one or none, the longer ones of the calendar or the data."""
-        axis, longest = panel.axis, int(panel.lengths.max())
-        found = [each for each in axis.seasons if each <= LONGEST_SEASON]
-        if not found and axis.kind != "month":
-            found = detect_seasons(panel.sample_histories())
-        if axis.kind in ("day", "workday") and len(found) == 1 and found[0] <= 7:
-            found.append(52 * found[0])
-        if not given and len(axis.seasons) > 2 and len(found) > 1 and found[1] <= longest // 3:
-            found = found[1:]  # in minutes, the day matters more than the hour
-        season, *rest = given or found or [1]
-        season = season if given or season < longest else 1
-        longer = rest if len(given) > 1 else [each for each in found if each > season > 1]
-        if len(given) < 2 and not longer and axis.kind == "integer" and season > 1:
-            longer = [{24: 168, 48: 336, 96: 672, 7: 364}.get(season, 0)]  # what such a season most often is
-        long = max(
-            (each for each in longer if each % season == 0 and each <= min(LONGEST_SEASON, longest - season)), default=0
-        )
-        yearly = [each for each in longer if abs(each * mean_span(axis) / YEAR - 1) < 0.01]
-        return cls(
-            season, long, tuple(each for each in longer if each not in (long, *yearly) and 0 < 2 * each <= longest)
-        )
 
 
 class Fit(NamedTuple):

@@ -1,0 +1,49 @@
+"""Which cycles the default follows, and which of its parts follows each."""
+
+from typing import NamedTuple, Self
+
+from recurra.data.calendar import YEAR, mean_span
+from recurra.data.panel import Panel
+from recurra.data.seasons import detect_seasons
+
+LONGEST_SEASON = 2016  # a week of five minutes
+# With whole-number times, these seasons are most often a day, whose long season is a week, or a week in a year.
+_LIKELY_LONG = {24: 168, 48: 336, 96: 672, 7: 364}
+
+
+class Seasons(NamedTuple):
+    """The season and the long season that the pretrained network follows, and those that are left to the regression."""
+
+    season: int
+    long: int
+    others: tuple[int, ...]
+
+    @classmethod
+    def of(cls, panel: Panel, given: tuple[int, ...]) -> Self:
+        """The seasons that were `given` and, if that is one or none, the longer ones of the calendar or the data."""
+        longest, found = int(panel.lengths.max()), given if len(given) > 1 else _cycles(panel)
+        season = given[0] if given else next((each for each in found if each < longest and each <= LONGEST_SEASON), 1)
+        longer = [each for each in found if each > season > 1]
+        if not longer and panel.axis.kind == "integer" and season in _LIKELY_LONG:
+            longer = [_LIKELY_LONG[season]]
+        usable = (each for each in longer if each % season == 0 and each <= min(LONGEST_SEASON, longest - season))
+        long = max(usable, default=0)
+        # The regression has the time of year anyway, and needs two cycles of any other season.
+        others = (
+            each for each in longer if abs(each * mean_span(panel.axis) / YEAR - 1) > 0.01 and 2 * each <= longest
+        )
+        return cls(season, long, tuple(each for each in others if each != long))
+
+
+def _cycles(panel: Panel) -> tuple[int, ...]:
+    """The cycles of the calendar, shortest first, or those of the data where the calendar has none of use."""
+    axis, cycles = panel.axis, panel.axis.seasons
+    if axis.kind in ("month", "fiscal") or (axis.kind == "integer" and axis.anchor and not cycles):
+        return (panel.season,)
+    if not cycles or cycles[0] > LONGEST_SEASON:
+        return tuple(detect_seasons(panel.sample_histories()))
+    if axis.kind in ("day", "workday") and cycles[0] <= 7:
+        return cycles[0], 52 * cycles[0]
+    if len(cycles) > 2 and cycles[1] <= min(LONGEST_SEASON, panel.lengths.max() // 3):
+        return cycles[1:]  # in minutes, the day matters more than the hour
+    return cycles
