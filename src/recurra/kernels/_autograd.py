@@ -38,11 +38,17 @@ def usable_variant(choice: str, spec: Spec, x: Tensor, weight: Tensor) -> int | 
             type(x) not in _ORDINARY
             or type(weight) not in _ORDINARY
             or torch._C._is_tracing()
-            or torch._C._len_torch_dispatch_stack() > 0
+            or (torch._C._len_torch_dispatch_stack() > 0 and not is_recording())
         )
     if watched or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         return None
     return variant
+
+
+def is_recording() -> bool:
+    """Whether operators are being watched by something that asks to see the kernel as one of them."""
+    modes = torch._C._len_torch_dispatch_stack()
+    return modes == 1 and getattr(torch._C._get_dispatch_stack_at(0), "sees_kernel", False)
 
 
 def _eager(variant: int) -> ModuleType:
@@ -89,7 +95,8 @@ def run(
             if tensor is not None and tensor.requires_grad:
                 apply = _Recurrence.apply if compiling else _apply_directly
                 return apply(plain, spec, call, lengths, mask, x, h, c, *weights)
-    return (_ops if compiling else _eager(variant)).forward(spec, call, x, h, c, lengths, mask, weights, False)[:3]
+    backend = _ops if compiling or is_recording() else _eager(variant)
+    return backend.forward(spec, call, x, h, c, lengths, mask, weights, False)[:3]
 
 
 class _Recurrence(torch.autograd.Function):
