@@ -10,6 +10,7 @@ import pytest
 import torch
 from onnx_runs import Runner
 from samples import frame, seasonal
+from single_steps import replays_and_equals_predict, rough
 
 import recurra as rc
 from recurra.forecasting.ensemble.judge import Judge
@@ -130,3 +131,9 @@ def test_a_long_stream_keeps_its_size_and_equals_predict_which_reads_only_the_en
     *_, stepped = (stream.step(value) for value in y[-20:])
     assert sum(part.nbytes for part in stream.contents()["state"].values()) == size
     np.testing.assert_allclose(stepped[0, 0], model.predict(table)[COLUMNS[:-1]], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_long_run_of_single_steps_equals_predict(kind):
+    table = rough(rows(), day(FITTED))
+    assert replays_and_equals_predict(fitted(kind), rc.Panel.like(table, data(kind).schema), FITTED - 10)

@@ -1,5 +1,7 @@
 """How a forecaster's stream takes rows."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -216,3 +218,39 @@ def test_among_summed_events_a_silent_series_is_zero_until_its_rows_come():
     for found in (stream.update(events[~early & of_a]), stream.predict()):
         assert_same(found, expected)
     assert_same(stream.update(events[~early & ~of_a]), model.predict(events))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2022-10-26", periods=130, freq="h", tz="Europe/Berlin"),
+        pd.date_range("2001", periods=130, freq="ME"),
+        pd.date_range("2021", periods=130, freq="B"),
+        pd.RangeIndex(5, 395, 3),
+    ],
+    ids=["hours", "months", "workdays", "numbers"],
+)
+@pytest.mark.parametrize("ids", [{"shop": 7}, {"shop": "a", "item": 3}], ids=str)
+def test_each_table_of_a_run_of_dicts_is_that_of_predict_and_is_the_callers_own(times, ids):
+    rows = pd.DataFrame({**ids, "ds": times, "y": seasonal(130), "z": seasonal(130, seed=1)})
+    data = rc.Panel(rows, id=list(ids), time="ds", target=["y", "z"])
+    model = rc.Naive(3).fit(data.until(times[39]))
+    stream = model.stream()
+    for i, row in enumerate(rows[40:].to_dict("records"), 40):
+        found = stream.update(row)
+        if i in (43, 97, 129):
+            pd.testing.assert_frame_equal(found, model.predict(data.until(times[i])))
+        if i in (41, 42):
+            found.iloc[0] = found.iloc[-1]
+            found.index.name = found.columns.name = "changed"
+
+
+def test_a_stream_that_replays_can_be_copied_and_keeps_its_earlier_results():
+    rows = frame(y := seasonal(120))
+    model = rc.SeasonalNaive(3, 7).fit(rows[:40])
+    stream = model.stream()
+    found = [stream.step(value)[0, 0] for value in y[40:80]]
+    np.testing.assert_allclose(found[-2], model.predict(rows[:79]).iloc[:, 3:-1])
+    for each in (copy.deepcopy(stream), pickle.loads(pickle.dumps(stream)), stream):
+        *_, last = (each.step(value)[0, 0] for value in y[80:])
+        np.testing.assert_allclose(last, model.predict(rows).iloc[:, 3:-1])

@@ -102,10 +102,10 @@ class Pipeline:
         return schema.with_id_columns(pd.DataFrame(columns))
 
 
-def warn_of_fallbacks(fallbacks: Mapping[str, Tensor], ids: Sequence | np.ndarray) -> None:
+def warn_of_fallbacks(fallbacks: Mapping[str, Tensor | np.ndarray], ids: Sequence | np.ndarray) -> None:
     """Give one warning for each kind of `Predictor.fallbacks`. `ids` has the series of each row."""
     for message, rows in fallbacks.items():
-        if names := list(dict.fromkeys(ids[row] for row in np.flatnonzero(rows.numpy()).tolist())):
+        if names := list(dict.fromkeys(ids[row] for row in np.asarray(rows).nonzero()[0].tolist())):
             message = f"{message.format(counted(len(names), 'series'))}: {listing(names)}."
             warnings.warn(message, FallbackWarning, stacklevel=2)
 

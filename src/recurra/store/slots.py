@@ -34,15 +34,15 @@ class Slots:
             exact = len(arrays[next(iter(arrays))]) == len(self.rows)
             return arrays if exact else {key: array[: len(self.rows)] for key, array in arrays.items()}
         self._reserve(len(self.rows) + 1)  # the row after the last is blank
-        rows = [self.rows.get(name, len(self.rows)) for name in names]
-        return {key: self._arrays[key].take(rows, axis=0) for key in arrays}
+        rows = np.array([self.rows.get(name, len(self.rows)) for name in names], np.intp)
+        return {key: self._arrays[key].take(rows, 0) for key in arrays}
 
     def put(self, names: Sequence[Hashable] | None, state: Arrays) -> None:
         """Set the state of these series, adding those that are new. The arrays for all are kept, not copied."""
         if names is None:
             self._arrays = state
             return
-        rows = self.add(names)
+        rows = np.array(self.add(names), np.intp)
         self.touch(names)
         for key, array in self._arrays.items():
             array[rows] = state[key]

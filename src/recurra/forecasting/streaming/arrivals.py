@@ -16,6 +16,7 @@ from recurra.data.panel import Panel
 from recurra.errors import InputError, counted, listing, suggestion
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.predictors.steps import StepMaker
+from recurra.forecasting.streaming.tables import Timetable
 from recurra.io.numbers import LARGEST
 
 _DOUBTFUL_GAP = 14  # steps; a wrong month or year skips more, and a row that merely came early skips fewer
@@ -64,6 +65,7 @@ class Arrivals:
             StepMaker(pipeline.reads, pipeline.schema.axis),
         )
         self.columns, self._targets = (*pipeline.targets, *pipeline.past, *pipeline.future), len(pipeline.targets)
+        self.timetable = Timetable(self.schema.axis)
         steps_in_a_year = round(YEAR / (mean_span(self.schema.axis) or 1))
         schema, given = self.schema, self.schema.given
         self._required = {given.time, *given.id_columns, *pipeline.targets, *pipeline.past}
@@ -84,7 +86,7 @@ class Arrivals:
         name, time = row[schema.given.id] if schema.given.id else pipeline.targets[0], row[schema.given.time]
         if not isinstance(name, str | int) or (unit := due(name)) is None:
             return None
-        expected = schema.axis.times(np.array([unit]))[0]
+        expected = self.timetable.time(unit)
         if isinstance(time, str):
             on_time = time in (text := str(expected), text.replace(" ", "T"), text.removesuffix(" 00:00:00"))
         else:

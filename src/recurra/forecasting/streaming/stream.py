@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike
 
 from recurra.data.panel import Panel
 from recurra.errors import DataWarning, InputError, counted, suggestion
 from recurra.forecasting.pipeline import Pipeline, warn_of_fallbacks
-from recurra.forecasting.predictors.base import State, Steps
+from recurra.forecasting.predictors.base import Steps
 from recurra.forecasting.predictors.runner import batches
 from recurra.forecasting.streaming.arrivals import Arrivals, Arrived, Rows, merged
+from recurra.forecasting.streaming.stepping import Stepping
+from recurra.forecasting.streaming.tables import Tables
 from recurra.io.files import to_backend
 from recurra.store import format1_forecasters, storage
 from recurra.store.slots import Arrays, Slots, restore_state, save_state
@@ -39,9 +40,10 @@ class Stream:
     def __init__(self, pipeline: Pipeline, identity: Callable[[], str]) -> None:
         self._pipeline, self._predictor, self._identity = pipeline, pipeline.predictor, identity
         self._axis, self._arrivals = pipeline.schema.axis, Arrivals(pipeline)
+        self._tables = Tables(pipeline, self._arrivals.timetable)
         blank = {key: row.numpy() for key, row in self._predictor.blank().items()}
         own = {COUNT: np.zeros((), np.int64), NEXT: np.zeros((), np.int64), STATIC: np.zeros(len(pipeline.static))}
-        self._keys, self._slots = list(blank), Slots(blank | own)
+        self._stepping, self._slots = Stepping(self._predictor), Slots(blank | own)
         self._waiting: dict[Hashable, Rows] = {}  # the rows after each series' last target value
         self._before_jump: dict[Hashable, dict] = {}  # the `contents` of a series whose last row may be mistyped
 
@@ -108,10 +110,8 @@ class Stream:
                 own = merged(self._waiting[name].values, own, 0) if name in self._waiting else own
                 rows[i] = own[:1]
                 waiting[name] = Rows(state[NEXT][i] + self._axis.step, own[1:], state[STATIC][i])
-        with torch.inference_mode():
-            state = self._advance(state, rows, names)
-            found = self._predictor.predict(self._tensors(state), self._ahead(names, state, waiting))
-            columns = self._predictor.columns(found).numpy()[..., :-1]
+        state = self._advance(state, rows, names)
+        columns = self._stepping.forecast(state, self._ahead(names, state, waiting))[0][..., :-1]
         self._slots.put(chosen, state)
         self._settle(names if self._before_jump else (), waiting)
         return columns
@@ -237,10 +237,10 @@ class Stream:
                 names = [group[i] for i in which]
                 firsts, values, static = map(np.array, zip(*(moves[name] for name in names), strict=True))
                 state = self._slots.get(names) | {NEXT: firsts, STATIC: static}
-                with torch.inference_mode():
-                    for first in range(0, count, size):
-                        state = self._advance(state, values[:, first : first + size], names)
-                yield names, {key: array.copy() for key, array in state.items()}  # not views of whole chunks
+                for first in range(0, count, size):
+                    state = self._advance(state, values[:, first : first + size], names)
+                # After many steps the arrays are views of whole chunks, which must not be kept.
+                yield names, state if count == 1 else {key: array.copy() for key, array in state.items()}
 
     def _settle(self, moved: Sequence[Hashable], waiting: dict[Hashable, Rows]) -> None:
         """Accept the earlier rows of the series that have moved on, and keep the rows that wait."""
@@ -251,9 +251,6 @@ class Stream:
             self._waiting[name] = rows
             if not len(rows.values):
                 del self._waiting[name]
-
-    def _tensors(self, state: Arrays) -> State:
-        return {key: torch.from_numpy(state[key]) for key in self._keys}
 
     def _steps(
         self, state: Arrays, y: np.ndarray, rows: np.ndarray, columns: Sequence[str], names: Sequence[Hashable]
@@ -269,9 +266,8 @@ class Stream:
             name = names[np.argwhere(negative)[0, 0]]
             raise InputError(f"transform='log' needs values of 0 or more, but series '{name}' has a negative one.")
         steps = self._steps(state, rows[..., :targets], rows[..., targets:], self._arrivals.columns[targets:], names)
-        after = self._predictor.trimmed(self._predictor.advance(self._tensors(state), steps))
         own = {COUNT: state[COUNT] + count, NEXT: state[NEXT] + count * self._axis.step, STATIC: state[STATIC]}
-        return {key: value.numpy() for key, value in after.items()} | own
+        return self._stepping.advance(state, steps) | own
 
     def _future(self, names: Sequence[Hashable], waiting: dict[Hashable, Rows]) -> np.ndarray:
         """`(series, horizon, future columns)`, with NaN where they are not known."""
@@ -295,14 +291,14 @@ class Stream:
         return self._steps(state, np.empty((len(names), 0, len(pipeline.targets))), rows, pipeline.future, names)
 
     def _forecast(self, names: Sequence[Hashable], state: Arrays, waiting: dict[Hashable, Rows]) -> _Forecasts:
-        with torch.inference_mode():
-            arguments = self._tensors(state), self._ahead(names, state, waiting)
-            values = self._predictor.columns(self._predictor.predict(*arguments)).numpy()
-            warn_of_fallbacks(self._predictor.fallbacks(*arguments), names)
+        values, fallbacks = self._stepping.forecast(state, self._ahead(names, state, waiting))
+        warn_of_fallbacks(fallbacks, names)
         return dict(zip(names, zip(state[NEXT] - self._axis.step, values, strict=True), strict=True))
 
     def _forecasts(self, names: Sequence[Hashable]) -> _Forecasts:
         """The origin and forecast of each of these series that can have one."""
+        if not names:
+            return {}
         lacking, found = np.isnan(self._future(names, self._waiting)).any(axis=(1, 2)), _Forecasts()
         names = [name for name, lacks in zip(names, lacking, strict=True) if name in self._slots.rows and not lacks]
         for at in range(0, len(names), _SERIES_AT_ONCE):
@@ -335,4 +331,4 @@ class Stream:
         names, pipeline = sorted(found, key=lambda name: (isinstance(name, str), name)), self._pipeline
         origins, values = np.array([found[name][0] for name in names], np.int64), [found[name][1] for name in names]
         shape = -1, len(pipeline.targets), pipeline.horizon, len(pipeline.columns)
-        return pipeline.table(names, origins, np.array(values).reshape(shape), pipeline.schema)
+        return self._tables.table(names, origins, np.array(values).reshape(shape))
