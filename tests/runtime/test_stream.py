@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from samples import SHOP_ROLES, frame, quick, seasonal, shop
 
 import recurra as rc
+from recurra.forecasting.streaming import stepping
 
 pytestmark = pytest.mark.filterwarnings("ignore::recurra.FallbackWarning", "ignore::recurra.DataWarning")
 ROWS = shop(80, ahead=3)
@@ -254,3 +255,15 @@ def test_a_stream_that_replays_can_be_copied_and_keeps_its_earlier_results():
     for each in (copy.deepcopy(stream), pickle.loads(pickle.dumps(stream)), stream):
         *_, last = (each.step(value)[0, 0] for value in y[80:])
         np.testing.assert_allclose(last, model.predict(rows).iloc[:, 3:-1])
+
+
+def test_a_step_of_many_series_is_taken_in_batches_and_still_names_those_that_fall_back(monkeypatch):
+    rows = pd.concat(frame(seasonal(2 if i == 3 else 40, seed=i), i) for i in range(5))
+    model = quick(2, season=7, fallback=True).fit(rows)
+    whole, batched = model.stream(), model.stream()
+    expected = whole.step(np.arange(5))
+    monkeypatch.setattr(stepping, "_LARGEST_REPLAY", 0)
+    monkeypatch.setattr(stepping, "NUMBERS_AT_ONCE", 2 * sum(model.predictor_.workload()))
+    np.testing.assert_allclose(batched.step(np.arange(5)), expected, 1e-5)
+    with pytest.warns(rc.FallbackWarning, match=r"1 series.*: '?3'?\.$"):
+        assert_same(batched.predict(), whole.predict())

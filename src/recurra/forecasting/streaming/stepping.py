@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recurra.forecasting.predictors.base import State, Steps
 from recurra.forecasting.predictors.bounded import Bounded
+from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE
 from recurra.replay.replayed import Replayed
 from recurra.store.slots import Arrays
 
@@ -18,24 +19,37 @@ _STEP, _COLUMN, _VALUES = "step.", "column.", ""
 
 
 class Stepping:
-    """A predictor's `advance` and `predict`. Calls for a few series and one step are replayed."""
+    """A predictor's `advance` and `predict`. A single step is replayed for a few series, and batched for many."""
 
     def __init__(self, predictor: Bounded) -> None:
-        self._keys, self._most_series = list(predictor.blank()), _LARGEST_REPLAY // max(1, sum(predictor.workload()))
+        self._keys, self._workload = list(predictor.blank()), max(1, sum(predictor.workload()))
         self.advancing = Replayed(partial(_advanced, predictor, self._keys))
         self.forecasting = Replayed(partial(_forecast, predictor, self._keys))
 
     def advance(self, state: Arrays, steps: Steps) -> Arrays:
         """The predictor's state after these steps."""
-        series, count, _ = steps.y.shape
-        run = self.advancing if count == 1 and series <= self._most_series else self.advancing.plainly
-        return run(self._inputs(state, steps))
+        inputs = self._inputs(state, steps)
+        return self._run(self.advancing, inputs) if steps.y.shape[1] == 1 else self.advancing.plainly(inputs)
 
     def forecast(self, state: Arrays, ahead: Steps) -> tuple[np.ndarray, Arrays]:
         """`Bounded.columns` of the forecast, and `Predictor.fallbacks`."""
-        run = self.forecasting if ahead.y.shape[0] <= self._most_series else self.forecasting.plainly
-        found = run(self._inputs(state, ahead))
+        found = self._run(self.forecasting, self._inputs(state, ahead))
         return found.pop(_VALUES), found
+
+    def _run(self, function: Replayed, inputs: Arrays) -> Arrays:
+        series, size = len(inputs[_STEP + "y"]), max(1, NUMBERS_AT_ONCE // self._workload)
+        if series * self._workload <= _LARGEST_REPLAY:
+            return function(inputs)
+        if series <= size:
+            return function.plainly(inputs)
+        found = Arrays()
+        for first in range(0, series, size):
+            rows = slice(first, first + size)
+            for name, part in function.plainly({name: array[rows] for name, array in inputs.items()}).items():
+                if name not in found:  # a batch leaves out a fallback that none of its series needs
+                    found[name] = np.zeros((series, *part.shape[1:]), part.dtype)
+                found[name][rows] = part
+        return found
 
     def _inputs(self, state: Arrays, steps: Steps) -> Arrays:
         inputs = {key: state[key] for key in self._keys}
