@@ -242,10 +242,9 @@ def _named_rows(
     """
     filled, rows = ~np.isnan(values).all(axis=1), rows.mask(rows.apply(as_text).eq("").astype(bool))
     text = [name for name in ids or free if is_text(rows[name]) and rows[name].hasnans and rows[name].notna().any()]
-    blanks = rows[text].isna().mul(filled, axis=0).astype(bool)
-    for i, tried in enumerate(
-        (rows[text], rows[text].mask(blanks, "(none)"), rows[text].mask(blanks, rows[text].ffill()))
-    ):
+    labels = rows[text].apply(as_text).mask(rows[text].isna()) if text else rows[text]
+    blanks = labels.isna().mul(filled, axis=0).astype(bool)
+    for i, tried in enumerate((rows[text], labels.mask(blanks, "(none)"), labels.mask(blanks, labels.ffill()))):
         tried = rows.assign(**dict(tried.items()))
         found = ids or find_ids(Table(tried[filled]), keys, free, dense=False)
         own = tried[filled][[*keys, *found]]
