@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from recurra.data.axis import Axis
 
@@ -23,7 +23,8 @@ def _prominence(y: np.ndarray) -> np.ndarray | None:
     changes = np.where(seen, changes - changes[seen].mean(), 0)
     finer = 4
     power = np.abs(np.fft.rfft(changes / changes.std(), finer * len(changes))) ** 2 / len(changes)
-    around = ndimage.median_filter(power[finer::finer], min(41, max(9, len(changes) // 3)), mode="reflect") / np.log(2)
+    width = min(41, max(9, len(changes) // 3))
+    around = scipy.ndimage.median_filter(power[finer::finer], width, mode="reflect") / np.log(2)
     at = np.minimum(np.rint(_HARMONICS * finer * len(changes)).astype(int), len(power) - 1)
     ratio = power[at] / np.maximum(around[(at // finer - 1).clip(0, len(around) - 1)], 1e-3)
     return np.where(len(y) >= 2.5 * _OWNERS, ratio, 0)

@@ -14,10 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import narwhals as nw
 import pandas as pd
 import python_calamine
-from bs4.dammit import UnicodeDammit
 
 from recurra.errors import InputError, suggestion
 from recurra.io import parquet
@@ -107,6 +105,8 @@ def read_text(source: str | os.PathLike[str]) -> str:
 
 def decoded(raw: bytes, source: object) -> tuple[str, str | None]:
     """The text, and its encoding."""
+    from bs4.dammit import UnicodeDammit  # slow to import, and frames do without it
+
     found = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"])
     if found.unicode_markup is None or "\0" in found.unicode_markup:
         raise InputError(f"{source} is not text. Save it as CSV in UTF-8, or give it its right extension.")
@@ -119,6 +119,8 @@ def _from_frame(source: object, reading: Reading) -> Table:
     if isinstance(source, pd.DataFrame):
         table = Table(tidy(source, 0), reading=reading)
     else:
+        import narwhals as nw  # slow to import, and pandas does without it
+
         frame = nw.from_native(source, pass_through=True)
         frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
         if not isinstance(frame, nw.DataFrame):
@@ -133,10 +135,16 @@ def to_backend(frame: pd.DataFrame, backend: str) -> Any:
     """A result in the kind of frame that the user gave."""
     if backend == "pandas":
         return frame
+    import narwhals as nw
+
     return nw.from_arrow(nw.from_native(frame).to_arrow(), backend=backend).to_native()  # type: ignore[arg-type]
 
 
 def to_pandas(frame: Any) -> tuple[pd.DataFrame, str]:
     """Undo `to_backend`."""
+    if isinstance(frame, pd.DataFrame):
+        return frame, "pandas"
+    import narwhals as nw
+
     wrapped = nw.from_native(frame, eager_only=True)
     return wrapped.to_pandas(), wrapped.implementation.value

@@ -6,7 +6,6 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pandas as pd
-import pyarrow.parquet as pq
 
 from recurra.errors import InputError
 from recurra.io.frames import tidy
@@ -19,6 +18,8 @@ _LOGS = {"a Delta": "_delta_log", "an Iceberg": "metadata/*.metadata.json", "a H
 
 def read_parquet(path: Path, rows_at_once: int) -> Iterator[pd.DataFrame]:
     """The rows in order and a batch at a time, numbered from 1."""
+    import pyarrow.parquet as pq  # slow to import
+
     parts = _parts(path) if path.is_dir() else [Path()]
     folders = [dict(re.findall(r"([^/=]+)=([^/]*)/", part.as_posix())) for part in parts]
     numbers = {

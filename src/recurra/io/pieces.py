@@ -12,7 +12,6 @@ from typing import TypeGuard
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from recurra.io import files
 from recurra.io.delimited import splitting
@@ -39,6 +38,8 @@ def is_large(source: object) -> bool:
         return False
     if files.format_of(source) == "text":
         return path.stat().st_size * (5 if path.suffix.lower() == ".gz" else 1) > _MOST_BYTES_IN_MEMORY
+    import pyarrow.parquet as pq  # slow to import
+
     with files.reading_from(source):
         return path.is_dir() or pq.read_metadata(path).num_rows > _MOST_ROWS_IN_MEMORY
 

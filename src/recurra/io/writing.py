@@ -15,7 +15,6 @@ from typing import TextIO
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from recurra.errors import InputError
 
@@ -167,6 +166,8 @@ def written(batches: Iterable[pd.DataFrame], path: Path) -> Iterator[pd.DataFram
 
 
 def _as_parquet(batches: Iterable[pd.DataFrame], path: Path) -> Iterator[pd.DataFrame]:
+    import pyarrow.parquet as pq  # slow to import
+
     with ExitStack() as stack:
         file = None
         for batch in batches:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
-import joblib
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -31,6 +30,8 @@ def fan_out(function: Callable[..., T], arguments: Sequence[tuple[object, ...]],
     """
     if launched() or len(arguments) < 2:
         return [function(*each) for each in arguments]
+    import joblib  # slow to import, and most fits do without it
+
     return joblib.Parallel(jobs)(joblib.delayed(function)(*each) for each in arguments)
 
 

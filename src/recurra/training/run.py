@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import torch
 
@@ -114,6 +113,8 @@ def running(estimator: Any, data: Callable[[], object]) -> Iterator[Run]:
         raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
     run = Run(np.random.default_rng(seed), ranks_of(training))
     if run.ranks.count > 1 or training.checkpoint is not None:
+        import joblib  # slow to import, and most fits do without it
+
         settings = re.sub(r" at 0x\w+", "", repr(estimator.get_params(deep=False)))
         name = joblib.hash((type(estimator).__name__, settings, run.ranks.count, data()))
         if len(set(run.ranks.gather(name))) > 1:

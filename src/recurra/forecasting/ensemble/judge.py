@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy.special import chdtri
 from torch import Tensor
 
 from recurra.data.calendar import step_span
@@ -123,7 +123,7 @@ class Judge:
         groups, series = table.groupby("phase"), min(len(np.unique(self.origins.series)), _SERIES_PER_PERIOD)
         logs = np.log(groups["size"].quantile(0.8) / table["size"].quantile(0.8))
         noise = 0.8 / np.minimum(groups["day"].nunique() * series, groups.size())  # the variance of such a logarithm
-        if len(logs) < 2 or (logs**2 / noise).sum() < chdtri(len(logs), 0.02):
+        if len(logs) < 2 or (logs**2 / noise).sum() < scipy.special.chdtri(len(logs), 0.02):
             return None
         signal = max((logs**2 - noise).mean(), 0)
         return torch.tensor(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 
 from recurra.forecasting.distribution import Probabilities, bound_probabilities
 from recurra.forecasting.predictors.statistics import mean_over
@@ -22,13 +23,11 @@ def trust(gains: np.ndarray, cases: float, caution: float) -> float:
     It is 0 up to a significance of about 10%, and 1 from about 0.5%. In a short series one lucky trend can pass that,
     so under 100 cases it asks for up to `caution` more standard deviations.
     """
-    from scipy.special import ndtri, stdtr  # only a fit needs it, and it is slow to import
-
     if cases <= 1.5 or not gains.mean() > 0:
         return 0.0
-    doubt = stdtr(cases - 1, -gains.mean() / max(gains.std(), 1e-12) * np.sqrt(cases - 1))
+    doubt = scipy.special.stdtr(cases - 1, -gains.mean() / max(gains.std(), 1e-12) * np.sqrt(cases - 1))
     needed = 1.3 + caution * max(0, 1 - cases / 100)
-    return float(np.clip((-ndtri(doubt) - needed) / 1.2, 0, 1))
+    return float(np.clip((-scipy.special.ndtri(doubt) - needed) / 1.2, 0, 1))
 
 
 def best_power(sizes: np.ndarray, log_widths: np.ndarray) -> float:
@@ -56,8 +55,6 @@ def quantile_factors(
         cases: How many independent errors the origins are worth.
         growing: Whether the widths already grow with the step, so that all steps should need about the same factor.
     """
-    from scipy.special import stdtrit
-
     steps, p = errors.shape[2], np.array(probabilities)
     cases = max(1, cases * errors.shape[1] ** 0.5)  # the targets of a series tend to err together
     relative = (errors / np.where(widths > 0, widths, np.nan)).reshape(-1, steps).clip(-_LARGEST, _LARGEST)
@@ -69,7 +66,7 @@ def quantile_factors(
         return np.zeros((steps, len(p)))
     beyond = cases * np.minimum(p, 1 - p)  # the cases expected beyond each quantile, at one step
     pooled = beyond * min(4, steps**0.5)  # and at all steps, whose errors are far from independent
-    student = stdtrit(max(2, cases), p) * np.sqrt(np.pi / 2 * (1 + 1 / cases))  # in mean absolute errors
+    student = scipy.special.stdtrit(max(2, cases), p) * np.sqrt(np.pi / 2 * (1 + 1 / cases))  # in mean absolute errors
     symmetric = _lean(np.sign(p - 0.5) * np.quantile(np.abs(pool), np.abs(2 * p - 1)), student, pooled, 1.5)
     common, own = _lean(np.quantile(pool, p), symmetric, pooled, 15), _column_quantiles(shapes, p)
     factors = scales[:, None] * _lean(np.where(np.isnan(own), common, own), common, beyond, 25)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.special import ndtri
 from torch import Tensor
 
 from recurra.data.panel import Panel
@@ -126,7 +125,7 @@ class Adjusted(Composite):
         factor, amount = torch.where(self._multiplies, effects.mean, 1), torch.where(self._multiplies, 0, effects.mean)
         median = quantiles[..., probabilities.index(0.5)]
         doubt = (effects.quantiles[..., 1] - effects.mean) * torch.where(self._multiplies, median.clamp(min=0), 1)
-        scores = torch.from_numpy(ndtri(probabilities))
+        scores = torch.special.ndtri(torch.tensor(probabilities, dtype=torch.float64))
         offsets = (
             (quantiles - median[..., None]).square() + (doubt[..., None] * scores).square()
         ).sqrt() * scores.sign()

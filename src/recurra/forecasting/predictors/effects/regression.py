@@ -7,8 +7,8 @@ both are estimated for each group of columns from the data (MacKay, 1992), and g
 
 from typing import NamedTuple
 
+import scipy
 import torch
-from scipy.special import chdtri, ndtr
 from torch import Tensor
 
 SMOOTHINGS = (0.02, 0.06, 0.15, 0.35, 0.65, 0.95)
@@ -123,7 +123,8 @@ class Regression:
             if round < rounds - 1:
                 self._weigh()
         sizes = torch.bincount(groups).double()
-        chance = torch.from_numpy(chdtri(sizes.numpy(), 2 * ndtr(-cautions.double().numpy()))) / sizes
+        tails = 2 * scipy.special.ndtr(-cautions.double().numpy())
+        chance = torch.from_numpy(scipy.special.chdtri(sizes.numpy(), tails)) / sizes
         needs = torch.stack([chance, 1.15 + 3 * (2 / sizes / len(self.y)).sqrt()])
         while (failing := (evidence > 0) & (evidence < needs)).any():
             # Columns that say the same share their evidence, so of those that explain much only the weakest goes now.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import median_filter, uniform_filter1d
+import scipy
 
 
 def standing_out(y: np.ndarray, phases: np.ndarray, window: int, *, sparse: bool = False) -> np.ndarray:
@@ -10,7 +10,7 @@ def standing_out(y: np.ndarray, phases: np.ndarray, window: int, *, sparse: bool
 
     It looks both ways, so it serves a fit and never a forecast. Medians are used, unless the series is `sparse`.
     """
-    level = uniform_filter1d if sparse else median_filter
+    level = scipy.ndimage.uniform_filter1d if sparse else scipy.ndimage.median_filter
     y = y - pd.Series(y - level(y, window | 1)).groupby(phases).transform("mean" if sparse else "median").to_numpy()
     residuals = y - level(y, window | 1)
     return (residuals / (typical_size(residuals) + 1e-100)).clip(-200, 200)
