@@ -221,6 +221,13 @@ def test_years_quarters_and_months_in_one_column(read, freq, values):
     assert_series(data, pd.date_range("1988", periods=len(values), freq=freq or "MS"), values)
 
 
+@pytest.mark.parametrize("last", [160_000, 220_000, 400_000])
+def test_steps_that_pass_through_2019_and_201900_are_no_years_and_months(read, last):
+    steps = np.arange(0, last, 100)
+    data = read(pd.DataFrame({"step": steps, "y": steps / 2}))
+    np.testing.assert_array_equal(data.to_frame()[["step", "y"]], np.c_[steps, steps / 2])
+
+
 HOURS, DAYS = pd.date_range("2022-03-24 22:00", periods=4, freq="h"), pd.date_range("2022-03-14", periods=4, freq="7D")
 SECONDS = 1648159200 + 3600 * np.arange(4)
 

@@ -100,7 +100,8 @@ def keep_one_frequency(table: Table, name: str, freq: str | None) -> None:
     codes, distinct = pd.factorize(as_text(column))
     kinds = {kind: np.asarray(distinct.str.fullmatch(form), bool) for kind, form in _PERIODS.items()}
     kinds = {kind: found for kind, found in kinds.items() if found.sum() > 1}  # a lone one may be mistyped
-    if len(kinds) < 2:
+    # A long count of steps passes through numbers that look like years and like months, but most do not.
+    if len(kinds) < 2 or np.any(list(kinds.values()), axis=0).mean() < 0.9:
         return
     wanted = {"Q": "quarters", "Y": "years", "A": "years"}.get((freq or "M")[0].upper(), "months")
     wanted = wanted if wanted in kinds else next(iter(kinds))
