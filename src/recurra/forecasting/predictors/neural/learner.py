@@ -23,10 +23,9 @@ from recurra.forecasting.predictors.neural.features import Features
 from recurra.forecasting.predictors.neural.network import ForecastNetwork, Layout, new_backbone
 from recurra.forecasting.predictors.neural.objective import Objective
 from recurra.forecasting.predictors.neural.predictor import Calibration, Parts, TrainedNetwork
-from recurra.forecasting.predictors.neural.rules import Rules
+from recurra.forecasting.predictors.neural.rules import OriginLoss, Rules
 from recurra.forecasting.predictors.neural.settings import Settings
 from recurra.forecasting.predictors.runner import Origins, at_origins
-from recurra.forecasting.predictors.statistics import mean_over
 from recurra.training.loop import Check, train
 from recurra.training.run import Run
 from recurra.training.settings import Training
@@ -39,11 +38,16 @@ _LARGEST_ERROR = 50.0  # scales; one after a long calm must not decide the netwo
 
 
 class Judged(NamedTuple):
-    """A calibrated network that has not seen the held-out steps, and its forecasts of them under the name "network"."""
+    """A calibrated network that has not seen the held-out steps, and what it forecast of them.
+
+    Attributes:
+        held_out: Its forecasts one step ahead, under the name "network". Whole horizons would take much memory.
+        log_widths: The mean of its own at each step ahead.
+    """
 
     predictor: TrainedNetwork
     held_out: HeldOut
-    log_widths: Tensor  # their mean at each step ahead
+    log_widths: Tensor
 
 
 def usable_season(panel: Panel, season: int, settings: Settings, inferred: bool) -> tuple[int, list[str]]:
@@ -95,10 +99,8 @@ class Learner:
         self.checks: list[Check] = []
 
     def _encoding(self, season: int) -> Encoding:
-        settings, lags = (
-            self.settings,
-            self.settings.lags or plan.default_lags(self.panel, season, self.settings.horizon),
-        )
+        settings = self.settings
+        lags = settings.lags or plan.default_lags(self.panel, season, settings.horizon)
         log, difference = settings.transform == "log", settings.difference or 0
         return Encoding.fit(self.panel, season, lags, log=log, difference=difference, calendar=settings.calendar)
 
@@ -136,24 +138,22 @@ class Learner:
         rule, base = self.rules.rule[:, :steps], self._base[:steps]
         return Objective(self.features, rule, self.window, stride, recurrent, settings.loss, base, bounds)
 
-    def learn(self, origins: Origins | None = None) -> Judged:
-        """Train a new network on the earlier side of the split, and judge it at some origins of the later side."""
+    def learn(self) -> Judged:
+        """Train a new network on the earlier side of the split, and judge it on the later side."""
         windows = max(8, _VALIDATED_STEPS // self.encoding.targets // max(self._positions, 8) // self._thinning)
-        validate, trials = (
-            self.objective.validator(self.split.later, windows),
-            list[tuple[list[Check], ForecastNetwork]](),
-        )
+        validate = self.objective.validator(self.split.later, windows)
+        trials: list[tuple[list[Check], ForecastNetwork]] = []
         for recipe in self._recipes.to_try:
             if not trials or plan.still_learning(trials[-1][0]):
                 network = self._network(recipe)
                 trials.append((self._train(network, recipe.training, "earlier", partial(validate, network)), network))
         self.checks, network = min(trials, key=lambda trial: min(check.validation_loss for check in trial[0]))
-        return self._judged(network, origins)
+        return self._judged(network)
 
-    def resume(self, predictor: TrainedNetwork, origins: Origins | None = None) -> Judged:
+    def resume(self, predictor: TrainedNetwork) -> Judged:
         """Like `learn`, but go on gently from a copy of a trained network."""
         self.checks = self._further(network := copy.deepcopy(predictor.network), "earlier")
-        return self._judged(network, origins)
+        return self._judged(network)
 
     def resume_unjudged(self, predictor: TrainedNetwork) -> TrainedNetwork:
         """Go on gently on all the data, and keep the calibration."""
@@ -163,10 +163,11 @@ class Learner:
     def finish(self, judged: Judged) -> TrainedNetwork:
         """Train a copy of the network on the held-out steps too, since they are the latest."""
         self._further(network := copy.deepcopy(judged.predictor.network), "everything")
-        predictor = replace(judged.predictor, network=network)
+        predictor, own = replace(judged.predictor, network=network), judged.predictor.calibration
+        if not own.power:  # the network's widths are not used
+            return predictor
         # Having seen these origins the network narrows its widths there, half from real gain and half from memory.
         narrowing = judged.log_widths - self._parts(predictor, judged.held_out.origins).log_widths.mean(dim=(0, 1))
-        own = predictor.calibration
         factors = own.factors * (0.5 * own.power * narrowing[:, own.widths]).exp()
         return replace(predictor, calibration=own._replace(factors=factors))
 
@@ -176,9 +177,9 @@ class Learner:
         )
         return Parts(**{name: part.double() for name, part in found.items()})
 
-    def _judged(self, network: ForecastNetwork, origins: Origins | None) -> Judged:
+    def _judged(self, network: ForecastNetwork) -> Judged:
         settings, probabilities = self.settings, self.rules.probabilities
-        origins = self.split.later.spaced(self.most_origins) if origins is None else origins
+        origins = self.split.later.spaced(self.most_origins)
         # Under the quantile loss there is a width for each bound, and other quantiles take the nearest bound's.
         bounds = self.objective.probabilities if settings.loss == "quantile" else torch.zeros(1)
         which = (torch.tensor(probabilities)[:, None] - bounds).abs().argmin(dim=1)
@@ -193,18 +194,16 @@ class Learner:
         errors = missed - (weight := self.run.ranks.agree(weight)) * (point - rules)
         sizes, before = np.abs(errors) / divisor, np.nansum(np.abs(missed) / divisor)
         power, base = best_power(sizes, log_widths.mean(axis=3)), self._base.numpy()
-        widths, held_out = (
-            scale * base * np.exp(power * log_widths),
-            HeldOut.of(self.panel, origins, settings.horizon, {}),
-        )
+        widths, cases = scale * base * np.exp(power * log_widths), independent_cases(origins, settings.horizon)
         each = [
-            quantile_factors(errors, widths[..., i], probabilities, held_out.cases, growing=True) * base[:, i, None]
+            quantile_factors(errors, widths[..., i], probabilities, cases, growing=True) * base[:, i, None]
             for i in range(base.shape[1])
         ]
         factors = torch.from_numpy(np.stack(each, axis=2)[:, np.arange(len(which)), which.numpy()])
         ratio = float(np.nansum(sizes) / before) if before else 1.0
         predictor = replace(predictor, calibration=Calibration(weight, ratio, power, which, factors))
-        held_out.forecasts["network"] = predictor.distribution(parts)
+        held_out = HeldOut.of(self.panel, origins, 1, {})
+        held_out.forecasts["network"] = predictor.distribution(Parts(*(part[:, :, :1] for part in parts)))
         return Judged(predictor, held_out, parts.log_widths.mean(dim=(0, 1)))
 
     def _weight(self, missed: np.ndarray, correction: np.ndarray, origins: Origins) -> float:
@@ -213,9 +212,11 @@ class Learner:
         if not scored.any():
             return 0.0
 
+        loss = OriginLoss(missed, _LARGEST_ERROR, squared=self.settings.loss == "mse")
+        missed, correction = loss.known(missed), loss.known(correction)
+
         def losses(share: float) -> np.ndarray:
-            errors = np.abs(missed - share * correction)[scored].clip(max=_LARGEST_ERROR)
-            return mean_over(errors**2 if self.settings.loss == "mse" else errors, (1, 2))
+            return loss(missed - share * correction)
 
         best = min(np.linspace(0.1, 1, 10), key=lambda share: losses(share).mean())
         cases = independent_cases(origins.select(scored), horizon)

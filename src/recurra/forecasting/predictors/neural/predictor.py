@@ -242,8 +242,10 @@ class TrainedNetwork(Predictor):
         return self.distribution(self.parts(state, ahead))
 
     def distribution(self, parts: Parts) -> Distribution:
-        """Mix the two forecasts, and place the quantiles around the result."""
+        """Mix the two forecasts, and place the quantiles around the result. It may stop short of the horizon."""
         (weight, _, power, which, _), (from_rules, from_network) = self.calibration, self._factors
+        if (steps := int(parts.rules.shape[2])) < self.horizon:
+            from_rules, from_network = from_rules[:steps], from_network[:steps]
         widths = parts.scale * (power * parts.log_widths).exp()
         widths = widths if self.network.layout.widths == 1 else widths.index_select(3, which)
         point = parts.rules.add(parts.network - parts.rules, alpha=weight)

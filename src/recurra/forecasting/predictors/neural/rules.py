@@ -131,6 +131,28 @@ def simple_rules(season: int, lags: int, horizon: int) -> dict[str, np.ndarray]:
     return {name: rule.T for name, rule in found.items()}
 
 
+class OriginLoss:
+    """The mean size, or square, of each origin's errors, for comparing many forecasts of the same outcomes.
+
+    Args:
+        outcomes: `(origins, targets, horizon)`, with NaN where there is none. Origins without any are left out.
+        cap: The largest size that an error counts with.
+    """
+
+    def __init__(self, outcomes: np.ndarray, cap: float, *, squared: bool) -> None:
+        self.cap, self.squared, self._seen = cap, squared, ~np.isnan(outcomes)
+        counts = self._seen.sum(axis=(1, 2))
+        self._scored, self._counts = counts > 0, counts[counts > 0]
+
+    def known(self, errors: np.ndarray) -> np.ndarray:
+        """Errors in the form that a call takes, with 0 where there is no outcome. Any sum of such has that form too."""
+        return np.where(self._seen, errors, 0)[self._scored]
+
+    def __call__(self, errors: np.ndarray) -> np.ndarray:
+        sizes = np.minimum(np.abs(errors), self.cap)
+        return (sizes**2 if self.squared else sizes).sum(axis=(1, 2)) / self._counts
+
+
 def _best_mix(
     encoding: Encoding, origins: Origins, lags: Lags, outcomes: np.ndarray, squared: bool
 ) -> tuple[Tensor, Tensor]:
@@ -151,9 +173,8 @@ def _best_mix(
     cases = independent_cases(origins.select(scored), horizon)
     # An error after a long calm can be any number of scales, and must not decide alone.
     cap = 3 * np.nanquantile(np.abs(errors["naive"]), 0.99) + 1
-
-    def loss(error: np.ndarray) -> np.ndarray:
-        return mean_over(np.abs(error[scored]).clip(max=cap) ** (1 + squared), (1, 2))
+    loss = OriginLoss(actual, cap, squared=squared)
+    errors = {name: loss.known(error) for name, error in errors.items()}
 
     margin = 0.9 if cases < 30 else 1  # a short random walk can look seasonal by chance
     seasonal = season > 1 and loss(errors["seasonal naive"]).mean() < margin * loss(errors["naive"]).mean()
@@ -165,5 +186,5 @@ def _best_mix(
         name, share = trials[at := int(np.argmin([each.mean() for each in losses]))]
         share *= trust(loss(error) - losses[at], cases, caution=0.6)
         rule, error = rule + share * (rules[name] - rule), error + share * (errors[name] - error)
-    sizes = mean_over(np.abs(error).clip(max=cap), (0, 1))
+    sizes = mean_over(np.where(np.isnan(actual[scored]), np.nan, np.abs(error).clip(max=cap)), (0, 1))
     return rule, torch.tensor(np.nan_to_num(sizes, nan=np.nanmax(sizes)).clip(min=1e-3)).float()
