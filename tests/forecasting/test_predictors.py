@@ -19,8 +19,7 @@ from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.model import Model
 from recurra.forecasting.predictors import runner
 from recurra.forecasting.predictors.base import Predictor, Reads
-from recurra.forecasting.predictors.combining import Blend
-from recurra.forecasting.predictors.naive import RandomWalk
+from recurra.forecasting.predictors.combining import Fallback
 from recurra.forecasting.predictors.runner import Origins, forecast
 from recurra.forecasting.predictors.tensors import counted_on, fill_forward
 
@@ -100,23 +99,16 @@ class Given(Model):
         return self.predictor
 
 
-def test_a_blend_averages_means_and_quantiles_by_step():
-    panel, members = rc.Panel(frame(seasonal(50))), {f"lag {lag}": RandomWalk(2, 1, lag, 1.0) for lag in (1, 7)}
-    first, second, blend = (
-        Given(2, each).fit(panel).predict().iloc[:, 3:].to_numpy()
-        for each in (*members.values(), Blend(members, np.array([[0.8, 0.25], [0.2, 0.75]])))
-    )
-    np.testing.assert_allclose(blend, first * [[0.8], [0.25]] + second * [[0.2], [0.75]])
-
-
-def test_members_see_their_own_codes_and_one_that_is_not_ready_gives_up_its_weight(tmp_path):
+def test_members_see_their_own_codes_and_one_that_is_not_ready_gives_way(tmp_path):
     first = Echo(Reads(static=("kind",), vocabularies={"kind": ["x", "y"]}, series=("a", "b")))
     second = Echo(Reads(static=("kind",), vocabularies={"kind": ["z", "x"]}, series=("b", "a")), fewest=3)
     rows = pd.concat([frame([1, 2, 3], "a", kind="x"), frame([1, 2], "b", kind="y"), frame([1, 2, 3], "c", kind="z")])
-    model = Given(2, Blend({"first": first, "second": second}, np.array([[0.5, 0], [0.5, 1]])))
-    expected = [(11 + 22) / 2, 22, 22, 22, 0.5, 1]
+    model = Given(2, Fallback(second, first, "Used the first for {}"))
+    expected = [22, 22, 22, 22, 1, 1]  # b is too short for the second, and c is a series that neither knows
     model.fit(rc.Panel(rows, static="kind"))
-    for table in (model.predict(), model.stream().predict()):
+    with pytest.warns(rc.FallbackWarning, match="Used the first for 1 series"):
+        tables = model.predict(), model.stream().predict()
+    for table in tables:
         np.testing.assert_allclose(table.forecast, expected)
     rc.export_onnx(model, tmp_path / "m.onnx")
     inputs = {

@@ -98,43 +98,6 @@ class Composite(Predictor):
         return sum(for_steps), sum(for_origins)
 
 
-@stored("blend")
-@dataclass(eq=False)
-class Blend(Composite):
-    """The weighted average of its members' means and quantiles. One that is not ready gives its weight to the others.
-
-    Attributes:
-        weights: `(members, horizon)`. Those of each step ahead add up to 1.
-    """
-
-    members: dict[str, Predictor]
-    weights: np.ndarray
-
-    def __post_init__(self) -> None:
-        super().__init__(self.members)
-        self._weights = list(torch.tensor(self.weights, dtype=torch.float64))
-
-    def predict(self, state: State, ahead: Steps) -> Distribution:
-        found, weights = [part.predict(state, ahead) for part in self.parts], self._weights
-        ready = [part.ready(state, ahead) for part in self.parts]
-        if any(each is not None and possibly(~each) for each in ready):
-            # The small terms leave a forecast even where every member with any weight is not ready.
-            weights = [
-                w + 1e-30 if each is None else (w + 1e-30) * each[..., None] + 1e-60
-                for w, each in zip(weights, ready, strict=True)
-            ]
-            total = reduce(torch.add, weights)
-            weights = [weight / total for weight in weights]
-        probabilities = tuple(sorted({p for each in found for p in each.probabilities}))
-        means = (weight * each.mean for weight, each in zip(weights, found, strict=True))
-        quantiles = (w[..., None] * each.at(probabilities).quantiles for w, each in zip(weights, found, strict=True))
-        return Distribution(reduce(torch.add, means), reduce(torch.add, quantiles), probabilities)
-
-    def ready(self, state: State, steps: Steps) -> Tensor | None:
-        ready = [each for part in self.parts if (each := part.ready(state, steps)) is not None]
-        return reduce(torch.logical_or, ready) if len(ready) == len(self.parts) else None
-
-
 @stored("fallback")
 @dataclass(eq=False)
 class Fallback(Composite):
