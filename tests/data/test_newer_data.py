@@ -42,6 +42,9 @@ def test_numbers_as_labels_are_the_same_in_a_frame_and_in_its_csv(cells, labels,
         assert list(grid.labels["flag"]) == labels
         np.testing.assert_array_equal(grid.values["flag"], [0, 1, np.nan, 1])
     assert [label_key(each) for each in ("Yes", " yes", "1.0", "007", "1.05")] == ["yes", "yes", "1", "007", "1.05"]
+    # A model from a format 1 file knows its labels as they were written, and tables are now read in a plain form.
+    for written in ("Cafe\u0301 noir", "Caf\u00e9\u00a0noir", "\ufeffCaf\u00e9 noir\u200b"):
+        assert label_key(written) == "caf\u00e9 noir"
 
 
 def test_roles_are_part_of_a_panels_identity():

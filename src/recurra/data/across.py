@@ -14,9 +14,9 @@ import pandas as pd
 from recurra.data.ids import find_ids
 from recurra.errors import CellError, InputError, listing
 from recurra.io.headers import MONTHS, YEAR, is_value
-from recurra.io.layout import drop_footer
+from recurra.io.layout import FOOT_ROWS, TOTAL, drop_footer
 from recurra.io.numbers import read_numbers
-from recurra.io.table import MISSING_MARKS, Reading, Table, as_text, is_text
+from recurra.io.table import MISSING_MARKS, Reading, Table, as_text, is_text, unused_name
 from recurra.io.time_forms import clock_starts, keep_one_frequency, range_starts, rewritten
 from recurra.io.times import is_date, looks_like_clock, looks_like_dates, read_times
 
@@ -212,7 +212,7 @@ def unfold(table: Table, named: Collection[str], ids: list[str], freq: str | Non
     if found is None or set(named) & set(found.columns):
         return None
     rows, keys = trial.cells.drop(columns=found.columns), [found.key] if found.key else []
-    time, value = found.key or "time" + "_" * ("time" in rows), "value" + "_" * ("value" in rows)
+    time, value = found.key or unused_name("time", rows), unused_name("value", rows)
     values = _values(trial, found.columns, value)
     rows, ids = _named_rows(rows, keys, ids, [name for name in rows if name not in (*keys, *named)], values)
     # The empty cells after the last value, such as months that are yet to come, are not rows ahead.
@@ -255,10 +255,10 @@ def _named_rows(
 
 def _drop_last_rows(table: Table) -> None:
     """Drop the notes and the total under the data."""
-    tail = table.cells.tail(20).apply(as_text)
+    tail = table.cells.tail(FOOT_ROWS).apply(as_text)
     count, names = 0, table.cells.iloc[:, 0]
     for cells in tail.to_numpy()[::-1]:
-        total = re.fullmatch(r"(?i)(?:grand )?totals?:?", cells[0]) and (as_text(names) == cells[0]).sum() == 1
+        total = TOTAL.fullmatch(cells[0]) and (as_text(names) == cells[0]).sum() == 1
         if not total and (any(map(is_value, cells[1:])) or any(cell and cell in MISSING_MARKS for cell in cells)):
             break
         count += 1

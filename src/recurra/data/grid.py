@@ -9,11 +9,10 @@ from recurra.data.axis import Axis
 from recurra.data.clock import JITTER, centred, ranges
 from recurra.data.events import Events, edges, instants, longest_pauses
 from recurra.data.frequency import bin_units, in_zone_of, infer_axis, named_axis, same_pace, skips_times
-from recurra.data.ids import read_ids
 from recurra.data.roles import Roles
 from recurra.errors import CellError, InputError, counted, listing, require_choice
 from recurra.io.notes import Tally
-from recurra.io.numbers import looks_numeric, read_categories, read_numbers
+from recurra.io.numbers import looks_numeric, read_categories, read_ids, read_numbers
 from recurra.io.table import Table
 from recurra.io.times import looks_like_dates, read_times
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from recurra.io.numbers import looks_numeric, read_labels
+from recurra.io.numbers import looks_numeric, read_ids, read_labels
 from recurra.io.table import Table, as_text
 from recurra.io.times import looks_like_clock, looks_like_dates
 
@@ -15,14 +15,6 @@ ID_NAME = re.compile(
     r"|device|engine|machine|unit|run|trial|subject|customer|account|region|branch|zip)(?:[ _]?(?:id|no|nbr|number))?)"
     r"|.*[a-z](?:Id|ID)"
 )
-
-
-def read_ids(table: Table, column: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's position among the sorted values of an id column, and those values."""
-    codes, ids = read_labels(table, column)
-    if (codes < 0).any():
-        raise table.error(column, table.cells.index[codes.argmin()], "the series is not named. Fill it in.")
-    return codes, ids
 
 
 def joined_names(columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recurra.data.frequency import JITTER
+from recurra.data.clock import JITTER
 from recurra.data.roles import Names, as_names, time_candidates
 from recurra.errors import InputError, counted, listing
 from recurra.io.files import read_table
 from recurra.io.layout import drop_footer, drop_total
-from recurra.io.numbers import looks_numeric, read_labels, read_numbers
+from recurra.io.numbers import looks_numeric, read_ids, read_labels, read_numbers
 from recurra.io.table import MISSING_MARKS, Reading, Table, as_text, is_text
 from recurra.io.times import looks_like_dates, read_times
 
@@ -110,9 +110,7 @@ class Sequences(Sequence[np.ndarray]):
         case = np.arange(len(table.cells)) * text
         self.ids = table.cells.index.to_numpy() if text else np.array([1])
         if columns.id:
-            codes, names = read_labels(table, columns.id)
-            if (codes < 0).any():
-                raise table.error(columns.id, table.cells.index[codes.argmin()], "the case is not named. Fill it in.")
+            codes, names = read_ids(table, columns.id, "case")
             case, firsts = pd.factorize(codes)
             self.ids = names[firsts]
         times = (

@@ -15,8 +15,8 @@ from recurra.errors import InputError, listing
 from recurra.io.headers import MONTHS, YEAR
 from recurra.io.layout import drop_footer, drop_total
 from recurra.io.numbers import looks_numeric, read_numbers
-from recurra.io.table import Table, as_text
-from recurra.io.time_forms import clock_starts, is_unix, keep_one_frequency
+from recurra.io.table import Table, as_text, unused_name
+from recurra.io.time_forms import STAMP_NAME, clock_starts, is_unix, keep_one_frequency
 from recurra.io.times import looks_like_clock, looks_like_dates
 
 Names = str | Sequence[str] | None
@@ -112,12 +112,6 @@ def assign_roles(
     return Roles(time, tuple(targets), id, given["past"], given["future"], given["static"], tuple(labelled), keys)
 
 
-def unused_name(name: str, taken: Iterable[str]) -> str:
-    """`name`, with as many underscores after it as tell it from the names that are taken."""
-    taken = set(taken)
-    return next(name + "_" * count for count in range(len(taken) + 1) if name + "_" * count not in taken)
-
-
 def stacked(table: Table, roles: Roles) -> Roles:
     """Turn a column per series into the long form."""
     if roles.id is not None:
@@ -146,7 +140,7 @@ def holds_unix_time(table: Table, name: str) -> bool:
         return False
     steps = np.diff(head.astype(float))
     steady = len(steps) > 1 and steps.all() and (steps == np.median(steps)).mean() > 0.5
-    return bool(re.search(r"(?i)time|date|unix|epoch|stamp|^[dt]s?$|^dt$", name) or steady)
+    return bool(STAMP_NAME.search(name) or name.lower() == "dt" or steady)
 
 
 def _counts_steps(name: str, column: pd.Series) -> bool:

@@ -9,7 +9,8 @@ from recurra.io.headers import HEAD_ROWS, MONTH, Header, find_header, is_value
 from recurra.io.notes import Tally
 from recurra.io.table import ERROR_MARKS, Table, as_text, is_text
 
-_FOOT_ROWS = 20
+FOOT_ROWS = 20  # notes and totals are looked for among this many last rows
+TOTAL = re.compile(r"(?i)(?:grand )?totals?:?")
 
 
 def locate(table: Table, sheet: pd.DataFrame, known: Header | None = None) -> Header | None:
@@ -88,7 +89,7 @@ def _fit_names(table: Table, names: list[str], body: pd.DataFrame, first: bool) 
     # A note under the data may spill over too, but it does not end in a value.
     extra = body.iloc[:, last + 1 :].ne("").any(axis=1)
     if extra.any():
-        foot = body.tail(_FOOT_ROWS).iterrows()
+        foot = body.tail(FOOT_ROWS).iterrows()
         extra &= ~extra.index.isin([row for row, cells in foot if not any(map(is_value, cells))])
     if extra.any():
         raise InputError(
@@ -103,7 +104,7 @@ def drop_footer(table: Table, time: str) -> None:
     column = table.cells[time]
     if not is_text(column):
         return
-    tail = as_text(column.tail(_FOOT_ROWS))
+    tail = as_text(column.tail(FOOT_ROWS))
     count = 0
     for cell in tail[::-1]:
         # A note has words, and a mistyped time must stay to be reported.
@@ -121,7 +122,7 @@ def drop_footer(table: Table, time: str) -> None:
 def drop_total(table: Table, id: str) -> None:
     """Drop a last row that is named as a total, if no other row has that name."""
     names = table.cells[id]
-    total = re.fullmatch(r"(?i)(?:grand )?totals?:?", str(names.iloc[-1]).strip())
+    total = TOTAL.fullmatch(str(names.iloc[-1]).strip())
     # Among rows that each name a series once, as a stream's do, it is a series too.
     if total and not names.is_unique and (names == names.iloc[-1]).sum() == 1:
         table.notes.append(f"Skipped the total in row {names.index[-1]}.")

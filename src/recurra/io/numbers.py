@@ -1,6 +1,7 @@
 """Reads a column as numbers or as labels."""
 
 import re
+import unicodedata
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,7 @@ LARGEST = 1e100  # squares and sums of anything larger may overflow
 _SPACE = " '\u00a0\u202f\u2009\u2019"
 _CURRENCY = "$€£¥"
 _UNSEEN = "[\u200b\ufeff]"
-_ODD_SPACE = "(?: *[\t\n\r\u00a0\u2000-\u200a\u2028\u202f\u3000])+ *"
+_SPACES = "[ \t\n\r\u00a0\u2000-\u200a\u2028\u202f\u3000]+"
 _WHOLE = r"^(-?(?:0|[1-9]\d*))\.0$"
 # A publisher's flag after a value, as in "18.2 b", "7.1 (p)" or "40*". Billions, credits and debits are not flags.
 _FLAGGED = r"^(.*\d)(?:\s+[bcdefnprsuz]{1,3}|\s*[\[(][a-z]{1,2}[\])]|\s*[*†]+)$"
@@ -125,8 +126,8 @@ def _decimal_mark(table: Table, name: str, text: pd.Series, advice: str) -> str:
     possible = [mark for mark in marks if fits[mark].all()]
 
     def error(where: pd.Series, problem: str) -> Exception:
-        place = where.idxmax()
-        return table.error(name, table.cells.index[place], f"'{str(table.cells[name].iloc[place]).strip()}' {problem}")
+        at = where.idxmax()
+        return table.error(name, table.cells.index[at], f"'{str(table.cells[name].iloc[at]).strip()}' {problem}")
 
     if not possible:
         misfits = ~max(fits.values(), key=pd.Series.sum)
@@ -153,11 +154,17 @@ def _decimal_mark(table: Table, name: str, text: pd.Series, advice: str) -> str:
     )
 
 
+def plain_label(label: str) -> str:
+    """A label without invisible characters, with a plain space for any other kind, and with one form of each accent."""
+    spaced = re.sub(_SPACES, lambda run: " " if run[0].strip(" ") else run[0], re.sub(_UNSEEN, "", label))
+    return unicodedata.normalize("NFC", spaced.strip())
+
+
 def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Each row's position among a column's sorted labels, -1 where it is empty, and those labels.
 
-    Text stays as it is written: "007" is not 7, and "NA" is not missing. Only what looks the same is made the same:
-    other kinds of space become a plain one, and an accent has one form.
+    Text stays as it is written: "007" is not 7, and "NA" is not missing. Only what looks the same is made the same,
+    by `plain_label`.
     """
     column = table.cells[name]
     codes, labels = pd.factorize(as_text(column) if pd.api.types.is_object_dtype(column) else column)
@@ -165,8 +172,7 @@ def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     if is_text(labels):
         labels = as_text(labels)
         if labels.str.contains("[^ -~]").any():
-            labels = labels.str.replace(_UNSEEN, "", regex=True).str.replace(_ODD_SPACE, " ", regex=True)
-            labels = labels.str.strip().str.normalize("NFC")
+            labels = labels.map(plain_label).astype(labels.dtype)
         if (failed := labels.str.lower().isin(ERROR_MARKS) & ~labels.isin(list(map(str, table.reading.missing)))).any():
             row = table.cells.index[(codes == failed.argmax()).argmax()]
             raise table.error(name, row, f"'{labels[failed.argmax()]}' is a spreadsheet's error. Correct the cell.")
@@ -175,6 +181,14 @@ def read_labels(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
         labels = labels.astype(np.int64)  # whole numbers that a missing value made floats
     order, labels = pd.factorize(labels, sort=True)
     return np.r_[order, -1][codes], np.asarray(labels)
+
+
+def read_ids(table: Table, name: str, noun: str = "series") -> tuple[np.ndarray, np.ndarray]:
+    """`read_labels` for a column that must name the series, or the case, of every row."""
+    codes, ids = read_labels(table, name)
+    if (codes < 0).any():
+        raise table.error(name, table.cells.index[codes.argmin()], f"the {noun} is not named. Fill it in.")
+    return codes, ids
 
 
 def read_categories(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -187,4 +201,4 @@ def read_categories(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 def label_key(label: str) -> str:
     """What the spellings of one label share: "Yes" and "yes", or "1" and "1.0", have the same key."""
-    return re.sub(_WHOLE, r"\1", " ".join(label.split())).casefold()
+    return re.sub(_WHOLE, r"\1", " ".join(plain_label(label).split())).casefold()

@@ -51,11 +51,11 @@ def _parts(folder: Path) -> list[Path]:
     above = inside = folder.resolve()
     while "=" in above.name or (above is inside and above.name == "data"):  # a part of a table was given
         above = above.parent
-    for place in {above, *(inside / parent for part in parts for parent in part.parents)}:
+    for root in {above, *(inside / parent for part in parts for parent in part.parents)}:
         for kind, log in _LOGS.items():
-            if any(place.glob(log)):
+            if any(root.glob(log)):
                 raise InputError(
-                    f"{place} is {kind} table, so its folder may hold rows that were deleted or replaced. Read it with "
+                    f"{root} is {kind} table, so its folder may hold rows that were deleted or replaced. Read it with "
                     "that format's own library, and pass the frame or save it as plain Parquet."
                 )
     return parts

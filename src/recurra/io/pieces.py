@@ -16,15 +16,16 @@ import pyarrow as pa
 from recurra.io import files
 from recurra.io.delimited import splitting
 from recurra.io.layout import locate
-from recurra.io.numbers import read_labels
+from recurra.io.numbers import read_ids
 from recurra.io.parquet import read_parquet
 from recurra.io.table import Reading, Table
 
-ROWS_AT_ONCE = 500_000
-_MOST_ROWS_IN_MEMORY = 3_000_000
-_MOST_BYTES_IN_MEMORY = 64 << 20  # of text
+ROWS_AT_ONCE = 500_000  # enough to hide the fixed cost of a piece
+# Reading a table whole is quicker, but takes many times its size in memory. Past these sizes that costs too much.
+_MOST_ROWS_IN_MEMORY, _MOST_BYTES_IN_MEMORY = 3_000_000, 64 << 20
+_GZIP_RATIO = 5  # about how far a table of numbers shrinks
 _BYTES_AT_ONCE = 1 << 20
-_ROW = "\0row"
+_ROW = "\0row"  # the column of row numbers, under a name that no text file can hold
 
 
 def can_be_pieced(source: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -37,7 +38,7 @@ def is_large(source: object) -> bool:
     if not can_be_pieced(source) or not (path := Path(source).expanduser()).exists():
         return False
     if files.format_of(source) == "text":
-        return path.stat().st_size * (5 if path.suffix.lower() == ".gz" else 1) > _MOST_BYTES_IN_MEMORY
+        return path.stat().st_size * (_GZIP_RATIO if path.suffix.lower() == ".gz" else 1) > _MOST_BYTES_IN_MEMORY
     import pyarrow.parquet as pq  # slow to import
 
     with files.reading_from(source):
@@ -99,23 +100,18 @@ def by_series(pieces: Iterable[Table], id: str, columns: list[str]) -> Iterator[
     with closing(_Spool()) as arrived, closing(_Spool()) as grouped:
         stored, counts = list[tuple[int, int]](), pd.Series(dtype=np.int64)
         for piece in pieces:
-            codes, ids = read_labels(piece, id)
-            if (codes < 0).any():
-                raise piece.error(id, piece.cells.index[codes.argmin()], "the series is not named. Fill it in.")
-            counts = (
-                pd.Series(np.bincount(codes), ids).add(counts, fill_value=0)
-                if stored
-                else pd.Series(np.bincount(codes), ids)
-            )
+            codes, ids = read_ids(piece, id)
+            own = pd.Series(np.bincount(codes), ids)
+            counts = own.add(counts, fill_value=0) if stored else own
             cells = piece.cells[columns].assign(**{_ROW: piece.cells.index})
             plain = {name: object for name, kind in cells.dtypes.items() if isinstance(kind, pd.CategoricalDtype)}
             stored.append(arrived.put(pa.Table.from_pandas(cells.astype(plain), preserve_index=False)))
         counts = counts.sort_index()
         group_of = pd.factorize((counts.cumsum() - counts) // ROWS_AT_ONCE)[0]
         groups: list[list[tuple[int, int]]] = [[] for _ in range(group_of[-1] + 1)]
-        for place in stored:
-            rows = arrived.get(*place)
-            codes, ids = read_labels(replace(piece, cells=rows.select([id]).to_pandas()), id)
+        for extent in stored:
+            rows = arrived.get(*extent)
+            codes, ids = read_ids(replace(piece, cells=rows.select([id]).to_pandas()), id)
             wanted = group_of[counts.index.get_indexer(ids)][codes]
             rows, sizes = rows.take(np.argsort(wanted, kind="stable")).replace_schema_metadata(), np.bincount(wanted)
             for group, end in zip(np.flatnonzero(sizes), np.cumsum(sizes[sizes > 0]), strict=True):
@@ -124,7 +120,7 @@ def by_series(pieces: Iterable[Table], id: str, columns: list[str]) -> Iterator[
 
         def tables() -> Iterator[Table]:
             for parts in groups:
-                rows = pa.concat_tables((grouped.get(*place) for place in parts), promote_options="permissive")
+                rows = pa.concat_tables((grouped.get(*extent) for extent in parts), promote_options="permissive")
                 yield replace(piece, cells=rows.to_pandas().set_index(_ROW), notes=[])
 
         yield tables

@@ -1,7 +1,7 @@
 """A table as it was read, with what it takes to point at one of its cells."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -84,6 +84,12 @@ class Table:
 
 def _plain(name: object) -> str:
     return re.sub(r"[\s_]+", " ", str(name).lstrip("#")).strip().casefold()
+
+
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    """`name`, with as many underscores after it as tell it from the names that are taken."""
+    taken = set(taken)
+    return next(name + "_" * count for count in range(len(taken) + 1) if name + "_" * count not in taken)
 
 
 def is_text(column: pd.Series) -> bool:

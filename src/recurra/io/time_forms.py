@@ -21,6 +21,7 @@ _PERIODS = {
     "quarters": rf"(?i){YEAR}[\s\-/]*Q[1-4]|Q[1-4][\s\-/]*{YEAR}",
     "years": YEAR,
 }
+STAMP_NAME = re.compile(r"(?i)time|date|unix|epoch|stamp|^[dt]s?$")
 _UNIX_UNITS = {9: "s", 10: "s", 12: "ms", 13: "ms", 16: "us", 19: "ns"}  # by digits, for the years 1973 to 2100
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
@@ -77,7 +78,7 @@ def is_unix(name: str, text: pd.Series) -> bool:
     latest = max(whole.unique(), key=lambda cell: (len(cell), cell), default="")
     if len(latest) not in _UNIX_UNITS or (len(latest) % 3 and latest >= "41"):
         return False
-    named = re.search(r"(?i)time|date|unix|epoch|stamp|^[dt]s?$", name) or len(latest) % 3
+    named = STAMP_NAME.search(name) or len(latest) % 3
     return bool(named) and not isinstance(from_integers(whole.astype("int64"), hours=True), pd.DatetimeIndex)
 
 

@@ -178,8 +178,8 @@ def _regularity(stamps: pd.DatetimeIndex) -> float:
 
 
 def _most_regular(table: Table, name: str, text: pd.Series, readings: dict[str, pd.DatetimeIndex]) -> pd.DatetimeIndex:
-    if (usual := table.settled.get("date_format")) in readings:
-        return readings[usual]
+    if (earlier := table.settled.get("date_format")) in readings:
+        return readings[earlier]
     (form, best), *others = sorted(readings.items(), key=lambda item: -_regularity(item[1]))
     for other_form, other in others:
         if not other.equals(best) and _regularity(other) > 0.6 * _regularity(best):

@@ -15,7 +15,7 @@ from recurra.errors import InputError
 from recurra.forecasting.predictors.base import Reads, Steps
 from recurra.forecasting.predictors.neural.calendar import WIDTHS, cycle_features
 from recurra.forecasting.predictors.statistics import changes, mean_over
-from recurra.forecasting.predictors.steps import Vocabulary
+from recurra.forecasting.predictors.steps import Vocabulary, vocabularies_of
 from recurra.forecasting.predictors.tensors import known, possibly
 from recurra.store.records import stored
 
@@ -53,17 +53,15 @@ class Columns:
 
     @classmethod
     def fit(cls, panel: Panel, names: tuple[str, ...], rows: np.ndarray) -> Self:
-        """Learn from these rows alone."""
-        moments, flagged, vocabularies = {}, [], {}
-        for name in names:
+        """Learn from the `rows` that hold each series' history."""
+        vocabularies = {name: Vocabulary.distinct(labels) for name, labels in vocabularies_of(panel, names).items()}
+        moments, flagged = {}, []
+        for name in (name for name in names if name not in vocabularies):
             values = panel.grid.values[name][rows]
             seen = values[~np.isnan(values)]
-            if name in panel.grid.labels:
-                labels = sorted(panel.grid.labels[name][np.unique(seen).astype(int)].tolist())
-                vocabularies[name] = Vocabulary.distinct(labels)
-            else:  # a column that never varied teaches nothing, so it reads as 0 from then on
-                moments[name] = (float(seen.mean()), float(seen.std())) if len(seen) and np.ptp(seen) else (0.0, np.inf)
-                flagged += [name] * (len(seen) < len(values))
+            # A column that never varied teaches nothing, so it reads as 0 from then on.
+            moments[name] = (float(seen.mean()), float(seen.std())) if len(seen) and np.ptp(seen) else (0.0, np.inf)
+            flagged += [name] * (len(seen) < len(values))
         return cls(moments, tuple(flagged), vocabularies)
 
     def numbers(self, columns: Mapping[str, Tensor]) -> list[Tensor]:
