@@ -70,9 +70,9 @@ def find_fiscal(days: np.ndarray, *, long_years: bool) -> Fiscal | None:
         return next((each for each in candidates if each.holds(days)), None)
     # A year ends on a weekday nearest to a month's end, or on the last or first such day of a month. Dates on a
     # Sunday or Monday are more likely to be first days, which come one day later than last days.
-    usual = (-3, -6, 0, -4, -7, -1) if (days[0] - FIRST_MONDAY) % 7 in (0, 6) else (-4, -7, -1, -3, -6, 0)
+    likeliest = (-3, -6, 0, -4, -7, -1) if (days[0] - FIRST_MONDAY) % 7 in (0, 6) else (-4, -7, -1, -3, -6, 0)
     months = months_of(days[:1]) + np.arange(12)
-    for earliest in dict.fromkeys((*usual, *range(-18, 13))):
+    for earliest in dict.fromkeys((*likeliest, *range(-18, 13))):
         firsts = first_days(months) + earliest
         for first, weeks in product((firsts + (days[0] - firsts) % 7).tolist(), _PATTERNS):
             if (calendar := Fiscal(weeks, first, earliest)).holds(days):

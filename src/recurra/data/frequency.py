@@ -51,7 +51,7 @@ def infer_axis(times: pd.Index, series: np.ndarray) -> Axis:
                 return Axis("open", 1, times.tz, hours=hours)
         return Axis("span", step, times.tz)
 
-    daily = Axis("day", 1, times.tz, _usual_clock(times) if clock is None else clock)
+    daily = Axis("day", 1, times.tz, _common_clock(times) if clock is None else clock)
     days = daily.units(times)
     day_gaps = gaps(days)
     if day_gaps.min() >= 25:
@@ -101,19 +101,19 @@ def in_zone_of(axis: Axis, times: pd.Index, *, instants: bool) -> pd.Index:
 
 
 def _step(gaps: np.ndarray) -> int:
-    """The step that divides all gaps, or else the usual one, so that a stray time is reported."""
+    """The step that divides all gaps, or else the commonest, so that a stray time is reported."""
     if not len(gaps):
         return 1
     if gaps.min() == gaps.max():
         return int(gaps[0])
-    usual = commonest(gaps)
-    return usual if (gaps % usual == 0).mean() > 0.9 else int(np.gcd.reduce(gaps))
+    common = commonest(gaps)
+    return common if (gaps % common == 0).mean() > 0.9 else int(np.gcd.reduce(gaps))
 
 
-def _span(spans: np.ndarray, usual: int) -> int:
+def _span(spans: np.ndarray, common: int) -> int:
     """The step of stamps that may jitter."""
-    if not (spans % usual).any():
-        return usual
+    if not (spans % common).any():
+        return common
     middle = float(np.median(spans))
     near = spans[np.abs(spans - middle) <= 2 * JITTER * middle]
     mean = float(near.mean()) if len(near) else middle
@@ -121,20 +121,20 @@ def _span(spans: np.ndarray, usual: int) -> int:
         if (step := round(mean / unit) * unit) and abs(step - mean) <= 0.02 * mean:
             smallest = int(spans.min())
             return smallest if not (spans % smallest).any() and (spans == smallest).mean() > 0.1 else step
-    return usual
+    return common
 
 
 def _clock(times: pd.DatetimeIndex) -> int | None:
     """The time of day that nearly all stamps share."""
     clocks = local_clock(times) % DAY
-    return usual if (clocks == (usual := commonest(clocks))).mean() > 0.9 else None
+    return common if (clocks == (common := commonest(clocks))).mean() > 0.9 else None
 
 
-def _usual_clock(times: pd.DatetimeIndex) -> int:
+def _common_clock(times: pd.DatetimeIndex) -> int:
     """The commoner time of day of stamps that another zone's daylight saving moves by an hour, or else midnight."""
     clocks = local_clock(times) % DAY
-    usual = commonest(clocks)
-    return usual if times.tz is not None and np.isin(centred(clocks - usual, DAY), (-HOUR, 0, HOUR)).all() else 0
+    common = commonest(clocks)
+    return common if times.tz is not None and np.isin(centred(clocks - common, DAY), (-HOUR, 0, HOUR)).all() else 0
 
 
 def _on_anchor(anchor: str, days: np.ndarray) -> float:

@@ -22,7 +22,7 @@ from recurra.errors import InputError
 from recurra.io import pieces
 from recurra.io.table import Table
 
-_SAMPLE_ROWS = 1_000_000
+_SAMPLE_ROWS = 1_000_000  # enough to fit on, and light on memory
 
 
 class Stored(NamedTuple):

@@ -162,12 +162,12 @@ def combining(times: pd.DatetimeIndex, series: np.ndarray, target: str) -> dict[
     gaps, owners = np.diff(times.asi8)[within], series[1:][within]
     if not (gaps > 0).any():
         return {}
-    usual = int(pd.Series(gaps[gaps > 0]).groupby(owners[gaps > 0]).median().median())
-    odd = (gaps == 0) | (np.abs(centred(gaps, usual)) > JITTER * usual)
+    typical = int(pd.Series(gaps[gaps > 0]).groupby(owners[gaps > 0]).median().median())
+    odd = (gaps == 0) | (np.abs(centred(gaps, typical)) > JITTER * typical)
     many = odd.sum() >= max(3, 0.01 * len(gaps))
-    if not many and not (usual < DAY and (odd & (gaps > 0)).any()):
+    if not many and not (typical < DAY and (odd & (gaps > 0)).any()):
         return {}
     summed = many and bool(re.search(f"(?i){_AMOUNT}", target))
-    least = max(0.9 * max(usual, np.mean(gaps) * summed), summed * (DAY if np.ptp(times.asi8) > 14 * DAY else HOUR))
+    least = max(0.9 * max(typical, np.mean(gaps) * summed), summed * (DAY if np.ptp(times.asi8) > 14 * DAY else HOUR))
     freq = next((name for name, step in _STEPS.items() if step >= least), "MS")
     return {"freq": freq, "aggregate": "sum" if summed else "mean"}

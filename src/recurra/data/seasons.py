@@ -7,7 +7,7 @@ import scipy
 
 from recurra.data.axis import Axis
 
-LONGEST_SEASON = 1000
+LONGEST_SEASON = 1000  # steps; the search takes time in the square of this
 _PERIODS = np.arange(2, LONGEST_SEASON + 1)
 # The frequencies of every period's harmonics, end to end, and the period that each belongs to.
 _OWNERS = np.repeat(_PERIODS, _PERIODS // 2)
@@ -21,7 +21,7 @@ def _prominence(y: np.ndarray) -> np.ndarray | None:
     if seen.sum() < 8 or not np.ptp(changes[seen]):
         return None
     changes = np.where(seen, changes - changes[seen].mean(), 0)
-    finer = 4
+    finer = 4  # frequencies for each of the plain transform's, so that one lies near every harmonic
     power = np.abs(np.fft.rfft(changes / changes.std(), finer * len(changes))) ** 2 / len(changes)
     width = min(41, max(9, len(changes) // 3))
     around = scipy.ndimage.median_filter(power[finer::finer], width, mode="reflect") / np.log(2)

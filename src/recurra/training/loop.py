@@ -21,8 +21,8 @@ from recurra.training.optimizers import Parameters, make_optimizer, peak_rate
 from recurra.training.run import Run, choose_device
 from recurra.training.settings import Training
 
-_CHECKS = 8  # validations in a run
-_MOST_BAD_STEPS = 25  # in a row
+_CHECKS = 8  # validations in a run: enough to catch overfitting, at a small share of the time
+_MOST_BAD_STEPS = 25  # in a row; a few bad batches are skipped, but so many mean that the weights are to blame
 
 # Yields the mean loss on this rank's share of one batch after another, each computed when it is
 # asked for, and the share's weight in its batch. What it keeps between calls goes in the dict.

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from recurra.training.settings import Training
 
+# Where neither the user nor the estimator sets one. Plain SGD does not rescale the gradient, so it needs a larger rate.
 DEFAULT_RATES = {"sgd": 0.1, "rmsprop": 0.002}
 _OTHER_RATE = 0.005
 
@@ -89,6 +90,7 @@ class _AdamW:
         self.count, self.mean, self.square = state["count"], state["mean"].to(self.flat), state["square"].to(self.flat)
 
     def __call__(self, gradient: Tensor, rate: float) -> None:
+        """The moments decay by 0.9 and 0.99. The customary 0.999 remembers more steps than most of our runs take."""
         self.count += 1
         self.mean.lerp_(gradient, 0.1)
         self.square.lerp_(gradient * gradient, 0.01)

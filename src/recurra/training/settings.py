@@ -10,7 +10,7 @@ from recurra.errors import InputError, require_choice, require_counts
 from recurra.store.records import stored
 
 OPTIMIZERS = ("adamw", "adam", "sgd", "rmsprop")
-MOST_MEMBERS = 100
+MOST_MEMBERS = 100  # far past any gain from averaging, so a larger number is a mistake that would fill memory
 
 
 @stored("training")

@@ -12,7 +12,8 @@ from recurra.forecasting.predictors.tensors import possibly
 
 _STEADYING = 3.0  # the running scale's weight in the scale, so that a holiday or a quiet week hardly moves it
 _SQUASH = 0.1  # no lag reaches the network larger than 1 / this, so an outlier cannot swamp the others
-TINY = 1e-30
+_LIGHT_STEADYING = 0.5  # its weight in the volatility, which should follow a change of regime within a season or two
+TINY = 1e-30  # added to a divisor that is 0 for a series that has never changed
 
 
 class Window(NamedTuple):
@@ -99,7 +100,7 @@ def lags_of(window: Window, encoding: Encoding) -> Lags:
     shape, divisor = encoding.denoised((last - level).float(), scale), scale + TINY
     size = shape.abs().mean(dim=-1, keepdim=True) + scale
     inputs = torch.cat([shape / (size + TINY), changes.unfold(-1, count, 1) / divisor], dim=3)
-    return Lags(level, inputs, scale, size / divisor, recent.add(running, alpha=0.5))
+    return Lags(level, inputs, scale, size / divisor, recent.add(running, alpha=_LIGHT_STEADYING))
 
 
 class Inputs(NamedTuple):

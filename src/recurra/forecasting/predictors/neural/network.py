@@ -21,7 +21,7 @@ _UNKNOWN_SHARE = 0.005  # of the labels that training hides, so that the code fo
 _UNKNOWN_STATIC_SHARE = 0.1  # more, since a window has only one, and new series often bring new ones
 _LABEL_WIDTH = 6  # the size of a label's vector
 _EFFECTS = 4  # the numbers that all that is known ahead about a step is reduced to, which keeps the head small
-_EFFECT_UNITS = 64
+_EFFECT_UNITS = 64  # of the hidden layer that computes them
 
 
 @stored("network layout")

@@ -17,7 +17,9 @@ from recurra.forecasting.predictors.neural.plan import Span
 from recurra.training.loop import detached, device_of, moved
 from recurra.training.run import Run
 
-_VALUES_AT_ONCE = 1 << 20  # about how many inputs are prepared at a time
+_VALUES_AT_ONCE = 1 << 20  # about how many inputs are prepared at a time, which bounds their memory
+_LARGEST_RESIDUAL = 1e4  # scales; a jump after a long calm can be any number of them, and float32 must stay finite
+_LARGEST_SHARE = 10.0  # so that the origins just after such a jump do not make up the whole loss
 
 
 class Batch(NamedTuple):
@@ -106,15 +108,13 @@ class Objective:
         positions = firsts[:, None] + np.arange(1, self.steps + ahead)
         outcomes = torch.from_numpy(self.features.outcomes(series, positions, span.limits, encoding.difference))
         early = torch.from_numpy(positions[:, : self.steps] <= span.firsts[series, None])[:, None, chosen, None]
-        actual = (
-            (outcomes.unfold(2, ahead, 1)[:, :, chosen] - lags.level.masked_fill(early, torch.nan))
-            .float()
-            .div_(lags.scale)
-        )
+        level = lags.level.masked_fill(early, torch.nan)
+        actual = (outcomes.unfold(2, ahead, 1)[:, :, chosen] - level).float().div_(lags.scale)
         weight = (actual.abs() < torch.inf).float().contiguous()
         weight.view(count, -1).div_(weight.view(count, -1).sum(dim=1, keepdim=True).clamp_(min=1))
-        residual = actual.sub_(lags.ruled(self.rule, encoding.season)).nan_to_num_(0, 0, 0).clamp_(-1e4, 1e4)
-        return Batch(inputs, residual, weight, (1 / inputs.running[:, :, chosen]).clamp_(max=10))
+        residual = actual.sub_(lags.ruled(self.rule, encoding.season)).nan_to_num_(0, 0, 0)
+        residual.clamp_(-_LARGEST_RESIDUAL, _LARGEST_RESIDUAL)
+        return Batch(inputs, residual, weight, (1 / inputs.running[:, :, chosen]).clamp_(max=_LARGEST_SHARE))
 
     def _loss(self, batch: Batch, correction: Tensor, log_width: Tensor) -> tuple[Tensor, Tensor]:
         error = batch.residual - correction

@@ -18,7 +18,9 @@ from recurra.training.settings import Training
 CASES_TO_JUDGE = 60  # independent errors among new steps; fewer would calibrate worse than the earlier fit did
 MOST_LAGS = 400  # more than a year of days
 _LITTLE, _MUCH = 5000, 40_000  # values to learn from: below the first a network overfits, above the second it may grow
-_LARGE_HIDDEN = 256
+_LARGE_HIDDEN = 256  # the large recipe's hidden size, by which a fitted network is known to be of that recipe
+_ENOUGH_HELD_OUT = 6000  # values to judge and calibrate by; any more are better spent on training
+_ENOUGH_ERRORS = 400_000  # over all origins, targets and steps ahead. It keeps a long horizon's cost in bounds
 
 
 def default_lags(panel: Panel, season: int, horizon: int) -> int:
@@ -33,7 +35,7 @@ def steps_held_out(lengths: np.ndarray, horizon: int, share: float | None) -> np
     """How many of each series' last steps are kept for validation. Many series need fewer each."""
     if share is not None:
         return np.rint(share * lengths).astype(int)
-    share = float(np.clip(6000 / lengths.sum(), 0.05, 0.2))
+    share = float(np.clip(_ENOUGH_HELD_OUT / lengths.sum(), 0.05, 0.2))
     return np.minimum(np.maximum(share * lengths, 1.5 * horizon), lengths // 3).astype(int)
 
 
@@ -88,7 +90,7 @@ def split_by_time(lengths: np.ndarray, held_out: np.ndarray, encoding: Encoding)
 
 def most_origins(horizon: int, targets: int) -> int:
     """How many origins' errors are enough to choose and calibrate by."""
-    return int(np.clip(400_000 // (horizon * targets), 200, 20_000))
+    return int(np.clip(_ENOUGH_ERRORS // (horizon * targets), 200, 20_000))
 
 
 def default_window(size: int, longest: int) -> int:

@@ -28,7 +28,7 @@ from recurra.networks.backbones import Backbone
 from recurra.networks.specifications import Network
 from recurra.store.records import stored
 
-LONGEST_WINDOW = 10_000
+LONGEST_WINDOW = 10_000  # steps; training keeps the activations of a whole batch of windows in memory
 
 
 @stored("network calibration")
