@@ -57,6 +57,7 @@ class Panel:
         grid: The values, with all series end to end.
         y: The targets among them, as `(rows, targets)`.
         lengths: Each series' steps up to its last target value.
+        empty_before, empty_after: For each series whose rows begin or end without a target value, how many steps do.
         mapped: Whether the values lie in scratch files. Such a panel is worked on in `blocks`.
         upcoming: The series that have no target value yet, but rows ahead or a static value; None without any. Their
             `lengths` are 0, and they start after the last value of the others, or at their own first row if later.
@@ -136,12 +137,16 @@ class Panel:
     def _take(self, grids: Iterable[Grid], notes: list[str]) -> None:
         """Hold the series that have values, and set the others aside."""
         roles, empty, unseen = self.roles, [], set(self.roles.targets)
+        self.empty_before, self.empty_after = dict[object, int](), dict[object, int]()
 
         def with_values() -> Iterator[Grid]:
             for grid in grids:
                 unseen.difference_update([name for name in unseen if not np.isnan(grid.values[name]).all()])
                 if len((kept := slicing.trimmed(grid, roles)).ids) < len(grid.ids):
                     empty.append(slicing.selected(grid, roles, np.flatnonzero(slicing.lengths_of(grid, roles) == 0)))
+                before, after = slicing.empty_ends(grid, roles)
+                self.empty_before |= before
+                self.empty_after |= after
                 yield kept
             if unseen:
                 name = min(unseen, key=roles.targets.index)
@@ -310,12 +315,14 @@ class Panel:
     def since(self, time: Time) -> Self:
         """The rows from `time` on, inclusive."""
         skip = -((self.grid.starts - self._bound(time, upper=False)) // self.axis.step)
-        return self._changed(lambda series, grid: slicing.trimmed(grid, self.roles, skip[series]), f"from {time} on")
+        panel = self._changed(lambda series, grid: slicing.trimmed(grid, self.roles, skip[series]), f"from {time} on")
+        panel.empty_before = {}
+        return panel
 
     def cut(self, lengths: np.ndarray, description: str = "there") -> Self:
         """`until`, with a number of steps for each series. Series with nothing left are dropped."""
         panel = self._changed(lambda series, grid: slicing.hidden(grid, self.roles, lengths[series]), description)
-        panel.upcoming = self.upcoming if (lengths >= self.lengths).all() else None
+        panel.upcoming, panel.empty_after = self.upcoming if (lengths >= self.lengths).all() else None, {}
         return panel
 
     def with_future(self, data: object, steps: int | None = None) -> Self:

@@ -21,6 +21,14 @@ def lengths_of(grid: Grid, roles: Roles) -> np.ndarray:
     return (seen[seen.searchsorted(grid.offsets[1:]) - 1] + 1 - grid.offsets[:-1]).clip(min=0)
 
 
+def empty_ends(grid: Grid, roles: Roles) -> tuple[dict[object, int], dict[object, int]]:
+    """By series, how many steps come before its first target value and after its last. Those with 0 are left out."""
+    seen, starts, ends = np.r_[-1, _observed(grid, roles), grid.offsets[-1]], grid.offsets[:-1], grid.offsets[1:]
+    before, after = seen[seen.searchsorted(starts)] - starts, ends - 1 - seen[seen.searchsorted(ends) - 1]
+    first, last = (dict(zip(grid.ids[each > 0], each[each > 0].tolist(), strict=True)) for each in (before, after))
+    return first, last
+
+
 def selected(
     grid: Grid, roles: Roles, series: np.ndarray, skip: np.ndarray | int = 0, sizes: np.ndarray | None = None
 ) -> Grid:
