@@ -1,0 +1,1 @@
+"""Fills the gaps in series from both sides."""

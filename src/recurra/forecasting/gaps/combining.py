@@ -1,0 +1,91 @@
+"""Combines the estimates, and sets the bounds, by what would have been right for gaps that are made on purpose."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from recurra.data.panel import Panel
+from recurra.forecasting.distribution import Probabilities
+from recurra.forecasting.ensemble.seasons import Seasons
+from recurra.forecasting.gaps.estimates import BothWays, Forecast, Interpolator
+from recurra.forecasting.gaps.layout import Column, trial
+
+_FURTHEST = 4.0  # standard deviations; an interpolation that strays further from the forecasts rests on an outlier
+_PENALTY = 3.0  # on the squared weights, so that a handful of trial gaps moves the forecasts little
+_PRIOR_CASES = 10  # the network's own bounds count as much as this many trial gaps
+_ROUNDS = 15  # of reweighting, which takes least squares to least absolute errors
+
+
+class Estimates(NamedTuple):
+    """For each missing value: the forecast, each interpolation's distance from it in deviations, and about its gap.
+
+    Attributes:
+        bands: `Gaps.bands`, or -1 for a gap at the end of a series.
+        cases: The share of an independent case that it makes up. The values of one gap err together, so a
+            gap counts as the fourth root of its length.
+    """
+
+    forecast: Forecast
+    moves: np.ndarray
+    bands: np.ndarray
+    cases: np.ndarray
+
+
+class Filler:
+    """Fills a column whose known effects have been taken out."""
+
+    def __init__(self, like: Panel, seasons: Seasons, probabilities: Probabilities) -> None:
+        self._forecaster = BothWays(like, seasons.season, seasons.long, probabilities)
+        self._interpolator = Interpolator(like.axis, seasons.season, seasons.long)
+        self._probabilities = np.array(probabilities)
+
+    def fill(self, column: Column) -> np.ndarray:
+        """A row for each of `column.gaps.rows`, with the value and then its bounds."""
+        real = self._estimates(column)
+        values, deviations, distances, least = real.forecast
+        if (inner := np.logical_and(*column.sides(column.gaps))).any():
+            hidden, actual = trial(column, column.gaps.select(inner))
+            tried = self._estimates(hidden)
+            errors = (actual[hidden.gaps.rows] - tried.forecast.median) / tried.forecast.deviation
+            for band in np.intersect1d(tried.bands[judged := ~np.isnan(errors) & (tried.bands >= 0)], real.bands):
+                own, rows = judged & (tried.bands == band), real.bands == band
+                weights = _weights(tried.moves[own], errors[own], tried.cases[own])
+                values[rows] += deviations[rows] * (real.moves[rows] @ weights)
+                bounds = tried.forecast.distances[own] / tried.forecast.deviation[own, None]
+                distances[rows] *= self._factors(errors[own] - tried.moves[own] @ weights, bounds, tried.cases[own])
+        return np.c_[values, values[:, None] + _nested(distances, least)]
+
+    def _estimates(self, column: Column) -> Estimates:
+        gaps, forecast = column.gaps, self._forecaster.forecast(column)
+        moves = self._interpolator.moves(column, forecast.median) / forecast.deviation[:, None]
+        bands = np.where(np.logical_and(*column.sides(gaps)), gaps.bands, -1)
+        moves = np.nan_to_num(moves).clip(-_FURTHEST, _FURTHEST)
+        return Estimates(forecast, moves, gaps.per_row(bands), gaps.per_row(gaps.lengths**-0.75))
+
+    def _factors(self, errors: np.ndarray, distances: np.ndarray, cases: np.ndarray) -> np.ndarray:
+        """What the distances to each level's pair of bounds must be multiplied by to hold that share of the errors."""
+        low, high, count = distances[:, 0::2], distances[:, 1::2], cases.sum()
+        needed = np.abs(errors)[:, None] / np.where(errors[:, None] < 0, -low, high).clip(min=1e-6)
+        # As in conformal prediction, few cases call for a higher quantile.
+        levels = (np.diff(self._probabilities)[::2] * (1 + 1 / count)).clip(max=1)
+        found = [
+            np.quantile(own, level, weights=cases, method="inverted_cdf")
+            for own, level in zip(needed.T, levels, strict=True)
+        ]
+        return np.repeat(np.clip(found, 0.02, 20) ** (count / (count + _PRIOR_CASES)), 2)
+
+
+def _weights(moves: np.ndarray, errors: np.ndarray, cases: np.ndarray) -> np.ndarray:
+    """The weights of the `moves` that leave the least absolute error."""
+    weights = np.zeros(moves.shape[1])
+    for _ in range(_ROUNDS):
+        weighted = moves.T * cases / np.abs(errors - moves @ weights).clip(min=0.05)
+        weights = np.linalg.solve(weighted @ moves + 2 * _PENALTY * np.eye(len(weights)), weighted @ errors)
+    return weights
+
+
+def _nested(distances: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """The distances to the bounds, no less than `least`, with each interval holding the narrower ones."""
+    sides = np.resize([-1, 1], distances.shape[1])
+    pairs = np.maximum(distances * sides, least * sides).reshape(len(distances), -1, 2)
+    return np.maximum.accumulate(pairs, axis=1).reshape(distances.shape) * sides

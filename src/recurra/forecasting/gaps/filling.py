@@ -1,0 +1,124 @@
+"""`fill`: from data to a table without gaps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recurra.data import slicing
+from recurra.data.grid import Grid
+from recurra.data.panel import Panel, as_panel
+from recurra.forecasting.checks import checked_levels, checked_seasons
+from recurra.forecasting.distribution import bound_names, bound_probabilities
+from recurra.forecasting.ensemble.seasons import LONGEST_SEASON, Seasons
+from recurra.forecasting.gaps.combining import Filler
+from recurra.forecasting.gaps.layout import Column
+from recurra.forecasting.predictors.effects.predictor import Adjustment
+from recurra.forecasting.predictors.neural.encoding import require_steps_within
+from recurra.forecasting.step_table import step_table
+from recurra.io.files import to_backend
+
+_KNOWN_SHARE = 0.8  # another column helps only if it has a value at this share of the target's missing steps
+_MOST_OTHER_TARGETS = 8  # the regression's time grows with the square of its columns
+
+
+def fill(
+    data: object,
+    season: int | Sequence[int] | None = None,
+    levels: Sequence[float] = (80, 95),
+    *,
+    nonnegative: bool = True,
+) -> Any:
+    """Fill each gap from the values on both sides of it, the calendar, and the other columns that are known in it.
+
+    Args:
+        data: A `Panel`, or a frame or file whose columns need no naming.
+        season: Steps per cycle, or a list of them; inferred if None.
+        levels: The intervals, in per cent.
+        nonnegative: Whether a series that has never been negative gets no negative value or bound.
+
+    Returns:
+        A table of `series`, `time`, `target`, `value`, `filled`, `lo_80`, `hi_80` and so on, with a row for every
+        step. Where `filled` is false, the value and its bounds are the observed value.
+    """
+    panel = as_panel(data)
+    batches = fill_batches(panel, season, levels, nonnegative=nonnegative)
+    return to_backend(pd.concat(batches, ignore_index=True), panel.backend)
+
+
+def fill_batches(
+    data: object,
+    season: int | Sequence[int] | None = None,
+    levels: Sequence[float] = (80, 95),
+    *,
+    nonnegative: bool = True,
+) -> Iterator[pd.DataFrame]:
+    """What `fill` gives, some series at a time, for data that is larger than memory."""
+    panel, levels = as_panel(data), checked_levels(levels)
+    require_steps_within(LONGEST_SEASON, season=min(given := checked_seasons(season), default=None))
+    seasons = Seasons.of(panel, given)
+    filler = Filler(panel, seasons, bound_probabilities(levels))
+    for _, block in panel.blocks():
+        whole = block.with_grid(_with_empty_ends(block))
+        values = np.repeat(whole.y.T[..., None], 1 + 2 * len(levels), axis=2)
+        for name, own in zip(whole.roles.targets, values, strict=True):
+            if len((column := Column(whole.grid.values[name], whole.grid.offsets)).gaps.firsts):
+                factors, amounts = _effects(whole, name, column, seasons)
+                found, rows = filler.fill(Column(column.values / factors - amounts, column.offsets)), column.gaps.rows
+                own[rows] = _like_the_observed((found + amounts[rows, None]) * factors[rows, None], column, nonnegative)
+        value, *bounds = values.T
+        columns = {"value": value, "filled": np.isnan(whole.y) & ~np.isnan(value)}
+        columns |= dict(zip(bound_names(levels), bounds, strict=True))
+        yield step_table(whole.schema, whole.ids, whole.grid.starts, np.diff(whole.grid.offsets), columns)
+
+
+def _with_empty_ends(panel: Panel) -> Grid:
+    """The grid from each series' first row in the data to its last, whether or not those have a value."""
+    before, after = (np.array([own.get(id, 0) for id in panel.ids]) for own in (panel.empty_before, panel.empty_after))
+    grid = slicing.selected(panel.grid, panel.roles, np.arange(len(panel)), sizes=panel.lengths + after)
+    at = np.repeat(grid.offsets[:-1], before)
+    values = {
+        name: own if name in panel.roles.static else np.insert(own, at, np.nan) for name, own in grid.values.items()
+    }
+    offsets = grid.offsets + np.r_[0, before.cumsum()]
+    return replace(grid, starts=grid.starts - before * grid.axis.step, offsets=offsets, values=values)
+
+
+def _effects(panel: Panel, target: str, column: Column, seasons: Seasons) -> tuple[np.ndarray, np.ndarray]:
+    """The factor and the amount at each row by which the calendar and the other columns move a target."""
+    roles, grid, rows = panel.roles, panel.grid, column.gaps.rows
+
+    def known(names: Sequence[str]) -> list[str]:
+        return [name for name in names if np.isnan(grid.values[name][rows]).mean() <= 1 - _KNOWN_SHARE]
+
+    others = known(roles.targets)
+    if len(others) > _MOST_OTHER_TARGETS:
+        changes = pd.DataFrame({name: grid.values[name] for name in others}).diff()
+        with np.errstate(invalid="ignore", divide="ignore"):
+            others = list(changes.corrwith(pd.Series(column.values).diff()).abs().nlargest(_MOST_OTHER_TARGETS).index)
+    names = (*others, *known(roles.past + roles.future))
+    roles = replace(roles, targets=(target,), past=(), future=names, static=())
+
+    def with_values(values: np.ndarray) -> Panel:
+        return panel.with_grid(
+            replace(grid, values={name: grid.values[name] for name in names} | {target: values}), roles
+        )
+
+    ones, zeros = np.ones(len(column.values)), np.zeros(len(column.values))
+    period = seasons.long if 0 < seasons.long <= 7 * seasons.season else seasons.season
+    some = with_values(column.values)
+    adjustment = Adjustment.fit(some.select(np.flatnonzero(some.lengths)), period, seasons.others, calendar=True)
+    if adjustment is None:
+        return ones, zeros
+    if any(each and each.multiplicative for each in adjustment.effects):
+        return 1 / adjustment.applied(with_values(ones)).y[:, 0], zeros
+    return ones, -adjustment.applied(with_values(zeros)).y[:, 0]
+
+
+def _like_the_observed(found: np.ndarray, column: Column, nonnegative: bool) -> np.ndarray:
+    """Whole numbers for a series that has only those, and nothing negative for one that has never been so."""
+    series = column.gaps.per_row(column.gaps.series)[:, None]
+    found = np.where(column.everywhere(column.values == column.values.round())[series], found.round() + 0.0, found)
+    return np.where(nonnegative & column.everywhere(column.values >= 0)[series], found.clip(min=0), found)
