@@ -17,11 +17,16 @@ from .forecasting.baselines import Ets as Ets
 from .forecasting.baselines import Naive as Naive
 from .forecasting.baselines import Sarima as Sarima
 from .forecasting.baselines import SeasonalNaive as SeasonalNaive
+from .forecasting.detection.detector import anomalies as anomalies
+from .forecasting.detection.detector import anomaly_batches as anomaly_batches
+from .forecasting.detection.detector import anomaly_stream as anomaly_stream
 from .forecasting.evaluation.backtest import backtest as backtest
 from .forecasting.evaluation.backtest import backtest_batches as backtest_batches
 from .forecasting.evaluation.scores import score as score
 from .forecasting.evaluation.search import search as search
 from .forecasting.forecaster import Forecaster as Forecaster
+from .forecasting.gaps.filling import fill as fill
+from .forecasting.gaps.filling import fill_batches as fill_batches
 from .networks.specifications import Conv as Conv
 from .networks.specifications import Dense as Dense
 from .networks.specifications import Linear as Linear

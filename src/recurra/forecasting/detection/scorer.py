@@ -1,0 +1,173 @@
+"""`Scorer`: a predictor that compares each step with the pretrained network's forecasts for it, as it advances."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import ndtri
+from torch import Tensor
+
+from recurra.forecasting.distribution import Distribution
+from recurra.forecasting.predictors.base import Predictor, State, Steps
+from recurra.forecasting.predictors.pretrained.predictor import Pretrained, shipped_network
+from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE, cut_history
+from recurra.forecasting.predictors.tensors import fill_forward
+
+SCORED = "scored"  # what `advance` adds to the state: `(batch, time, targets, 2)` expected values and scores
+# The forecast from one step before follows a gradual change so closely that only one from further back shows it.
+FAR = 32
+# For the near forecast and the far one, whose errors resemble their neighbours and so say less: the errors that a score
+# needs, and the number of values after which it has half its size.
+_FEWEST_ERRORS, _WARM_UP = np.array([6, 48]), np.array([8, 60])
+_WINDOW, _EXCEEDED = 1000, 0.01  # an error is large if only this share of those in so many steps were larger
+_TAIL = 0.995  # the quantile of the forecast, and its mirror image, that an error is measured by
+_HIGHEST = 1e6  # the score of any change in a series that has only ever been 0
+_WILDEST = 10  # times the largest change so far; the network would take hundreds of steps to forget a larger one
+_TINY = 1e-150
+
+
+class _NearAndFar(Pretrained):
+    """Its two steps ahead are the next one and the one `FAR` ahead."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._steps = torch.tensor([1, FAR]).view(1, 1, -1, 1)
+
+
+class _Carries:
+    """Continues the entries of a state over a chunk of steps, and keeps what is needed of them for the next chunk."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self.after = state, State()
+
+    def continued(self, key: str, latest: np.ndarray) -> np.ndarray:
+        """An entry followed by its values at these steps."""
+        whole = np.concatenate([self._state[key].numpy(), latest], axis=1)
+        self.after[key] = torch.from_numpy(whole[:, latest.shape[1] :].copy())
+        return whole
+
+    def total(self, key: str, latest: np.ndarray) -> np.ndarray:
+        """A running total, before the first step and then after each."""
+        return self.continued(key, self._state[key].numpy() + latest.cumsum(axis=1))
+
+    def highest(self, key: str, latest: np.ndarray) -> np.ndarray:
+        """The same for a running maximum."""
+        return self.continued(key, np.maximum(self._state[key].numpy(), np.maximum.accumulate(latest, axis=1)))
+
+
+class Scorer(Predictor):
+    """A score is a number of standard deviations. It depends on that step and those before it alone.
+
+    An error is measured twice: by the width of its forecast, and by the series' own large errors of late. The score is
+    the geometric mean of the two. So a burst in a series that often has bursts scores low, though none can be foreseen.
+
+    Args:
+        threshold: The score above which `expected` is that of the forecast which gave it, and not always the nearer.
+    """
+
+    def __init__(self, season: int, long_season: int, targets: int, threshold: float) -> None:
+        self.inner = _NearAndFar(shipped_network(), season, long_season, targets, 2, nonnegative=True)
+        self.histories, self.targets, self.threshold = self.inner.histories, targets, threshold
+
+    def blank(self) -> State:
+        shapes: dict[str, tuple[int, ...]] = {
+            "forecasts": (FAR, 2, 3),  # the latest, near and far: a median, and the deviations below and above it
+            "errors": (_WINDOW + FAR, 2),  # their sizes; 0 stands for none
+            "far_scores": (FAR,),
+        }
+        shapes |= dict.fromkeys(("age", "seen", "below_zero", "previous", "largest_change", "fineness"), (1,))
+        own = {key: torch.zeros(n, self.targets, *rest, dtype=torch.float64) for key, (n, *rest) in shapes.items()}
+        return self.inner.blank() | own
+
+    def workload(self) -> tuple[int, int]:
+        return self.inner.workload()
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        mean, quantiles, probabilities = self.inner.predict(state, ahead)
+        return Distribution(mean[:, :, :1], quantiles[:, :, :1], probabilities)
+
+    def advance(self, state: State, steps: Steps) -> State:
+        own, y = _Carries(state), steps.y.numpy()
+        seen = own.total("seen", ~np.isnan(y))
+        started, earlier = seen[:, 1:] > 0, seen[:, :-1]
+        previous = own.continued("previous", fill_forward(state["previous"], steps.y)[:, 1:].numpy())[:, :-1]
+        changes = np.nan_to_num(np.abs(y - previous)) * (earlier > 0)
+
+        limit = _WILDEST * own.highest("largest_change", changes)[:, :-1]
+        tamed = np.where((limit > 0) & (earlier >= _WARM_UP[0]), y.clip(previous - limit, previous + limit), y)
+        after = self.inner.advance(state, steps._replace(y=torch.from_numpy(tamed)))
+        forecasts = own.continued("forecasts", self._forecasts(after, steps) * started[..., None, None])
+        made = np.stack([forecasts[:, FAR - 1 : -1, :, 0], forecasts[:, :-FAR, :, 1]], axis=3)
+        median, below, above = np.moveaxis(made, -1, 0)
+        median = np.where(own.total("below_zero", y < 0)[:, :-1, :, None] > 0, median, median.clip(min=0))
+        errors = np.where(above > 0, y[..., None] - median, np.nan)
+
+        # The resolution is the smallest change so far, apart from the errors of floating point.
+        fineness = own.highest("fineness", (changes > 1e-9 * np.abs(y)) / changes.clip(min=_TINY))[:, 1:, :, None]
+        resolution = (fineness > 0) / fineness.clip(min=_TINY)
+        record = own.continued("errors", np.nan_to_num(np.abs(errors) + _TINY))
+        deviations = np.asarray(np.where(errors < 0, below, above))
+        scores = _scores(record, deviations, own.total("age", started)[:, :-1], resolution)
+        near, far = np.moveaxis(scores * earlier[..., None] / (earlier[..., None] + _WARM_UP), -1, 0)
+
+        # After any change the far forecast is wrong for many steps. It counts only while that is getting worse, and
+        # fades out a tenth below its latest peak.
+        peak = sliding_window_view(own.continued("far_scores", far), FAR, axis=1)[:, :-1].max(axis=-1)
+        far = far * (10 * far / peak.clip(min=_TINY) - 9).clip(0, 1)
+        expected = np.where(far > near.clip(min=self.threshold), median[..., 1], median[..., 0])
+        scored = np.stack([np.where(earlier > 0, expected, y), np.maximum(near, far)], axis=-1)
+        return after | own.after | {SCORED: torch.from_numpy(scored)}
+
+    def _forecasts(self, state: State, steps: Steps) -> np.ndarray:
+        """`(batch, time, targets, near and far, 3)`: what is forecast from each of the steps."""
+        (batch, time), found = steps.y.shape[:2], list[Tensor]()
+        for part in _slices(time, batch * self.inner.workload()[1]):
+            taken = torch.arange(1, time + 1)[part]
+            index = torch.arange(batch).repeat_interleave(len(taken)), taken.repeat(batch)
+            histories = {key: cut_history(state[key], n, *index) for key, n in self.history_lengths.items()}
+            quantiles = self.inner.predict(histories, steps).at((1 - _TAIL, 0.5, _TAIL)).quantiles
+            found.append(quantiles.unflatten(0, (batch, -1)))
+        quantiles = torch.cat(found, dim=1)
+        deviations = (quantiles.diff() / ndtri(_TAIL)).clamp(min=_TINY)
+        return torch.cat([quantiles[..., 1:2], deviations], dim=-1).numpy()
+
+
+def _slices(time: int, numbers_per_step: int) -> Iterator[slice]:
+    size = max(1, NUMBERS_AT_ONCE // numbers_per_step)
+    return (slice(first, first + size) for first in range(0, time, size))
+
+
+def _scores(record: np.ndarray, deviations: np.ndarray, ages: np.ndarray, resolution: np.ndarray) -> np.ndarray:
+    """Those of the errors that a chunk has added to the `record`, given the `deviations` of their forecasts."""
+    errors, (large, rounding) = record[:, _WINDOW + FAR :], _from_record(record, ages, resolution)
+    # An outlier widens the network's forecasts for long after its errors have become small again.
+    widest = np.maximum(large, sliding_window_view(record[:, _WINDOW:-1], FAR, axis=1).max(axis=-1))
+    by_forecast, by_record = (
+        errors / np.hypot(deviation, rounding).clip(min=errors / _HIGHEST + _TINY) * (errors > _TINY)
+        for deviation in (np.minimum(deviations, widest), large)
+    )
+    # The limit keeps a wild stretch from scoring high all along, once the forecasts have widened to hold it.
+    return np.sqrt(by_forecast * np.minimum(by_record, 2 * by_forecast))
+
+
+def _from_record(errors: np.ndarray, ages: np.ndarray, resolution: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two standard deviations for each step and forecast, from the errors that were known when that was made.
+
+    The first is that of a normal distribution with equally large errors. The second stands for rounding: a count or
+    a coarse reading that now and then moves by its smallest step is not unusual for doing so again.
+    """
+    known = np.stack([errors[:, FAR:-1, :, 0], errors[:, 1:-FAR, :, 1]], axis=-1)
+    windows, large, moves = sliding_window_view(known, _WINDOW, axis=1), [], []
+    for part in _slices(windows.shape[1], windows[:, 0].size):
+        # The first third of a series is left out: those errors were made before its pattern could be known.
+        ordered = windows[:, part] * (np.arange(_WINDOW) >= _WINDOW - ages[:, part, :, None, None] * 2 / 3)
+        ordered.sort()
+        count = np.count_nonzero(ordered, axis=-1, keepdims=True)
+        found = np.take_along_axis(ordered, _WINDOW - 1 - (_EXCEEDED * count).astype(int), axis=-1)
+        large.append(np.where(count[..., 0] < _FEWEST_ERRORS, np.inf, found[..., 0]))
+        missed = np.count_nonzero(ordered > resolution[:, part, ..., None] / 2, axis=-1)
+        moves.append((missed - 2) / count[..., 0].clip(min=1))  # one spike, up and down, is no habit
+    # A move in one step of a hundred is enough for the whole allowance, which is half the resolution.
+    rounding = resolution * (50 * np.concatenate(moves, axis=1)).clip(0.01, 0.5)
+    return np.concatenate(large, axis=1) / ndtri(1 - _EXCEEDED / 2), rounding
