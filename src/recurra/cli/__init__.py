@@ -10,14 +10,14 @@ import warnings
 import typer
 
 from recurra import __version__
-from recurra.cli import forecasting, production, samples, sequences
+from recurra.cli import cleaning, forecasting, production, samples, sequences
 from recurra.cli.output import note
 from recurra.errors import DataWarning, FallbackWarning, InputError, TrainingError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 _FORECASTING = forecasting.demo, samples.samples, forecasting.inspect, forecasting.forecast, forecasting.backtest
 _PRODUCTION = production.predict, production.stream, production.export, production.monitor
-for command in (*_FORECASTING, sequences.classify, sequences.regress, *_PRODUCTION):
+for command in (*_FORECASTING, cleaning.anomalies, cleaning.fill, sequences.classify, sequences.regress, *_PRODUCTION):
     app.command()(command)
 
 

@@ -1,0 +1,93 @@
+"""`fill` beside two simple rules on gaps made in real data, and `anomalies` beside two detectors on labelled incidents.
+
+Usage: python benchmarks/gaps_and_incidents.py [gaps] [incidents]
+"""
+
+import sys
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from common import CTA, DATA, table
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.ensemble import IsolationForest
+
+import recurra as rc
+
+DRAWS = 3
+ALARMS = (3, 5, 10, 20, 50)  # for each series
+
+
+def hidden(steps: int, length: int, count: int, week: int, seed: int) -> np.ndarray:
+    """Gaps at random, each far enough from the others and the ends for both its neighbouring weeks to be whole."""
+    random, mask = np.random.default_rng(seed), np.zeros(steps, bool)
+    while mask.sum() < count * length:
+        first = random.integers(week, steps - week - length)
+        if not any(mask[first + shift - (shift == 0) : first + shift + length + 1].any() for shift in (-week, 0, week)):
+            mask[first : first + length] = True
+    return mask
+
+
+def gap_rows() -> Iterator[list[object]]:
+    electricity = pd.read_csv(DATA / "vic_elec" / "vic_elec.csv", parse_dates=["Time"])
+    electricity = electricity.rename(columns={"Time": "ds", "Demand": "y"})
+    rail = rc.Panel(CTA, time="service_date", target="rail_boardings").to_frame().set_axis(["ds", "y"], axis=1)
+    jobs = [
+        ("`vic_elec`", electricity, (), 336, {"500 points": 1, "50 days": 48, "15 weeks": 336}),
+        ("`vic_elec` with temperature", electricity, "Temperature", 336, {"50 days": 48, "15 weeks": 336}),
+        ("`cta`", rail, (), 7, {"300 days": 1, "60 weeks": 7}),
+    ]
+    for name, data, past, week, kinds in jobs:
+        for kind, length in kinds.items():
+            draws, start = [], time.process_time()
+            for seed in range(DRAWS):
+                mask = hidden(len(data), length, int(kind.split()[0]), week, 100 + seed)
+                y = data.y.mask(mask)
+                found = rc.fill(rc.Panel(data.assign(y=y), time="ds", target="y", past=past))
+                estimates = found.value, y.interpolate(), (y.shift(week) + y.shift(-week)) / 2
+                covered = (data.y.between(found[f"lo_{level}"], found[f"hi_{level}"]) for level in (80, 95))
+                draws.append([each[mask].mean() for each in (*((own - data.y).abs() for own in estimates), *covered)])
+            *errors, narrow, wide = np.mean(draws, axis=0)
+            each = ", ".join(f"{1 - own[0] / min(own[1:3]):.0%}" for own in draws)
+            gain, seconds = f"{1 - errors[0] / min(errors[1:]):.0%} ({each})", (time.process_time() - start) / DRAWS
+            yield [name, kind, *(f"{e:,.0f}" for e in errors), gain, f"{narrow:.0%}, {wide:.0%}", f"{seconds:.1f}"]
+
+
+def detectors(rows: pd.DataFrame) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each detector's score for each reading, and which readings are unusual."""
+    step = rows.ds.diff().median()
+    found = rc.anomalies(rc.Panel(rows[["ds", "y"]], freq=step, aggregate="mean")).set_index("time")
+    found = found.loc[rows.ds.dt.floor(step)]  # some series have irregular times
+    scores = {"Recurra": found.score.to_numpy()}
+    for window in (48, 288, 1000):
+        before = rows.y.shift().rolling(window, min_periods=48)
+        scores[f"Rolling z-score, {window:,} steps"] = ((rows.y - before.mean()).abs() / before.std()).fillna(0).values
+    for width in (1, 12):
+        x = sliding_window_view(np.pad(rows.y, (width - 1, 0), "edge"), width)
+        name = f"Isolation forest, {'single values' if width == 1 else f'windows of {width}'}"
+        scores[name] = -IsolationForest(random_state=0).fit(x).score_samples(x)
+    return scores, found.unusual.to_numpy()
+
+
+def incidents() -> None:
+    found, total, alarms, inside = dict[str, np.ndarray](), 0, 0, 0
+    for _, rows in pd.read_parquet(DATA.parent / "cases" / "nab.parquet").groupby("unique_id"):
+        numbers = (rows.anomaly.diff().eq(1).cumsum() * rows.anomaly).to_numpy()  # 0 outside the incidents
+        scores, unusual = detectors(rows)
+        for name, own in scores.items():
+            ranked = numbers[np.argsort(-own, kind="stable")]
+            found[name] = found.get(name, 0) + np.array([len({*ranked[:n]} - {0}) for n in (*ALARMS, unusual.sum())])
+        total, alarms, inside = total + numbers.max(), alarms + unusual.sum(), inside + (numbers[unusual] > 0).sum()
+    header = [f"Incidents found, of {total}", *(f"{count} alarms" for count in ALARMS), "As many as are `unusual`"]
+    table(header, ([name, *counts] for name, counts in found.items()))
+    print(f"\n{alarms} readings are unusual, and {inside} of them lie within an incident.")
+
+
+if __name__ == "__main__":
+    parts = sys.argv[1:] or ["gaps", "incidents"]
+    if "gaps" in parts:
+        errors = ["MAE of `fill`", "Linear", "Neighbouring weeks"]
+        table(["Data", "Hidden", *errors, "Below the better (each draw)", "80% and 95% coverage", "CPU, s"], gap_rows())
+    if "incidents" in parts:
+        incidents()
