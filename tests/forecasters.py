@@ -15,6 +15,8 @@ def own_module(width):
 MODELS = {
     "naive": rc.Naive(H),
     "seasonal naive": rc.SeasonalNaive(H),
+    "mean": rc.Mean(H),
+    "croston": rc.Croston(H),
     "sarima": rc.Sarima(H, (1, 0, 0), (0, 1, 0, 7), jobs=1),
     "ets": rc.Ets(H, trend="none", jobs=1),
     "lstm": quick(H),

@@ -13,7 +13,9 @@ from .errors import FallbackWarning as FallbackWarning
 from .errors import InputError as InputError
 from .errors import TrainingError as TrainingError
 from .forecasting import diagnostics as diagnostics
+from .forecasting.baselines import Croston as Croston
 from .forecasting.baselines import Ets as Ets
+from .forecasting.baselines import Mean as Mean
 from .forecasting.baselines import Naive as Naive
 from .forecasting.baselines import Sarima as Sarima
 from .forecasting.baselines import SeasonalNaive as SeasonalNaive

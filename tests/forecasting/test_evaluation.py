@@ -66,6 +66,8 @@ def test_scores_equal_scikit_learns():
                 "mse": metrics.mean_squared_error(actual, forecast),
                 "rmse": metrics.root_mean_squared_error(actual, forecast),
                 "mase": metrics.mean_absolute_error(actual, forecast) / metrics.mean_absolute_error(y[7:100], y[:93]),
+                "rmsse": (metrics.mean_squared_error(actual, forecast) / metrics.mean_squared_error(y[7:100], y[:93]))
+                ** 0.5,
                 "pinball": pinball,
                 "scaled_pinball": pinball / metrics.mean_absolute_error(y[7:100], y[:93]),
                 "wape": 100 * abs(actual - forecast).sum() / actual.sum(),

@@ -1,4 +1,4 @@
-"""The baselines: naive, seasonal naive, SARIMA and ETS, behind the interface of `Forecaster`."""
+"""The baselines: naive, seasonal naive, the mean, Croston's method, SARIMA and ETS."""
 
 import itertools
 from abc import abstractmethod
@@ -13,6 +13,8 @@ from recurra.data.clock import ranges
 from recurra.data.panel import Panel
 from recurra.errors import InputError, require_choice
 from recurra.forecasting.model import Model
+from recurra.forecasting.pipeline import Pipeline
+from recurra.forecasting.predictors.averages import Intermittent, RunningMean
 from recurra.forecasting.predictors.classical.common import FEWEST_VALUES, Fitted
 from recurra.forecasting.predictors.classical.ets import fit_ets
 from recurra.forecasting.predictors.classical.per_series import Estimate, PerSeries
@@ -22,6 +24,8 @@ from recurra.forecasting.predictors.naive import RandomWalk
 from recurra.forecasting.predictors.runner import Origins
 from recurra.forecasting.predictors.steps import Vocabulary
 from recurra.store.records import stored
+
+_TOO_FEW = "Used the naive forecast for {} with fewer than two values to average"
 
 
 @stored("seasonal naive")
@@ -46,6 +50,45 @@ class Naive(SeasonalNaive):
 
     def __init__(self, horizon: int, levels: Sequence[float] = (80, 95), *, nonnegative: bool = True) -> None:
         super().__init__(horizon, 1, levels, nonnegative=nonnegative)
+
+
+@stored("mean")
+class Mean(Model):
+    """Forecasts the mean of the whole history. The intervals are those of independent normal values."""
+
+    season = 1
+
+    def __init__(self, horizon: int, levels: Sequence[float] = (80, 95), *, nonnegative: bool = True) -> None:
+        self.horizon, self.levels, self.nonnegative = horizon, levels, nonnegative
+
+    def _fit(self, panel: Panel) -> Fallback:
+        main = RunningMean(self.horizon, len(panel.roles.targets))
+        return Fallback(main, RandomWalk.fit(panel, self.horizon, 1), _TOO_FEW)
+
+
+@stored("croston")
+class Croston(Model):
+    """For intermittent demand: the smoothed chance of a demand, times its smoothed size.
+
+    This is the TSB form of Croston's method, whose forecast fades when demand stops. The intervals are quantiles of the
+    recent values.
+
+    Args:
+        smoothing: The weight of the latest step in the chance, and of the latest demand in the size.
+    """
+
+    season = 1
+
+    def __init__(
+        self, horizon: int, levels: Sequence[float] = (80, 95), *, smoothing: float = 0.1, nonnegative: bool = True
+    ) -> None:
+        self.horizon, self.levels, self.smoothing, self.nonnegative = horizon, levels, smoothing, nonnegative
+
+    def _fit(self, panel: Panel) -> Fallback:
+        if not (isinstance(self.smoothing, float | np.floating) and 0 < self.smoothing < 1):
+            raise InputError(f"smoothing must lie between 0 and 1, such as 0.1, not {self.smoothing!r}.")
+        main = Intermittent(self.horizon, len(panel.roles.targets), float(self.smoothing), self.levels_)
+        return Fallback(main, RandomWalk.fit(panel, self.horizon, 1), _TOO_FEW)
 
 
 class _Classical(Model):
@@ -79,12 +122,12 @@ class _Classical(Model):
         warning = f"Used the seasonal naive forecast for {{}} that {type(self).__name__} could not fit"
         return Fallback(main, RandomWalk.fit(panel, self.horizon, self.season_), warning)
 
-    def forecast_values(self, panel: Panel, origins: Origins) -> np.ndarray:
+    def _pipeline_for(self, panel: Panel, origins: Origins) -> Pipeline:
         """A series that it has not seen is first fitted up to its first origin."""
         lengths, (series, firsts) = np.zeros(len(panel), int), np.unique(origins.series, return_index=True)
         lengths[series] = np.minimum.reduceat(origins.positions, firsts) + 1
         main = self._per_series.with_fits(panel, lengths, self._estimate(), self.jobs)
-        return self.pipeline(replace(self.predictor_, main=main)).values(panel, origins)
+        return self.pipeline(replace(self.predictor_, main=main))
 
 
 @stored("sarima")

@@ -15,9 +15,9 @@ def checked_seasons(season: int | Sequence[int] | None) -> tuple[int, ...]:
     return tuple(sorted(set(map(int, seasons))))
 
 
-def checked_levels(levels: Sequence[float] | None) -> tuple[float, ...]:
+def checked_levels(levels: float | Sequence[float] | None, name: str = "levels") -> tuple[float, ...]:
     """The intervals' levels that the user gave, narrowest first."""
     given = np.atleast_1d(() if levels is None else levels)
     if len(given) and (given.dtype.kind not in "iuf" or not ((given >= 1) & (given < 100)).all()):
-        raise InputError(f"levels must be in per cent, from 1 to below 100, such as (80, 95), not {levels!r}.")
+        raise InputError(f"{name} must be in per cent, from 1 to below 100, such as (80, 95), not {levels!r}.")
     return tuple(map(float, np.unique(given)))

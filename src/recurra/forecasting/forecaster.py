@@ -242,7 +242,7 @@ class Forecaster(Model):
                 "intervals='dropout' runs 30 networks that were thinned at random, which is too slow to go a step at a "
                 "time. Use intervals='learned'."
             )
-        return super().pipeline(predictor)
+        return super().pipeline(predictor, stepwise=stepwise)
 
     def _fitted(self) -> dict:
         return super()._fitted() | {"history": self.history_.to_numpy(float)}

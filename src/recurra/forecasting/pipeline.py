@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from recurra.errors import FallbackWarning, InputError, counted, listing
 from recurra.forecasting.distribution import bound_names
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.bounded import Bounded
-from recurra.forecasting.predictors.runner import Origins, forecast
+from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE, Origins, forecast
 from recurra.forecasting.predictors.steps import StepMaker
 
 
@@ -38,11 +39,17 @@ class Pipeline:
     ) -> None:
         self.schema, self.horizon, self.targets, self.reads = schema, horizon, schema.roles.targets, predictor.reads
         self.predictor = Bounded(predictor, len(self.targets), levels, nonnegative, means)
+        self.levels, self.nonnegative = tuple(levels), nonnegative
         self.past, self.future, self.static = (
             tuple(name for name in getattr(schema.roles, role) if name in getattr(self.reads, role))
             for role in ("past", "future", "static")
         )
         self.columns = ["forecast", *bound_names(levels), "median"]
+
+    def at(self, levels: Sequence[float], predictor: Predictor | None = None) -> "Pipeline":
+        """This pipeline with other levels, and around another predictor if one is given."""
+        bounded = self.predictor
+        return Pipeline(predictor or bounded.inner, self.schema, self.horizon, levels, self.nonnegative, bounded.means)
 
     def matching(self, data: object) -> Panel:
         """`data` as a panel like the training data, or an error that says how it differs."""
@@ -110,17 +117,19 @@ def warn_of_fallbacks(fallbacks: Mapping[str, Tensor | np.ndarray], ids: Sequenc
             warnings.warn(message, FallbackWarning, stacklevel=2)
 
 
-def require_future(panel: Panel, names: Sequence[str], horizon: int) -> None:
-    """Raise unless these `future` columns have values for the horizon after each series."""
-    for _, block in panel.blocks() if names else ():
-        series, positions = np.arange(len(block))[:, None], block.lengths[:, None] + np.arange(horizon)
-        for name in names:
-            if (absent := np.isnan(block.take(block.grid.values[name], series, positions))).any():
-                i, step = np.unravel_index(absent.argmax(), absent.shape)
-                when = block.axis.label(block.units(i, positions[i, step]))
-                of = f" in series '{block.ids[i]}'" if len(panel) > 1 else ""
-                raise InputError(
-                    f"In {panel.source}, future column '{name}' has no value for {when}{of}, "
-                    f"which is within the horizon of {counted(horizon, 'step')}. Add rows for the horizon with an "
-                    f"empty target and a value for '{name}', or make it a past column."
-                )
+def require_future(panel: Panel, origins: Origins, names: Sequence[str], horizon: int) -> None:
+    """Raise unless these `future` columns have values for the horizon after each origin."""
+    size = max(1, NUMBERS_AT_ONCE // horizon)
+    for first, name in product(range(0, len(origins.series), size), names):
+        series, ends = origins.select(slice(first, first + size))
+        positions = ends[:, None] + 1 + np.arange(horizon)
+        if (absent := np.isnan(panel.take(panel.grid.values[name], series[:, None], positions))).any():
+            i, step = np.unravel_index(absent.argmax(), absent.shape)
+            when = panel.axis.label(panel.units(series[i], positions[i, step]))
+            of = f" in series '{panel.ids[series[i]]}'" if len(panel) > 1 else ""
+            raise InputError(
+                f"In {panel.source}, future column '{name}' has no value for {when}{of}, "
+                f"which is within the horizon of {counted(horizon, 'step')}. Add rows for the horizon with an "
+                f"empty target and a value for '{name}', or make it a past column. The values may also come in a "
+                "second table: future= of predict (--plan)."
+            )

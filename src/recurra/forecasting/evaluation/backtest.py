@@ -12,6 +12,7 @@ from recurra.data.clock import ranges
 from recurra.data.panel import Panel, as_panel
 from recurra.errors import FallbackWarning, InputError, counted, require_counts
 from recurra.forecasting.model import Model
+from recurra.forecasting.planning.planner import Reconciler
 from recurra.forecasting.predictors.runner import Origins
 from recurra.forecasting.predictors.statistics import changes, mean_over
 from recurra.io.files import to_backend
@@ -46,7 +47,8 @@ def backtest(
 
     Returns:
         A table of `model`, `series`, `origin`, `time`, `step`, `target`, `forecast`, the bounds, `median`,
-        `actual`, and `mase_scale`: the seasonal naive error at the data's season before `start`.
+        `actual`, `mase_scale` and `rmsse_scale`. The scales are the mean absolute and the root mean squared error of
+        the seasonal naive forecast before `start`, at the data's season.
     """
     panel = as_panel(data)
     return to_backend(Backtest(models, panel, start, end, every).run(refit, jobs), panel.backend)
@@ -149,6 +151,7 @@ class Backtest:
         model = self.models[name].clone().fit(self.panel.cut(self.before + number * self.every) if number else training)
         self.notes.setdefault(name, model.notes_)
         self.rule_shares.setdefault(name, 1 - getattr(model, "trust_", 1.0))
+        reconciled = Reconciler(model.planning(), self.panel)
         for series, panel in self.panel.blocks():
             firsts, counts, before = self.skipped[series], self.counts[series], self.before[series]
             if number is not None:
@@ -160,16 +163,18 @@ class Backtest:
                 continue
             own = np.repeat(np.arange(len(panel)), counts)
             origins = Origins(own, before[own] - 1 + ranges(firsts, counts) * self.every)
-            scales = np.full((len(panel), len(panel.roles.targets)), np.nan)
+            scales = np.full((2, len(panel), len(panel.roles.targets)), np.nan)
             for i in np.flatnonzero(counts).tolist():
                 y = panel.history(i)[: max(0, before[i])]
-                scales[i] = mean_over(np.abs(changes(y, season if len(y) > season else 1)), 0)
+                sizes = np.abs(changes(y, season if len(y) > season else 1))
+                scales[:, i] = mean_over(sizes, 0), np.sqrt(mean_over(sizes**2, 0))
             positions = origins.positions[:, None] + 1 + np.arange(model.horizon)
-            values = model.forecast_values(panel, origins)
+            values = reconciled(model.forecast_values(panel, origins), panel.ids[own], panel.units(*origins))
             table = model.pipeline().table(panel.ids[own], panel.units(*origins), values, panel.schema, origins=True)
             table.insert(0, "model", name)
             actual = panel.take(panel.y, own[:, None], positions).swapaxes(1, 2).ravel()
-            yield table.assign(actual=actual, mase_scale=scales[own].repeat(model.horizon))
+            mase, rmsse = (each[own].repeat(model.horizon) for each in scales)
+            yield table.assign(actual=actual, mase_scale=mase, rmsse_scale=rmsse)
 
 
 def _named(models: Models) -> dict[str, Model]:

@@ -22,7 +22,8 @@ def score(rows: Any, by: str | Sequence[str] | None = None) -> Any:
         A row per group: `n` (rows with an actual value), `mae`, `mape` and `smape` (in per cent),
         `mse`, `rmse`, `mase`, `pinball` (the mean over the bounds and the median), `coverage_80` and so on
         (as shares), `scaled_pinball` (scaled as MASE is), `bias` (the mean of forecast minus actual), `wape` (the
-        MAE in per cent of the mean absolute actual value) and `relative_bias` (the bias as a share of that).
+        MAE in per cent of the mean absolute actual value), `relative_bias` (the bias as a share of that) and
+        `rmsse` (the RMSE of the errors over `rmsse_scale`).
         MAPE skips rows whose actual value is 0, and the scaled scores those whose scale is. The squared errors
         and the bias are those of `forecast`, and the other errors those of `median` if there is one.
     """
@@ -52,6 +53,7 @@ class Totals:
         scores.insert(0, "n", totals["count"]["mae"])
         size = scores.pop("size").where(lambda size: size > 0)
         scores["wape"], scores["relative_bias"] = 100 * scores["mae"] / size, scores["bias"] / size
+        scores["rmsse"] = np.sqrt(scores.pop("msse"))
         scores.insert(scores.columns.get_loc("mase"), "rmse", np.sqrt(scores["mse"]))
         return scores.reset_index(drop=not groups)
 
@@ -83,5 +85,6 @@ def _errors(table: pd.DataFrame, groups: list[str]) -> pd.DataFrame:
         low, high = (table[name] for name in bound_names([level]))
         errors[f"coverage_{level:g}"] = actual.between(low, high).astype(float).where(error.notna() & low.notna())
     errors["scaled_pinball"] = errors["pinball"] / scale.where(scale > 0)
+    errors["msse"] = errors["mse"] / table.get("rmsse_scale", error * np.nan).where(lambda scale: scale > 0) ** 2
     errors["bias"], errors["size"] = forecast - actual, actual.abs().where(error.notna())
     return pd.DataFrame(errors)

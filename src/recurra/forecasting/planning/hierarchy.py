@@ -1,0 +1,184 @@
+"""Forecasts the sums of groups of series too, and moves the series' forecasts to agree with them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from recurra.data.grid import Grid
+from recurra.data.panel import Panel
+from recurra.data.roles import Roles
+from recurra.errors import InputError
+from recurra.forecasting.pipeline import Pipeline
+from recurra.forecasting.planning.groups import columns_named, group_numbers, summing, traits_of
+from recurra.forecasting.planning.scope import parts_of
+from recurra.forecasting.predictors.base import Predictor
+from recurra.forecasting.predictors.runner import Origins, forecast
+from recurra.forecasting.predictors.steps import StepMaker
+from recurra.store.records import stored
+
+Levels = tuple[tuple[str, ...], ...]
+_VALUES_AT_ONCE = 1 << 20
+_MOST_LABELS = 12  # of a future column; a sum gets a column for the share of its series that have each
+_FIRST_STEPS = 28  # a series' mean over this many stands in for the time before it began
+_WIDE = (95,)  # an interval that has some width even for a slow seller
+
+
+def levels_of(hierarchy: object, panel: Panel) -> Levels:
+    """The setting `hierarchy`, checked against a panel."""
+    if isinstance(hierarchy, str) or not isinstance(hierarchy, Iterable):
+        raise InputError(f"hierarchy must be a list of levels, such as [['store'], ['brand'], []], not {hierarchy!r}.")
+    traits = traits_of(panel)
+    return tuple(dict.fromkeys(tuple(columns_named(level, traits, "hierarchy")) for level in hierarchy))
+
+
+class Sums:
+    """The groups of the series that have one origin. A group of one adds nothing to its series, and is left out.
+
+    Attributes:
+        matrix: `(groups, origins)`, which adds up each group.
+    """
+
+    def __init__(self, panel: Panel, origins: Origins, levels: Levels) -> None:
+        self.source, self.origins = panel, origins
+        traits = traits_of(panel).iloc[origins.series]
+        matrices, names = [], list[str]()
+        for level in levels:
+            groups = group_numbers(traits, columns_named(level, traits, "hierarchy"))
+            _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+            matrices.append(summing(groups)[np.flatnonzero(sizes > 1)])
+            labels = traits[list(level)].iloc[firsts[sizes > 1]].to_numpy(object)
+            names += [", ".join(map("{}={}".format, level, row)) or "all" for row in labels]
+        self.matrix, self.names = sparse.vstack(matrices, format="csc"), np.array(names, object)
+
+    def panel(self, pipeline: Pipeline) -> Panel:
+        """The sums up to the origin, with the mean of each `future` column, in which large series count for more.
+
+        Gaps are filled, and so is the time before a series began. Otherwise a sum would jump as its series come and go.
+        """
+        source, (series, positions), horizon = self.source, self.origins, pipeline.horizon
+        steps, maker = int(positions.max()) + 1, StepMaker(pipeline.reads, source.axis)
+        totals, weights = dict[str, np.ndarray](), dict[str, np.ndarray]()
+        size = max(1, _VALUES_AT_ONCE // (steps + horizon))
+        for part in (slice(at, at + size) for at in range(0, len(series), size)):
+            block, matrix = source.select(series[part]), self.matrix[:, part].tocsr()
+            matrix = matrix[touched := np.flatnonzero(np.diff(matrix.indptr))]
+            at = np.arange(len(block))[:, None], positions[part, None] + np.arange(1 - steps, horizon + 1)
+            sizes = None
+            for target in source.roles.targets:
+                y = _filled(block.take(block.grid.values[target], at[0], at[1][:, :steps]))
+                sizes = np.abs(y).mean(axis=1, keepdims=True) + 1e-12 if sizes is None else sizes
+                totals.setdefault(target, np.zeros((len(self.names), steps + horizon)))[touched, :steps] += matrix @ y
+            for name, column in _numbers(block, pipeline.future, maker):
+                x = pd.DataFrame(block.take(column, *at)).ffill(axis=1).bfill(axis=1).to_numpy()
+                known = sizes * ~np.isnan(x[:, :1])
+                totals.setdefault(name, np.zeros((len(self.names), x.shape[1])))[touched] += matrix @ (
+                    known * np.nan_to_num(x)
+                )
+                weights.setdefault(name, np.zeros((len(self.names), 1)))[touched] += matrix @ known
+        for name, total in totals.items():
+            if name in weights:
+                total /= np.where(weights[name] > 0, weights[name], np.nan)
+            else:
+                total[:, steps:] = np.nan
+        return self._laid_out(totals, tuple(weights), steps)
+
+    def _laid_out(self, columns: dict[str, np.ndarray], future: tuple[str, ...], steps: int) -> Panel:
+        """Each sum starts with the earliest of its series."""
+        source, matrix = self.source, self.matrix.tocsr()
+        lengths = np.maximum.reduceat(self.origins.positions[matrix.indices], matrix.indptr[:-1]) + 1
+        kept = np.arange(columns[source.roles.targets[0]].shape[1]) >= steps - lengths[:, None]
+        starts = source.units(*self.origins).max() - (lengths - 1) * source.axis.step
+        values = {name: columns.pop(name)[kept] for name in list(columns)}
+        grid = Grid(source.axis, self.names, starts, np.r_[0, kept.sum(axis=1).cumsum()], values, {})
+        return source.with_grid(grid, Roles(source.roles.time, source.roles.targets, "sum", future=future))
+
+
+def _filled(y: np.ndarray) -> np.ndarray:
+    """`(series, time)` values with straight lines across gaps, and the first values' mean before them."""
+    if not (missing := np.isnan(y)).any():
+        return y
+    counts, times = (~missing).cumsum(axis=1), np.arange(y.shape[1])
+    early = np.nansum(y * (counts <= _FIRST_STEPS), axis=1) / counts[:, -1].clip(1, _FIRST_STEPS)
+    for row in np.flatnonzero((missing & (counts > 0)).any(axis=1)):
+        y[row] = np.interp(times, times[~missing[row]], y[row, ~missing[row]])
+    return np.where(counts == 0, early[:, None], y)
+
+
+def _numbers(block: Panel, future: Sequence[str], maker: StepMaker) -> Iterator[tuple[str, np.ndarray]]:
+    """The `future` columns as numbers that can be averaged."""
+    labels: Mapping[str, list[str]] = maker.reads.vocabularies
+    for name in future:
+        column = maker.column(block.grid, name)
+        if name not in labels:
+            yield name, column
+        for code, label in enumerate(labels.get(name, [])[:_MOST_LABELS], 1):
+            yield f"{name}={label}", np.where(np.isnan(column), np.nan, column == code)
+
+
+@stored("hierarchy")
+@dataclass(frozen=True)
+class Hierarchy:
+    """The levels, and the predictor that was fitted on their sums."""
+
+    levels: Levels
+    predictor: Predictor
+
+    @classmethod
+    def fit(
+        cls, panel: Panel, origins: Origins, levels: Levels, pipeline: Pipeline, learn: Callable[[Panel], Predictor]
+    ) -> Self | None:
+        """None if no group has several series."""
+        sums = Sums(panel, origins, levels)
+        return cls(levels, learn(sums.panel(pipeline))) if len(sums.names) else None
+
+    def means(self, panel: Panel, origins: Origins, pipeline: Pipeline, nonnegative: np.ndarray) -> np.ndarray:
+        """The reconciled `(origins, targets, horizon)` forecasts of series that have one origin."""
+        pipeline, found = pipeline.at(_WIDE), []
+        for part in parts_of(origins.positions + 1):
+            block = panel.select(origins.series[part])
+            found.append(_moments(pipeline.predictor, block, origins.positions[part], pipeline.horizon))
+        means, widths = np.concatenate(found, axis=1)
+        if not len((sums := Sums(panel, origins, self.levels)).names):
+            return means
+        upper = sums.panel(pipeline)
+        totals = _moments(pipeline.at(_WIDE, self.predictor).predictor, upper, upper.lengths - 1, pipeline.horizon)
+        means = reconciled(sums.matrix.tocsr(), means, widths, *totals)
+        return np.where(nonnegative[..., None], means.clip(min=0), means)
+
+
+def _moments(predictor: Predictor, panel: Panel, positions: np.ndarray, horizon: int) -> np.ndarray:
+    """The means, and the widths of the intervals."""
+    mean, quantiles, _ = forecast(predictor, panel, Origins(np.arange(len(panel)), positions), horizon).distribution
+    return torch.stack([mean, quantiles[..., -1] - quantiles[..., 0]]).numpy()
+
+
+def reconciled(
+    matrix: sparse.csr_array, means: np.ndarray, widths: np.ndarray, totals: np.ndarray, total_widths: np.ndarray
+) -> np.ndarray:
+    """The values that lie nearest to the forecasts of the series and of their sums, by weighted least squares.
+
+    This is MinT with a diagonal covariance. It is solved by conjugate gradients, so no dense matrix is ever formed.
+
+    The intervals' widths take the place of the variances. True variances would treat the series' errors as independent,
+    and so trust the sum of their forecasts far more than the forecast of their sum.
+    """
+    shape, transposed = means.shape, matrix.T.tocsr()
+    means, widths, totals, doubts = (each.reshape(len(each), -1) for each in (means, widths, totals, total_widths))
+    scales = np.sqrt(matrix @ widths + doubts)
+    scales[scales == 0] = np.inf
+
+    def moves(scaled: np.ndarray) -> np.ndarray:
+        return widths * (transposed @ (scaled.reshape(scales.shape) / scales))
+
+    def product(scaled: np.ndarray) -> np.ndarray:
+        return ((matrix @ moves(scaled) + doubts * scaled.reshape(scales.shape) / scales) / scales).ravel()
+
+    gaps = ((totals - matrix @ means) / scales).ravel()
+    solution = cg(LinearOperator((len(gaps),) * 2, product, dtype=float), gaps, rtol=1e-10, maxiter=2000)[0]
+    return (means + moves(solution)).reshape(shape)
