@@ -10,14 +10,15 @@ import warnings
 import typer
 
 from recurra import __version__
-from recurra.cli import cleaning, forecasting, production, samples, sequences
-from recurra.cli.output import note
+from recurra.cli import cleaning, forecasting, planning, production, samples, sequences
+from recurra.cli.output import note, note_once
 from recurra.errors import DataWarning, FallbackWarning, InputError, TrainingError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 _FORECASTING = forecasting.demo, samples.samples, forecasting.inspect, forecasting.forecast, forecasting.backtest
 _PRODUCTION = production.predict, production.stream, production.export, production.monitor
-for command in (*_FORECASTING, cleaning.anomalies, cleaning.fill, sequences.classify, sequences.regress, *_PRODUCTION):
+_PLANNING, _CLEANING = (planning.totals, planning.sample, planning.explain), (cleaning.anomalies, cleaning.fill)
+for command in (*_FORECASTING, *_PLANNING, *_CLEANING, sequences.classify, sequences.regress, *_PRODUCTION):
     app.command()(command)
 
 
@@ -38,11 +39,12 @@ def main() -> None:
     """Exit with 0 on success, 2 on bad input, 1 if training fails, 3 on an alarm and 130 on Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe gets UTF-8, as a file does, whatever the locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    note_once.cache_clear()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("once", FallbackWarning)
             warnings.simplefilter("once", DataWarning)
-            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            warnings.showwarning = lambda message, *_, **__: note_once(str(message))
             app(prog_name="recurra")
     except (InputError, TrainingError) as error:
         note(f"Error: {error}", always=True)

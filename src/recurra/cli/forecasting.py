@@ -10,7 +10,7 @@ from typer import Option
 
 from recurra.cli import output
 from recurra.cli.data_options import DataOptions
-from recurra.cli.options import MODELS, Charts, File, Json, ModelOptions, Out, Report, Save, grouped
+from recurra.cli.options import MODELS, Charts, File, Json, KeepEnded, ModelOptions, Out, Plan, Report, Save, grouped
 from recurra.cli.output import deliver, note, say, show
 from recurra.errors import InputError
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from recurra.forecasting.model import Model
 
 _BASELINE = "seasonal-naive"
+_INTERMITTENT = 0.25  # of the values being 0: demands are then 1.33 steps apart, the usual mark of intermittent demand
 # torchrun takes --start for an ambiguous abbreviation of its own options, so there is a second spelling.
 _START_HELP = "The first time to forecast; by default the latest fifth. Under torchrun, write --from."
 _MODEL_HELP = f"One of {', '.join(MODELS)}. The default is auto, or lstm with a network's options."
@@ -37,6 +38,22 @@ def announced(panel: "Panel") -> "Panel":
     """Say how a panel was read."""
     note(*panel.notes, f"Read {panel.describe()}.")
     return panel
+
+
+def planned(panel: "Panel", plan: str | None, horizon: int) -> "Panel":
+    """The panel with the known-ahead values of `--plan`."""
+    from recurra.forecasting.planning.scope import with_plan
+
+    found = with_plan(panel, plan, horizon)
+    note(*found.notes[len(panel.notes) :])
+    return found
+
+
+def _baselines(panel: "Panel") -> list[str]:
+    """Repeating the last season is too easy to beat on intermittent demand, so that gets two more."""
+    histories = panel.sample_histories()
+    zeros, values = sum((y == 0).sum() for y in histories), sum(y.size for y in histories)
+    return [_BASELINE, *["mean", "croston"] * bool(zeros >= _INTERMITTENT * values)]
 
 
 def charted(panel: "Panel", names: list[str] | None, report: Path | None) -> list[str]:
@@ -62,24 +79,24 @@ def _models(settings: ModelOptions, names: list[str]) -> dict[str, "Model"]:
     return models
 
 
-def deliver_forecast(model: "Model", panel: "Panel", out: Path | None) -> "pd.DataFrame":
-    """Write or show the forecast, with a chart of the first series on a terminal. Returns its first batch."""
+def deliver_forecast(model: "Model", panel: "Panel", out: Path | None, keep_ended: bool) -> None:
+    """Write or show the forecast, with a chart of the first series on a terminal."""
     from itertools import chain
 
     from recurra.report.text import chart
 
-    first = next(batches := model.predict_batches(panel))
+    first = next(batches := model.predict_batches(panel, keep_ended=keep_ended))
     deliver(chain([first], batches), out)
     if sys.stdout.isatty():
+        history = panel.history(list(panel.ids).index(first.series.iloc[0]))[:, 0]
         title = " ".join(dict.fromkeys([str(first.series.iloc[0]), first.target.iloc[0]]))
         say(
             [
                 "",
                 f"{title}: the last values, then the forecast",
-                *chart(panel.history(0)[:, 0], first[: model.horizon], shutil.get_terminal_size().columns),
+                *chart(history, first[: model.horizon], shutil.get_terminal_size().columns),
             ]
         )
-    return first
 
 
 @grouped
@@ -88,19 +105,24 @@ def forecast(
     settings: ModelOptions,
     data: DataOptions,
     model: Annotated[str | None, Option(help=_MODEL_HELP, metavar="NAME")] = None,
+    plan: Plan = None,
+    keep_ended: KeepEnded = False,
     out: Out = None,
     save: Save = None,
     report: Report = None,
     chart: Charts = None,
 ) -> None:
     """Forecast past the end of each series in FILE, with intervals."""
-    panel = read_panel(file, data, out, save, report)
+    output.require_outputs([plan], out, save, report)
+    panel = planned(read_panel(file, data, out, save, report), plan, settings.horizon)
     wanted, model = charted(panel, chart, report), model or settings.default_model
-    models = _models(settings, [model, _BASELINE][: 1 + (report is not None)])
+    models = _models(settings, [model, *(_baselines(panel) if report else ())])
     models[model].require_future(panel)
-    note(*models[model].fit(panel).notes_)
+    for line in models[model].fit(panel).notes_:
+        output.note_once(line)
     output.save(models[model], save)
-    table = deliver_forecast(models[model], panel, out) if output.leads() else None
+    if output.leads():
+        deliver_forecast(models[model], panel, out, keep_ended)
     if report is not None:
         from recurra.forecasting.evaluation.backtest import Backtest
         from recurra.report import forecasts
@@ -115,8 +137,8 @@ def forecast(
             notes.append(f"Tested from {test.period}, with a model fitted on the data before.")
         except InputError as error:
             notes.append(f"It was not backtested. {error}")
-        table = models[model].predict(some) if panel.mapped or table is None else table
-        output.publish(forecasts.forecast(some, table, tested, notes, wanted), report)
+        table, parts = forecasts.tables(models[model], panel, some, keep_ended)
+        output.publish(forecasts.forecast(some, table, tested, notes, wanted, parts), report)
 
 
 @grouped
@@ -135,13 +157,14 @@ def backtest(
     chart: Charts = None,
     json: Json = False,
 ) -> None:
-    """Score forecasts from past origins, beside the seasonal naive forecast."""
+    """Score forecasts from past origins, beside those of simple baselines."""
     from recurra.forecasting.evaluation.backtest import Backtest
     from recurra.io.writing import written
 
     panel = read_panel(file, data, out, report)
     wanted = charted(panel, chart, report)
-    test = Backtest(_models(settings, [*(model or [settings.default_model]), _BASELINE]), panel, start, end, every)
+    models = _models(settings, [*(model or [settings.default_model]), *_baselines(panel)])
+    test = Backtest(models, panel, start, end, every)
     note(f"Backtesting from {test.period}.")
     rows = test.run(refit, jobs) if report is not None or not panel.mapped else None
     batches = test.batches(refit) if rows is None else iter([rows])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from recurra.training.settings import Training
 
 NETWORKS = ("lstm", "gru", "rnn", "wavenet", "linear", "dense")
-MODELS = ("auto", *NETWORKS, "naive", "seasonal-naive", "sarima", "ets")
+MODELS = ("auto", *NETWORKS, "naive", "seasonal-naive", "mean", "croston", "sarima", "ets")
 
 # The options that describe one network and how it forecasts. "auto" takes none of them.
 _OF_A_FORECAST = ("strategy", "block", "window", "loss", "transform", "difference", "intervals")
@@ -34,12 +34,19 @@ Charts = Annotated[
     list[str] | None,
     Option("--chart", help="A series that the report must chart, of too many. May be repeated.", metavar="SERIES"),
 ]
+Plan = Annotated[str | None, Option(help="A second table with the known-ahead values.", metavar="FILE")]
+KeepEnded = Annotated[bool, Option("--keep-ended", help="Forecast a series that has ended from its own end.")]
 Json = Annotated[bool, Option("--json", help="Print the scores as JSON.")]
 
 
 def option(help: str, metavar: str | None = None) -> Any:
     """An option whose default goes without saying."""
     return Option(help=help, metavar=metavar, show_default=False)
+
+
+def columns_of(level: str) -> list[str]:
+    """The columns that make a group, from their names with commas between. "all" is the group of everything."""
+    return [] if level.strip() in ("all", "") else [name.strip() for name in level.split(",")]
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
@@ -139,6 +146,9 @@ class ModelOptions(NetworkOptions):
     intervals: Annotated[str | None, option("Where their width comes from.", "learned|dropout")] = None
     order: Annotated[str | None, option("SARIMA's order. Searched for by default.", "p,d,q")] = None
     seasonal_order: Annotated[str | None, option("SARIMA's seasonal order.", "P,D,Q,SEASON")] = None
+    hierarchy: Annotated[
+        list[str] | None, option("A level to reconcile with, such as store,brand or all. May be repeated.", "COLUMNS")
+    ] = None
 
     @property
     def default_model(self) -> str:
@@ -159,8 +169,10 @@ class ModelOptions(NetworkOptions):
         import recurra as rc
 
         common: dict[str, Any] = {"levels": self.level or (80, 95), "nonnegative": not self.allow_negative}
-        if name == "naive":
-            return rc.Naive(self.horizon, **common)
+        if plain := {"naive": rc.Naive, "mean": rc.Mean, "croston": rc.Croston}.get(name):
+            return plain(self.horizon, **common)
+        if name in ("auto", *NETWORKS) and self._take("hierarchy"):
+            common["hierarchy"] = list(map(columns_of, self.hierarchy or ()))
         common["season"] = self.season[0] if self.season and len(self.season) == 1 else self.season
         if name == "auto":
             return rc.Forecaster(self.horizon, training=self.training(), seed=self.seed, **common)

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -33,6 +34,12 @@ def note(*lines: str, always: bool = False) -> None:
     """Say something on standard error."""
     for line in lines if always or leads() else ():
         print(_printable(line), file=sys.stderr, flush=True)
+
+
+@cache
+def note_once(line: str) -> None:
+    """Say something that several steps of one command may each come across."""
+    note(line)
 
 
 @contextmanager

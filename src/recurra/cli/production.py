@@ -9,8 +9,8 @@ import typer
 from typer import Argument, Option
 
 from recurra.cli import output
-from recurra.cli.forecasting import announced, charted, deliver_forecast
-from recurra.cli.options import Charts, File, Json, Out, Report, option
+from recurra.cli.forecasting import announced, charted, deliver_forecast, planned
+from recurra.cli.options import Charts, File, Json, KeepEnded, Out, Plan, Report, option
 from recurra.errors import InputError
 
 ALARM = 3  # the exit code
@@ -30,20 +30,25 @@ def _load(file: Path) -> Any:
 def predict(
     model: ModelFile,
     file: Annotated[str | None, Argument(help="The data; a forecaster goes on from its training data without.")] = None,
+    plan: Plan = None,
+    keep_ended: KeepEnded = False,
     out: Out = None,
 ) -> None:
     """Forecast, classify or regress FILE with a saved model."""
     import recurra as rc
 
-    output.require_outputs([model, file], out)
+    output.require_outputs([model, file, plan], out)
     if hasattr(loaded := _load(model), "predict_table"):
+        if plan or keep_ended:
+            raise InputError(f"--plan and --keep-ended are for forecasters, and {model} holds none.")
         if file is None:
             raise InputError("Name the FILE of sequences to predict.")
         output.deliver([loaded.predict_table(file)], out)
     elif file is None:
-        output.deliver([loaded.predict()], out)
+        output.deliver([loaded.predict(future=plan, keep_ended=keep_ended)], out)
     else:
-        deliver_forecast(loaded, announced(rc.Panel.like(file, loaded.schema_)), out)
+        panel = planned(announced(rc.Panel.like(file, loaded.schema_)), plan, loaded.horizon)
+        deliver_forecast(loaded, panel, out, keep_ended)
 
 
 def stream(

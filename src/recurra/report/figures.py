@@ -15,7 +15,7 @@ from recurra.data.panel import Panel, as_panel
 from recurra.errors import InputError, require_choice, suggestion
 from recurra.forecasting.evaluation.scores import score
 from recurra.io.files import to_pandas
-from recurra.report import plots
+from recurra.report import explanations, plots
 from recurra.report.charts import COLOURS, Chart, plotly_layout, plotly_parts, plotly_text, plotly_title
 from recurra.report.text import cells
 from recurra.sequences.scores import confusion_matrix
@@ -27,6 +27,7 @@ __all__ = [
     "correlations",
     "differences",
     "errors",
+    "explanation",
     "forecast",
     "lengths",
     "monitor",
@@ -79,6 +80,12 @@ def forecast(
     rows = _chosen(forecast, series, target)
     panel, target = _one(data, rows.series.iloc[0], rows.target.iloc[0])
     return _figure(plots.forecast(plots.history(panel, 0, target, history or max(60, 5 * len(rows))), rows))
+
+
+def explanation(parts: object, series: object = None, target: str | None = None) -> go.Figure:
+    """A table from `explain`: the forecast beside its level and trend, and below them the other parts."""
+    series, target = (rows := _chosen(parts, series, target)).iloc[0][["series", "target"]]
+    return _figure(explanations.chart(explanations.summed([rows], str(target)), plots.title(series, str(target))))
 
 
 def backtest(rows: object, series: object = None, target: str | None = None, most: int = 2000) -> go.Figure:

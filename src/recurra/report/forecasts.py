@@ -1,7 +1,7 @@
 """The reports of a forecast and of a backtest."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from urllib.parse import quote
 
@@ -12,8 +12,10 @@ from recurra.data.panel import Panel
 from recurra.errors import counted
 from recurra.forecasting.evaluation.backtest import Backtest
 from recurra.forecasting.evaluation.scores import Totals
+from recurra.forecasting.model import Model
 from recurra.io.writing import write_csv
-from recurra.report import plots, verdicts
+from recurra.report import explanations, plots, verdicts
+from recurra.report.charts import INK, Line
 from recurra.report.page import Download, Page, Section, View
 from recurra.report.series import PICKING, file_name, history_chart, picker, points_each, reading
 from recurra.report.tables import TERMS, Table, Term, table, term
@@ -63,7 +65,7 @@ class _Scored:
         scores = self._by_target if several else self._scores
         scores = scores.sort_values("model", key=lambda names: names.map(self._ranked.index), kind="stable")
         names = ["model", *["target"] * several, self._metric, "relative_bias", *scores.filter(like="coverage_")]
-        shown = table(scores[[*names, "mae", "mase", "wape", "rmse", "n"]])
+        shown = table(scores[[*names, "mae", "mase", "wape", "rmse", "rmsse", "n"]])
         caption = "From the best model to the worst, on data that none of them had seen."
         sections = [Section("Scores", caption, table=shown)]
         if self._by_step.step.max() > 1:
@@ -104,25 +106,40 @@ def backtest(test: Backtest, rows: pd.DataFrame, notes: Sequence[str] = (), want
     return Page("Backtest", file_name(panel.source), scored.findings, reading(panel, notes), sections, choices)
 
 
+def tables(model: Model, panel: Panel, some: Panel, keep_ended: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The forecast of `some` of a panel's series, and its parts as `explanations.summed` gives them."""
+    source = panel if model.hierarchy_ else some  # all the series of a hierarchy move each one's forecast
+
+    def shown(batches: Iterable[pd.DataFrame]) -> Iterable[pd.DataFrame]:
+        return batches if source is some else (rows[rows.series.isin(some.ids)] for rows in batches)
+
+    table = pd.concat(shown(model.predict_batches(source, keep_ended=keep_ended)), ignore_index=True)
+    return table, explanations.summed(shown(model.explain_batches(source)), panel.roles.targets[0])
+
+
 def forecast(
     panel: Panel,
     forecasts: pd.DataFrame,
     tested: tuple[Backtest, pd.DataFrame] | None,
     notes: Sequence[str] = (),
     wanted: Sequence[str] = (),
+    parts: pd.DataFrame | None = None,
 ) -> Page:
     """The report of a forecast.
 
     Args:
         tested: A backtest whose first model is like this one, and its rows, if the data allowed one.
         wanted: The series that get a chart first.
+        parts: The first target's, from `tables`.
     """
     groups = forecasts.groupby(KEYS, sort=False)
     own, horizon = groups.indices, int(groups.size().max())
     index = dict(zip(pd.Index(panel.ids), range(len(panel)), strict=True))
     listed = groups.forecast.mean().to_frame("ahead")
-    latest = (panel.history(index[id])[-horizon:, panel.roles.targets.index(name)] for id, name in listed.index)
-    listed["before"] = list(map(_mean, latest))
+    listed["before"] = [
+        _mean(panel.history(index[id])[-horizon:, panel.roles.targets.index(name)]) if id in index else np.nan
+        for id, name in listed.index
+    ]
     length = panel.axis.duration(horizon)
     terms = {"ahead": Term("Forecast", f"mean over {length}"), "before": Term("Latest values", f"mean over {length}")}
     findings, priorities = _outlook(panel, forecasts, listed.reset_index(), horizon), {"largest": listed.ahead.abs()}
@@ -139,7 +156,9 @@ def forecast(
 
     def draw(series: object, target: str) -> View:
         ahead = forecasts.take(own[series, target])
-        chart = plots.forecast(plots.history(panel, index[series], target, steps), ahead)
+        nothing = Line("", on_the_clock(ahead.time)[:0], np.empty(0), INK)  # the history of a new series
+        past = plots.history(panel, index[series], target, steps) if series in index else nothing
+        chart = plots.forecast(past, ahead)
         values = _values(ahead, panel, decimals(chart.values(False)))
         return View([chart.thinned(2000, "Forecast", panel.axis.seasons)], values)
 
@@ -148,6 +167,12 @@ def forecast(
     caption += f" The table has the first {_MOST_VALUES:,} steps, and the download all." * (horizon > _MOST_VALUES)
     download = _download(forecasts, [own[listed.index[number]] for number in choices.order], file_name(panel.source))
     sections = [Section("Forecast", caption, download=download, picks=True), Section("All series", PICKING, lists=True)]
+    if parts is not None and len(parts) == horizon:  # or else the series' forecasts are for different times
+        subject = f"'{panel.roles.targets[0]}'" + " over all series" * (forecasts.series.nunique() > 1)
+        chart = explanations.chart(parts, "").thinned(2000, "forecast", panel.axis.seasons)
+        sections.append(
+            Section("What the forecast is made of", explanations.sentence(parts, subject), view=View([chart]))
+        )
     return Page("Forecast", file_name(panel.source), findings, reading(panel, notes), sections + scores, choices, trust)
 
 

@@ -57,7 +57,7 @@ def _cut(shown: int, total: int) -> str:
 def forecast(past: Line, rows: pd.DataFrame) -> Chart:
     """The history, then the forecast within its bands."""
     x, y = on_the_clock(rows.time), _column(rows, "forecast")
-    bridge = Line("", np.r_[past.x[-1], x[0]], np.r_[past.y[-1], y[0]], INK, "dotted", 1)
+    bridge = Line("", np.r_[past.x[-1:], x[0]], np.r_[past.y[-1:], y[0]], INK, "dotted", 1)
     return Chart([*_bands(rows, x), bridge, Line("Forecast", x, y, width=2.2), past], _title_of(rows))
 
 

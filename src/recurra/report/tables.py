@@ -36,6 +36,7 @@ TERMS = {
     "mase": Term(
         "MASE", "ratio", "The MAE over that of repeating the last season, before the test. Below 1 is better than that."
     ),
+    "rmsse": Term("RMSSE", "ratio", "The RMSE over that of repeating the last season, before the test."),
     "wape": Term("WAPE", "%", "The sum of the absolute errors, as a percentage of the sum of the actual values."),
     "accuracy": Term("Accuracy", _SHARE, "The share of the predictions that were right."),
     "balanced_accuracy": Term("Balanced accuracy", _SHARE, "The mean over the classes, so that rare ones count too."),

@@ -8,7 +8,7 @@ import pandas as pd
 from recurra.report.text import joined, number
 
 # The rules that need no learning, by their names on the command line. A model is judged against the best of them.
-BASELINES = ("seasonal-naive", "naive")
+BASELINES = ("seasonal-naive", "naive", "mean", "croston")
 _NOTABLE_SHARE = 0.05  # of a forecast: less from rules does not change whose result it is
 _SMALLEST_DIFFERENCE = 0.0005  # less would be printed as 0.0%
 

@@ -1,0 +1,49 @@
+"""The parts of a forecast, as a chart and in a sentence."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from recurra.forecasting.planning.explanation import LEVEL, PEERS
+from recurra.report.charts import COLOURS, GREY, INK, Chart, Line
+from recurra.report.text import decimals, joined, number, on_the_clock
+
+_MOST_PARTS = len(COLOURS)  # in a chart; the smaller ones are drawn as one
+_NAMED_PARTS = 4  # in a sentence
+_NOTABLE = 0.005  # of the forecast; a part that never reaches this is not named
+
+
+def summed(explanations: Iterable[pd.DataFrame], target: str) -> pd.DataFrame:
+    """One target's effects over all series, with a row for each time and a column for each part, the largest first."""
+    sums = (rows[rows.target == target].groupby(["time", "part"]).effect.sum() for rows in explanations)
+    parts = pd.concat(sums).reset_index().replace({"part": {PEERS: LEVEL}})
+    parts = parts.pivot_table("effect", "time", "part", "sum", fill_value=0)
+    return parts[parts.abs().mean().sort_values(ascending=False).index]
+
+
+def chart(parts: pd.DataFrame, title: str) -> Chart:
+    """The forecast beside its level and trend, and below them the other parts of `summed`."""
+    x, others = on_the_clock(parts.index), parts.drop(columns=LEVEL)
+    if others.shape[1] > _MOST_PARTS:
+        others = others.iloc[:, : _MOST_PARTS - 1].assign(others=others.iloc[:, _MOST_PARTS - 1 :].sum(axis=1))
+    marks = [
+        Line(str(name), x, effects.to_numpy(), colour, lower=True)
+        for (name, effects), colour in zip(others.items(), COLOURS, strict=False)
+    ][::-1]
+    marks += [Line(LEVEL, x, parts[LEVEL].to_numpy(), GREY), Line("forecast", x, parts.sum(axis=1).to_numpy(), INK)]
+    return Chart(marks, title, lower_title="Effect", height=460 if others.shape[1] else 320)
+
+
+def sentence(parts: pd.DataFrame, subject: str) -> str:
+    """What the parts of `summed` do. `subject` is what they are the forecast of."""
+    total, others, said = parts.sum(axis=1), parts.drop(columns=LEVEL), []
+    places = max(0, decimals(total) - 1)
+    for name, effects in (
+        others.loc[:, others.abs().max() > _NOTABLE * total.abs().mean()].iloc[:, :_NAMED_PARTS].items()
+    ):
+        notable = _NOTABLE * effects.abs().max()
+        moves = [f"adds up to {number(effects.max(), places)}"] * bool(effects.max() > notable)
+        moves += [f"takes away up to {number(-effects.min(), places)}"] * bool(-effects.min() > notable)
+        said.append(f"{f'the {name}' if 'cycle' in str(name) else repr(name)} {' or '.join(moves)}")
+    start = f"The level and trend of {subject} average {number(parts[LEVEL].mean(), places)}"
+    return f"{start}; in one step, {joined(said)}." if said else f"{start}, and nothing else moves the forecast."
