@@ -47,6 +47,9 @@ bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python benchmarks/scale.py
+	$(PYTHON) -m venv $(VENV)/planning  # statsforecast needs an older pandas
+	$(VENV)/planning/bin/pip install --quiet -r benchmarks/planning_requirements.txt
+	$(BIN)/python benchmarks/planning.py --peers $(VENV)/planning/bin/python
 	$(PYTHON) -m venv $(VENV)/aeon  # its pins differ from ours
 	$(VENV)/aeon/bin/pip install --quiet aeon==1.6.0 torch==2.13.0 .
 	$(VENV)/aeon/bin/python benchmarks/sequences.py
