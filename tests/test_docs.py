@@ -33,7 +33,9 @@ def blocks(text, language):
 
 
 def pages_with(language):
-    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page.read_text(), language)]
+    """A guide makes its own files, so it has a test of its own."""
+    pages = (page for page in PAGES if page.name != "planning.md")
+    return [pytest.param(page, id=page.name) for page in pages if blocks(page.read_text(), language)]
 
 
 def run_snippets(text):
