@@ -23,6 +23,7 @@ _PRIORS = np.array([0.9 * _WHITE + 0.1 * _CONSTANT, 0.5 * _WHITE + 0.5 * _WALK, 
 _PRIOR_CASES = 5  # how many whole horizons of evidence those count as
 _MOST_STEPS = 48  # of a longer horizon, that the shapes are fitted at
 _LARGEST_ERROR = 4.0  # standard deviations; one spike must not set a correlation
+_HEAVIEST = 20  # times a typical series: the most that one weighs, since totals follow their largest series
 _MOST_PAIRED = 60  # up to this many series, each pair may have a correlation of its own
 
 
@@ -72,7 +73,7 @@ class Errors(NamedTuple):
         seen = np.isfinite(errors) & (sizes > 1e-9 * np.abs(mean) + 1e-100)
         sizes, weights = np.where(seen, sizes, 1), np.zeros(errors.shape)
         for own in (seen & (targets == target)[:, None] for target in np.unique(targets[seen.any(axis=1)])):
-            weights[own] = (sizes[own] / np.exp(np.log(sizes[own]).mean())).clip(1 / 3, 3)
+            weights[own] = (sizes[own] / np.exp(np.log(sizes[own]).mean())).clip(1 / _HEAVIEST, _HEAVIEST)
         errors = weights * np.where(seen, errors / sizes, 0).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
         slopes = weights * np.where(seen, values @ (MASSES * FINE), 0) / sizes
         return cls(steps + 1, _as_large_as(weights, errors), weights, slopes, kinds_of(quantiles))
