@@ -82,8 +82,9 @@ class Outlook:
     @cached_property
     def reconciled(self) -> np.ndarray | None:
         """The point forecasts of the series that have a history, if there is a hierarchy."""
-        hierarchy = self.fitted.hierarchy
-        return hierarchy and hierarchy.means(self.panel, self.origins, self.fitted.pipeline, self.nonnegative)
+        if (hierarchy := self.fitted.hierarchy) is None:
+            return None
+        return hierarchy.means(self.panel, self.origins, self.fitted.pipeline, self.nonnegative)
 
     @property
     def nonnegative(self) -> np.ndarray:
@@ -109,7 +110,7 @@ class Outlook:
             kinds = np.concatenate([kinds, kinds.all(axis=1, keepdims=True).repeat(len(self.newcomers.new), 1)], axis=1)
         columns = {str(name): column.to_numpy() for name, column in traits.items()}
         levels = self.fitted.hierarchy.levels if self.fitted.hierarchy else ()
-        series = Series(self.ids, self.units, columns, levels, *kinds, self.fitted.means, None)
+        series = Series(self.ids, self.units, columns, levels, kinds[0], kinds[1], self.fitted.means, None)
         return series._replace(dependence=self._dependence(series.groupings()))
 
     def _dependence(self, groupings: list[np.ndarray]) -> Dependence:
