@@ -267,3 +267,26 @@ def test_a_step_of_many_series_is_taken_in_batches_and_still_names_those_that_fa
     np.testing.assert_allclose(batched.step(np.arange(5)), expected, 1e-5)
     with pytest.warns(rc.FallbackWarning, match=r"1 series.*: '?3'?\.$"):
         assert_same(batched.predict(), whole.predict())
+
+
+@pytest.fixture(scope="module")
+def lone():
+    rows = days(seasonal(60)).assign(kind="x", visits=seasonal(60, seed=1))
+    return quick(2, transform="log").fit(rc.Panel(rows, static="kind", past="visits"))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"y": None}, {"y": -1}, {"y": np.inf}, {"visits": None}, {"kind": None}, {"kind": "z"}, {"ds": "2021-03-01"}],
+    ids=str,
+)
+def test_a_dict_for_the_only_series_has_the_result_or_the_error_of_its_frame(lone, changes):
+    row, outcomes = {"unique_id": "a", "ds": "2021-03-02", "y": 50, "visits": 40.5, "kind": "x"} | changes, []
+    for form in (row, pd.DataFrame([row])):
+        (stream := lone.stream()).changes()
+        try:
+            outcome = stream.update(form).to_dict("list")
+        except rc.InputError as error:
+            outcome = str(error)
+        outcomes.append((outcome, stream.changes(), stream.contents()))
+    np.testing.assert_equal(*outcomes)

@@ -1,5 +1,6 @@
 """`Stream`: keeps each series' state, and forecasts as new rows arrive."""
 
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -59,6 +60,8 @@ class Stream:
             rows: A frame, a file, a `Panel`, or a dict for each row. Skipped times are missing steps. A row
                 whose target is empty carries `future` values, which a later row for that time completes.
         """
+        if found := self._next_of_lone_series(rows):
+            return self._table(found)
         found = self._take(arrived := self._read(rows), answer=True)
         lagging = self._lagging(self.series)
         found = {name: each for name, each in found.items() if name not in lagging}
@@ -177,7 +180,20 @@ class Stream:
         return names
 
     def _due(self, name: Hashable) -> int | None:
-        return self._slots.get([name], NEXT)[NEXT][0] if name in self._slots.rows else None
+        return self._slots.get(None, NEXT)[NEXT][self._slots.rows[name]] if name in self._slots.rows else None
+
+    def _next_of_lone_series(self, row: object) -> _Forecasts:
+        """If the row is just a `step` of the only series, take it as one. Otherwise do nothing and return nothing."""
+        lone = len(self._slots.rows) == 1 and not (self._waiting or self._before_jump)
+        if not (lone and (arrived := self._arrivals.next_row(row, self._due))):
+            return {}
+        names, (own,), state = self.series, arrived.series.values(), self._slots.get(None)
+        if math.isnan(own.values[0, 0]) or own.static.tolist() != state[STATIC][0].tolist():
+            return {}
+        found = self._forecast(names, state := self._advance(state, own.values[None], names), {})
+        self._slots.put(None, state)
+        self._slots.touch(names)
+        return found
 
     def _read(self, rows: object) -> Arrived:
         if arrived := self._arrivals.next_row(rows, self._due):

@@ -94,4 +94,5 @@ class Tables:
 
 
 def _block(column: pd.Index | pd.Series) -> Block:
-    return column.to_numpy(copy=True)[None] if isinstance(column.dtype, np.dtype) else column.array.copy()
+    plain = isinstance(column.dtype, np.dtype) and column.dtype.kind != "M"
+    return column.to_numpy(copy=True)[None] if plain else column.array.copy()
