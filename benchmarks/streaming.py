@@ -70,21 +70,21 @@ def update() -> Iterator[list[str]]:
         )
     )
     days = iter(pd.date_range("2019", periods=100_000))
-    many = model.stream(pd.concat(frame.tail(100).assign(unique_id=i) for i in range(10_000)))
-    values = np.full(10_000, 600_000.0)
-    times = in_turns(
-        {
-            "`step`": lambda: young.step(600_000.0),
-            "`step`, after 100,000 more": lambda: old.step(600_000.0),
-            "`update`, from a dict to a table": lambda: rows.update(
-                {"unique_id": "rail", "ds": next(days), "y": 600_000.0}
-            ),
-            "neuralforecast's `predict`": lambda: peer.predict(window),
-            "many": lambda: many.step(values),
-        },
-        seconds=0.3,
+    lstm = rc.Forecaster(14, rc.Recurrent("lstm"), rc.Training(steps=5), fallback=False).fit(frame).stream()
+    many = model.stream(
+        frame.tail(8).drop(columns="unique_id").merge(pd.Series(range(10_000), name="unique_id"), "cross")
     )
-    together = times.pop("many")
+    values = np.full(10_000, 600_000.0)
+    jobs = {
+        "`step`": lambda: young.step(600_000.0),
+        "`step`, after 100,000 more": lambda: old.step(600_000.0),
+        "`update`, from a dict to a table": lambda: rows.update({"unique_id": "rail", "ds": next(days), "y": 6e5}),
+        "`step` of an LSTM alone": lambda: lstm.step(600_000.0),
+    }
+    for job in list(jobs.values()) * 40:  # until the streams replay their steps
+        job()
+    times = in_turns(jobs | {"neuralforecast's `predict`": lambda: peer.predict(window)}, seconds=0.3)
+    together = in_turns({"many": lambda: many.step(values)}, rounds=2, clock=time.process_time)["many"]
     for name, seconds in times.items():
         yield [name, f"{seconds * 1000:.2f} ms", f"{seconds / times['`step`']:.1f}"]
     yield ["`step` for 10,000 series together", f"{10_000 / together:,.0f} updates a second", ""]
