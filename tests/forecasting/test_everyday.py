@@ -10,6 +10,7 @@ import pytest
 from dateutil.easter import easter
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 import recurra as rc
 
@@ -291,3 +292,18 @@ def test_no_covariate_or_calendar_spoils_a_forecast(data):
         found = model.predict()
     assert np.isfinite(found[["forecast", "lo_95", "hi_95"]]).all(axis=None)
     assert (found["median"].abs() <= 5 * np.abs(y).max() + 1e-9).all()
+
+
+def test_a_code_for_missing_values_does_not_spoil_the_days_after_it():
+    t = pd.date_range("2024-01-01", periods=24 * 40, freq="h")
+    truth = 50 + 20 * np.sin(2 * np.pi * t.hour / 24)
+    assert_near(fitted(t, truth, 1, 24, lambda y: y.put(-60, 999_999)), truth, 0.12, "median")
+
+
+def test_the_time_of_year_in_half_hours_is_no_larger_than_it_is():
+    t, rng = pd.date_range("2022-01-01", "2024-02-01", freq="30min"), np.random.default_rng(0)
+    weather = lfilter([1], [1, -0.99], rng.exponential(size=len(t)) - 1)
+    y = (100 + 20 * np.sin(2 * np.pi * t.hour / 24) + weather) * (1 + 0.2 * yearly(t))
+    model = fitted(t, y, 0, 48)
+    factors = model.data_.y / model.predictor_.adjustment.applied(model.data_).y
+    np.testing.assert_allclose(factors[:, 0] / factors.mean(), 1 + 0.2 * yearly(t)[:-48], rtol=0.08)

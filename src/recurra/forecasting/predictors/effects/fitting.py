@@ -61,6 +61,8 @@ class Fitter:
         self.dated = span > 0 and (calendar or panel.holidays is not None)
         self.yearly = calendar and 0 < span < YEAR / 20 and int(self.lengths.max()) * span >= 1.9 * YEAR
         self.calendar = calendar
+        # A level that moved within days would leave nothing to tell the slow effects by.
+        self.fastest = 0.2 * span / DAY if 0 < span < DAY < self.lengths.max() * span / 14 else 1.0
         # A year of weeks is no whole number of steps, so the regression has to describe it.
         self.period = 1 if (self.yearly and span > 2 * DAY) or self.lengths.max() < 3 * period else period
 
@@ -88,10 +90,9 @@ class Fitter:
             coefficients[1 + block.series] += fit.own.numpy()
             for other in self._others(block.series):
                 own = Regression(self._sample(other, multiplicative), other.design(terms), smoothing, multiplicative)
-                own.follow(fit)
-                coefficients[1 + other.series] += own.own.numpy()
-        # The level of a forecast absorbs the error of a smooth cycle, so that one does not widen it.
-        sharp = np.concatenate([np.full(len(term.parts), not isinstance(term, Waves)) for term in terms])
+                coefficients[1 + other.series] += own.follow(fit).own.numpy()
+        # The level of a forecast absorbs most of the error of a smooth cycle or a number, so those do not widen it.
+        sharp = np.concatenate([np.full(len(term.parts), not isinstance(term, Waves | Number)) for term in terms])
         used, columns = _pruned(terms, kept, almanac, events)
         return Effects(
             used,
@@ -146,13 +147,11 @@ class Fitter:
     def _terms(self, block: Block, multiplicative: bool, almanac: Almanac | None, events: list[Event]) -> list[Term]:
         terms: list[Term] = []
         for name in self.panel.roles.future:
-            values = block.steps.columns[name][block.seen].numpy()
-            if len(values := values[~np.isnan(values)]) and np.ptp(values):
-                terms.append(
-                    _labels(name, values)
-                    if name in self.source.reads.vocabularies
-                    else _number(name, values, multiplicative)
-                )
+            column = block.steps.columns[name].where(block.seen, torch.nan)
+            if len(values := column[~column.isnan()].numpy()) and np.ptp(values):
+                within = (column - column.nanmean(dim=1, keepdim=True)).square().nanmean().item() / values.var()
+                labelled = name in self.source.reads.vocabularies
+                terms.append(_labels(name, values) if labelled else _number(name, values, multiplicative, within))
         span = mean_span(self.panel.axis) or self.panel.axis.step
         cycles = [(days.YEAR, YEAR)] * self.yearly + [(f"season of {steps}", steps * span) for steps in self.periods]
         for name, period in cycles:
@@ -195,13 +194,14 @@ class Fitter:
         self, trial: Block, block: Block, almanac: Almanac | None, events: list[Event]
     ) -> tuple[bool, float]:
         """Whether effects multiply, which they do unless the likelihood is clearly against it, and the smoothing."""
-        found = []
-        for multiplicative in (False, True)[: 1 + (not (self.panel.y[:, self.target] < 0).any())]:
+        y, start, found = self.panel.y[:, self.target], min(0.15, self.fastest), []
+        # Adding would turn the zeros of counts into other values.
+        for multiplicative in [False] if (y < 0).any() else [True] if (y == 0).mean() > 0.05 else [False, True]:
             sample = self._sample(trial, multiplicative)
             if terms := self._terms(block, multiplicative, almanac, events):
-                fit = self._regression(trial, sample, terms, events, 0.15, multiplicative, rounds=3)
+                fit = self._regression(trial, sample, terms, events, start, multiplicative, rounds=3)
             else:
-                fit = Regression(sample, trial.y.new_zeros(len(trial.y), 1, trial.y.shape[1]), 0.15, multiplicative)
+                fit = Regression(sample, trial.y.new_zeros(len(trial.y), 1, trial.y.shape[1]), start, multiplicative)
             cost = fit.log_noise()
             if multiplicative:
                 stretch = torch.where(
@@ -214,7 +214,7 @@ class Fitter:
                 )
             found.append((cost, multiplicative, fit))
         _, multiplicative, fit = min(found, key=lambda each: each[0])
-        return multiplicative, fit.best_smoothing()
+        return multiplicative, min(fit.best_smoothing(), self.fastest)
 
     def _search(
         self,
@@ -278,8 +278,11 @@ class Fitter:
         return torch.tensor(shares, dtype=torch.float64)
 
 
-def _number(name: str, values: np.ndarray, multiplicative: bool) -> Number:
-    """A column that stays well above zero, as a price does, acts through its logarithm if effects multiply."""
+def _number(name: str, values: np.ndarray, multiplicative: bool, within: float) -> Number:
+    """A column that stays well above zero, as a price does, acts through its logarithm if effects multiply.
+
+    Its line bends only if most of its variance lies `within` series. Otherwise each bend would rest on a few of them.
+    """
     logarithmic = bool(
         multiplicative
         and values.min() > 0
@@ -288,7 +291,9 @@ def _number(name: str, values: np.ndarray, multiplicative: bool) -> Number:
     )
     values = np.log(values) if logarithmic else values
     shares = (values - values.min()) / np.ptp(values)
-    knots = np.unique(np.quantile(shares, (0.15, 0.4, 0.6, 0.85))) if len(values) >= 100 else np.zeros(0)
+    knots = (
+        np.unique(np.quantile(shares, (0.15, 0.4, 0.6, 0.85))) if len(values) >= 100 and within > 0.5 else np.zeros(0)
+    )
     knots = knots[(knots > 0.02) & (knots < 0.98)]
     return Number(
         name, logarithmic, float(values.min()), float(np.ptp(values)), float(np.median(shares)), tuple(knots.tolist())

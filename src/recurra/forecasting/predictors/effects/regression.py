@@ -5,7 +5,7 @@ squares for a random walk plus noise. A coefficient is a pooled one plus a serie
 both are estimated for each group of columns from the data (MacKay, 1992), and groups without evidence are dropped.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import scipy
 import torch
@@ -34,17 +34,12 @@ class Sample(NamedTuple):
 
 def smoothed_before(x: Tensor, smoothing: float) -> Tensor:
     """The exponentially weighted sum of the steps before each one, along the last axis."""
-    keep, size = (
-        1 - smoothing,
-        256 if smoothing < 0.7 else 96,
-    )  # the powers of `keep` stay within float64 for this many steps
-    powers, total, blocks = keep ** torch.arange(size, dtype=torch.float64), torch.zeros_like(x[..., :1]), []
+    keep, size = 1 - smoothing, 256 if smoothing < 0.7 else 96  # the powers of `keep` stay within float64 so far
+    powers, blocks = keep ** torch.arange(size, dtype=torch.float64), [torch.zeros_like(x[..., :1])]
     for block in x.split(size, dim=-1):
         own = powers[: block.shape[-1]]
-        sums = (block / own).cumsum(dim=-1).add_(keep * total).mul_(own)
-        blocks += [total, sums[..., :-1]]
-        total = sums[..., -1:]
-    return torch.cat(blocks, dim=-1)
+        blocks.append((block / own).cumsum(dim=-1).add_(keep * blocks[-1][..., -1:]).mul_(own))
+    return torch.cat(blocks, dim=-1)[..., :-1]
 
 
 def innovations(x: Tensor, sample: Sample, smoothing: float) -> tuple[Tensor, Tensor]:
@@ -96,7 +91,7 @@ class Regression:
         self.pooled, self.own = x.new_zeros(x.shape[1]), x.new_zeros(x.shape[:2])
         self._floor = 1e-4 * noise_of(self.y, self.counts, torch.tensor(True)) + 1e-100
         self._largest = (100 * (sample.y - sample.y.nanmean(dim=1, keepdim=True)).nan_to_num().abs().max().item()) ** 2
-        self._used, self._rounds = 0.0, 0
+        self._used, self._rounds, self._rates = 0.0, 0, torch.ones_like(self.y)
 
     def effect(self, x: Tensor) -> Tensor:
         """The `(series, time)` sum of the effects of these regressors."""
@@ -125,7 +120,8 @@ class Regression:
         sizes = torch.bincount(groups).double()
         tails = 2 * scipy.special.ndtr(-cautions.double().numpy())
         chance = torch.from_numpy(scipy.special.chdtri(sizes.numpy(), tails)) / sizes
-        needs = torch.stack([chance, 1.15 + 3 * (2 / sizes / len(self.y)).sqrt()])
+        needs = torch.stack([chance, 1.3 + 3 * (2 / sizes / len(self.y)).sqrt()])
+        needs = needs * (torch.bincount(groups, self._persistence()) / sizes)
         while (failing := (evidence > 0) & (evidence < needs)).any():
             # Columns that say the same share their evidence, so of those that explain much only the weakest goes now.
             explained = self.pooled.square() * self._grams.diagonal(0, 1, 2).sum(dim=0) * self._independence
@@ -137,12 +133,13 @@ class Regression:
             evidence = self._learn_priors(groups)
         self._solve()
 
-    def follow(self, other: "Regression") -> None:
+    def follow(self, other: "Regression") -> Self:
         """Estimate only the deviations of these series from the pooled coefficients of others."""
         self.pooled, self.priors = other.pooled, other.priors
         for _ in range(3):
             self._weigh()
             self._solve(pool=False)
+        return self
 
     def best_smoothing(self) -> float:
         """The smoothing that leaves the least noise, given the coefficients."""
@@ -164,12 +161,22 @@ class Regression:
     def _log_noise(self, noise: Tensor) -> float:
         return (noise.maximum(self._floor).log() * self.counts).sum().item()
 
+    def _persistence(self) -> Tensor:
+        """For each column, by how much residuals that persist overstate its evidence: a variance by blocks of time."""
+        scores = self.x * (self.weights * self.residuals)[:, None]
+        size = max(1, min(round(1 / self.smoothing), scores.shape[2] // 20))
+        blocks = scores[..., : scores.shape[2] // size * size].unflatten(2, (-1, size)).sum(dim=3)
+        return (blocks.square().sum(dim=(0, 2)) / scores.square().sum(dim=(0, 2)).clamp(min=1e-200)).clamp(min=1)
+
     def _linearise(self) -> None:
-        """A sparse series has no logarithm. As in a generalised linear model, a step of Newton's method stands in."""
-        sample, effect = self.sample, self.effect(self.raw)
-        effect = (effect - effect.mean(dim=1, keepdim=True)).clamp(-5, 5)
-        rest = sample.y / effect.exp()
-        working = torch.where(sample.sparse, effect + rest / (rest.nanmean(dim=1, keepdim=True) + 1e-100), sample.y)
+        """A sparse series has no logarithm. As in Poisson regression, a step of Newton's method stands in for it.
+
+        The step is taken from the pooled effects, since a series' own would run away among its zeros.
+        """
+        sample, effect = self.sample, self.pooled @ self.raw
+        effect = (effect - effect.mean(dim=1, keepdim=True)).clamp(-2, 2)
+        self._rates = effect.exp() / effect.exp().mean(dim=1, keepdim=True)
+        working = torch.where(sample.sparse, effect + sample.y / self._rates, sample.y)
         self.y = innovations(working[:, None], sample, self.smoothing)[0][:, 0]
 
     def _weigh(self) -> None:
@@ -182,7 +189,9 @@ class Regression:
         errors = residuals / self.noise
         weights = (2 / errors.abs()).clamp(max=1) if self._rounds < 2 else 1.1 / (1 + errors.square() / (3 * _TAILS))
         usable = (count >= _FEWEST_VALUES + period) & (self.noise > 1e-90)
-        self.weights = torch.where(self.sample.sparse, 1, weights) * self.counts * usable / self.noise.square()
+        self.weights = (
+            torch.where(self.sample.sparse, self._rates, weights) * self.counts * usable / self.noise.square()
+        )
         weighted = self.x * self.weights[:, None]
         self._grams, self._moments = weighted @ self.x.mT, (weighted @ self.y[..., None])
         # Series that move together are less evidence than their number: the variance of their sum tells by how much.
@@ -216,7 +225,7 @@ class Regression:
         squares = torch.stack([torch.bincount(groups, each) for each in (self.pooled.square(), own)])
         before = torch.stack([torch.bincount(groups, each) for each in self.priors]) / (sizes := torch.bincount(groups))
         pooled, own = (squares / determined)[:, groups]
-        self.priors = Priors(pooled.clamp(max=self._largest), own.clamp(max=1e6))
+        self.priors = Priors(pooled.clamp(max=self._largest), own.clamp(max=10 if self.relative else 1e6))
         self._used = determined.sum().item() / len(self.y)
         informed = (self._grams.diagonal(0, 1, 2) > 0).sum(dim=0).double()
         able = torch.stack([sizes.double(), torch.bincount(groups, (informed - 1).clamp(min=1))])
