@@ -100,6 +100,7 @@ class Pretrained(Predictor):
         past = Past(values, levels, self.cycles.reach - 1)
         found = self.network(past, Origins(frame, estimates, inputs), memory, self._steps, self.cycles)[:, 0]
         level, scale, first, *_, moved = frame.split(1, dim=2)
-        found = torch.where(moved > 0, found, (found - found.flip(2)) / 2)  # so that a constant is its own mean
+        even = (found - found.flip(2)).sign() * torch.minimum(found.abs(), found.flip(2).abs())
+        found = torch.where(moved > 0, found, even)  # so that a constant is its own mean
         quantiles = (level + first + scale * found).reshape(-1, self.targets, self.horizon, len(PROBABILITIES))
         return Distribution(quantiles[..., len(PROBABILITIES) // 2], quantiles, PROBABILITIES)

@@ -16,6 +16,7 @@ from recurra.forecasting.predictors.tensors import fill_forward
 SEASONS = 8  # how many earlier seasons a forecast looks back at
 LONG_SEASONS = 4
 TINY = 1e-100  # a divisor is held above this. Adding it would not do: ONNX Runtime drops so small a term
+_TALLEST = 30.0  # times the largest value so far
 _BLOCK = 1024  # steps; the powers of a decay stay within float64 for this many
 _MEANS = 13  # the running means of `_errors_and_means`
 
@@ -81,7 +82,15 @@ class Statistics(NamedTuple):
 def blank_statistics(cycles: Cycles) -> dict[str, Tensor]:
     """One row's state before its first step."""
     sizes = {"values": cycles.reach, "levels": cycles.reach, "cleaned": cycles.season, "surprises": 2}
-    sizes |= {"first": 1, "last": 1, "count": 1, "negative": 1, "first_sums": 10, "second_sums": 2 * _MEANS}
+    sizes |= {
+        "first": 1,
+        "last": 1,
+        "largest": 1,
+        "count": 1,
+        "negative": 1,
+        "first_sums": 10,
+        "second_sums": 2 * _MEANS,
+    }
     return {name: torch.zeros(size, dtype=torch.float64) for name, size in sizes.items()}
 
 
@@ -99,7 +108,13 @@ def advance_statistics(state: dict[str, Tensor], y: Tensor, cycles: Cycles) -> t
     count = state["count"] + found.clamp(max=1).cumsum(dim=1)
     age = (count - 1).clamp(min=0)
     first = state["first"] + torch.where(count == 1, y, 0).nan_to_num().cumsum(dim=1) * (state["count"] == 0)
-    centred = y - first
+    # A value that dwarfs all before it, such as a code for "missing", is cut down to the spikes of pretraining.
+    largest = torch.cat([state["largest"], y.abs().nan_to_num()], dim=1)
+    largest = (
+        largest.cummax(dim=1).values if int(time) > 1 else torch.cat([largest[:, :1], largest.amax(1, True)], dim=1)
+    )
+    ceiling = torch.where((age > 8) & (largest[:, :-1] > 0), _TALLEST * largest[:, :-1], torch.inf)
+    centred = torch.where(y.abs() > ceiling, y.sign() * ceiling, y) - first
     last = fill_forward(state["last"], centred)[:, 1:]
     now = fill_forward(state["values"][:, -season:], torch.where(age < season, last, centred))[:, season:]
     values = torch.cat([state["values"], now], dim=1)
@@ -177,6 +192,7 @@ def advance_statistics(state: dict[str, Tensor], y: Tensor, cycles: Cycles) -> t
         "surprises": surprises[:, -2:],
         "first": first[:, -1:],
         "last": last[:, -1:],
+        "largest": largest[:, -1:],
         "count": count[:, -1:],
         "negative": negative[:, -1:],
         "first_sums": first_sums,

@@ -16,7 +16,7 @@ from recurra.training.loop import Check, train
 from recurra.training.run import Run
 from recurra.training.settings import Training
 
-RATE = 5e-4
+RATE = 1.2e-3
 _POSITIONS, _LONGEST_READ = 1024, 96  # steps that the LSTM reads in a batch, and of one series
 _SETTLED = 500  # steps of history, after which the running statistics no longer depend on where a series starts
 
