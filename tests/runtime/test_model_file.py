@@ -68,6 +68,15 @@ def test_every_kind_of_stored_forecaster_and_its_stream_keep_their_numbers(file,
         )
 
 
+@pytest.mark.parametrize("written", ["Cafe\u0301", "North\u00a0East"])
+def test_a_stream_goes_on_with_a_name_that_format_1_kept_as_it_was_written(written, tmp_path):
+    model = rc.SeasonalNaive(2, season=3).fit(frame([1, 2, 3, 4, 5, 6], "a"))
+    contents = model.stream().contents() | {"series": [written]}
+    storage.write(tmp_path / "s", "stream", {"model": model.identity(), "contents": contents})
+    table = model.stream(resume=tmp_path / "s").update(frame([1, 2, 3, 4, 5, 6, 7], written).tail(1))
+    assert list(table.forecast) == [5, 6]
+
+
 def test_a_format_1_model_of_logarithms_still_exports(tmp_path):
     model, rows = (
         rc.load(stored_models.FOLDER / "1" / "forecasters" / "blend_of_logs.recurra"),

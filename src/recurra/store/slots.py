@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from recurra.errors import InputError
+from recurra.io.numbers import plain_label
 from recurra.store import journal, storage
 
 Arrays = dict[str, np.ndarray]  # whose first axis is the series
@@ -22,6 +23,7 @@ class Slots:
     def __init__(self, blank: Arrays) -> None:
         self.blank, self.rows = blank, dict[Hashable, int]()
         self._arrays, self._changed = self.fresh(0), dict[Hashable, None]()
+        self._as_written: dict[str, str] = {}  # restored names by their plain form, which is how tables give them
 
     def fresh(self, count: int) -> Arrays:
         """The state of this many new series."""
@@ -61,6 +63,7 @@ class Slots:
         if name in self.rows:
             return name
         other = int(name) if isinstance(name, str) and re.fullmatch(r"0|-?[1-9]\d*", name) else str(name)
+        other = self._as_written.get(str(name), other)
         return other if other in self.rows else name
 
     def add(self, names: Sequence[Hashable]) -> list[int]:
@@ -92,6 +95,8 @@ class Slots:
             if state[key].shape != (len(names), *np.shape(row)):
                 raise InputError(f"its '{key}' has shape {state[key].shape}, which does not fit the model.")
         self.put(names, state)
+        odd = (name for name in names if isinstance(name, str) and not (name.isascii() and name.isprintable()))
+        self._as_written |= {plain_label(name): name for name in odd}
 
 
 def save_state(file: storage.File, model: str, contents: dict) -> None:
