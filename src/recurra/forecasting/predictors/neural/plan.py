@@ -89,8 +89,9 @@ def split_by_time(lengths: np.ndarray, held_out: np.ndarray, encoding: Encoding)
 
 
 def most_origins(horizon: int, targets: int) -> int:
-    """How many origins' errors are enough to choose and calibrate by."""
-    return int(np.clip(_ENOUGH_ERRORS // (horizon * targets), 200, 20_000))
+    """How many origins' errors are enough to choose and calibrate by. Many targets are no substitute for origins."""
+    fewest = min(200, _ENOUGH_ERRORS // horizon)
+    return int(np.clip(_ENOUGH_ERRORS // (horizon * targets), fewest, 20_000))
 
 
 def default_window(size: int, longest: int) -> int:
