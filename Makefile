@@ -45,6 +45,7 @@ bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/short_series.py
 	$(BIN)/python benchmarks/forecasting.py
 	$(BIN)/python benchmarks/streaming.py
+	$(BIN)/python benchmarks/importing.py
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python benchmarks/scale.py
 	$(PYTHON) -m venv $(VENV)/planning  # statsforecast needs an older pandas
