@@ -1,7 +1,7 @@
 """Splits forecasts into their level and trend, and their cycles."""
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy
 
 from recurra.forecasting.predictors.statistics import mean_over
 
@@ -12,8 +12,8 @@ def smoothed(y: np.ndarray, season: int) -> np.ndarray:
     """The centred mean over one season of `(rows, time)` values. It is NaN where that reaches past the values."""
 
     def means(x: np.ndarray) -> np.ndarray:
-        x = uniform_filter1d(x, season, mode="constant")
-        return x if season % 2 else uniform_filter1d(x, 2, mode="constant", origin=-1)
+        x = scipy.ndimage.uniform_filter1d(x, season, mode="constant")
+        return x if season % 2 else scipy.ndimage.uniform_filter1d(x, 2, mode="constant", origin=-1)
 
     seen = means(1.0 * ~np.isnan(y))
     found = means(np.nan_to_num(y)) / np.where(seen > 0.5, seen, np.nan)

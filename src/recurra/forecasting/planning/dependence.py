@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from recurra.forecasting.planning.groups import crossed, summing
 from recurra.forecasting.planning.marginals import FINE, MASSES, finely
@@ -176,4 +176,4 @@ def _mixture(terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     scales = np.linalg.norm(terms, axis=0).clip(min=1e-100)
     gram = (terms := terms / scales).T @ terms + 1e-6 * np.eye(len(scales))
     root = np.linalg.cholesky(gram)
-    return nnls(root.T, np.linalg.solve(root, terms.T @ wanted), maxiter=100 * len(scales))[0] / scales
+    return scipy.optimize.nnls(root.T, np.linalg.solve(root, terms.T @ wanted), maxiter=100 * len(scales))[0] / scales

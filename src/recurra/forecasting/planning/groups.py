@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy
 
 from recurra.data.panel import Panel
 from recurra.errors import InputError, listing, suggestion
@@ -45,6 +45,6 @@ def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return pd.factorize(first * (second.max() + 1) + second)[0]
 
 
-def summing(groups: np.ndarray) -> sparse.csr_array:
+def summing(groups: np.ndarray) -> "scipy.sparse.csr_array":
     """The `(groups, rows)` matrix that adds up the rows of each group."""
-    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+    return scipy.sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))

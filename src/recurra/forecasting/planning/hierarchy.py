@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, cg
 
 from recurra.data.grid import Grid
 from recurra.data.panel import Panel
@@ -54,7 +53,7 @@ class Sums:
             matrices.append(summing(groups)[np.flatnonzero(sizes > 1)])
             labels = traits[list(level)].iloc[firsts[sizes > 1]].to_numpy(object)
             names += [", ".join(map("{}={}".format, level, row)) or "all" for row in labels]
-        self.matrix, self.names = sparse.vstack(matrices, format="csc"), np.array(names, object)
+        self.matrix, self.names = scipy.sparse.vstack(matrices, format="csc"), np.array(names, object)
 
     def panel(self, pipeline: Pipeline) -> Panel:
         """The sums up to the origin, with the mean of each `future` column, in which large series count for more.
@@ -159,7 +158,11 @@ def _moments(predictor: Predictor, panel: Panel, positions: np.ndarray, horizon:
 
 
 def reconciled(
-    matrix: sparse.csr_array, means: np.ndarray, widths: np.ndarray, totals: np.ndarray, total_widths: np.ndarray
+    matrix: "scipy.sparse.csr_array",
+    means: np.ndarray,
+    widths: np.ndarray,
+    totals: np.ndarray,
+    total_widths: np.ndarray,
 ) -> np.ndarray:
     """The values that lie nearest to the forecasts of the series and of their sums, by weighted least squares.
 
@@ -180,5 +183,6 @@ def reconciled(
         return ((matrix @ moves(scaled) + doubts * scaled.reshape(scales.shape) / scales) / scales).ravel()
 
     gaps = ((totals - matrix @ means) / scales).ravel()
-    solution = cg(LinearOperator((len(gaps),) * 2, product, dtype=float), gaps, rtol=1e-10, maxiter=2000)[0]
+    system = scipy.sparse.linalg.LinearOperator((len(gaps),) * 2, product, dtype=float)
+    solution = scipy.sparse.linalg.cg(system, gaps, rtol=1e-10, maxiter=2000)[0]
     return (means + moves(solution)).reshape(shape)

@@ -4,19 +4,20 @@ A forecast's `values` have the columns of a table on their last axis: the point 
 """
 
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtr, ndtri, softmax
+import scipy
 
 from recurra.forecasting.distribution import bound_probabilities
 
 _SPACING, _KNOTS = 0.35, 10  # on each side of the median, which reaches one chance in 4,000
 SCORES = _SPACING * np.arange(-_KNOTS, _KNOTS + 1)
-LEVELS = tuple((200 * ndtr(SCORES[_KNOTS + 1 :]) - 100).tolist())
+LEVELS = tuple(200 * NormalDist().cdf(score) - 100 for score in SCORES[_KNOTS + 1 :].tolist())
 _ORDER = 1 + np.argsort([*bound_probabilities(LEVELS), 0.5])
 # A distribution's moments are integrated at these normal scores, with these masses.
 FINE = np.linspace(SCORES[0], SCORES[-1], 4 * _KNOTS + 1)
-MASSES = softmax(-(FINE**2) / 2)
+MASSES = np.exp(-(FINE**2) / 2) / np.exp(-(FINE**2) / 2).sum()
 
 
 def _interpolation(scores: np.ndarray) -> np.ndarray:
@@ -52,7 +53,7 @@ def at_scores(quantiles: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 def shown_scores(levels: Sequence[float]) -> np.ndarray:
     """The normal scores of the bounds at these levels, and of the median."""
-    return ndtri([*bound_probabilities(levels), 0.5])
+    return scipy.special.ndtri([*bound_probabilities(levels), 0.5])
 
 
 def moved(values: np.ndarray, old: np.ndarray, new: np.ndarray, nonnegative: np.ndarray) -> np.ndarray:

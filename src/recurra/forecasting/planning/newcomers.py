@@ -6,9 +6,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.linalg import lsqr
-from scipy.special import ndtr
+import scipy
 
 from recurra.data import slicing
 from recurra.data.panel import Panel
@@ -47,8 +45,10 @@ class Newcomers:
     def _regress(self, columns: tuple["_Labels | _Numbers", ...]) -> tuple[np.ndarray, np.ndarray]:
         """The log of every series' size by these columns, and the old series in the order of their residuals."""
         logs, count = self._logs, len(self._logs)
-        design = sparse.hstack([sparse.csr_array((count + len(self.new), 1)), *(c.design for c in columns)], "csr")
-        effects = [lsqr(design[:count], each - each.mean(), damp=_RIDGE**0.5)[0] for each in logs.T]
+        design = scipy.sparse.hstack(
+            [scipy.sparse.csr_array((count + len(self.new), 1)), *(c.design for c in columns)], "csr"
+        )
+        effects = [scipy.sparse.linalg.lsqr(design[:count], each - each.mean(), damp=_RIDGE**0.5)[0] for each in logs.T]
         fitted = (design @ np.transpose(effects) + logs.mean(axis=0)).clip(logs.min(axis=0), logs.max(axis=0))
         return fitted, np.argsort(logs[:, 0] - fitted[:count, 0], kind="stable")
 
@@ -72,7 +72,7 @@ class Newcomers:
         owners, chosen = np.repeat(numbers, list(map(len, peers))), np.concatenate(peers)
         found = forecast(*self._borrowed(owners, self.origins.select(chosen)))
         found *= np.concatenate(factors)[..., None, None]
-        probabilities = ndtr(marginals.shown_scores(levels))
+        probabilities = scipy.special.ndtr(marginals.shown_scores(levels))
         mixed = [_mixture(own, probabilities) for own in np.split(found, np.cumsum(list(map(len, peers)))[:-1])]
         return np.array(mixed) * (self._positions(numbers) >= 0)[:, None, :, None]
 
@@ -124,7 +124,7 @@ class _Numbers:
         ranks = known.rank(pct=True).groupby(known).first()
         self.telling = column.notna().to_numpy() & (len(ranks) > 1)
         self.ranks = np.where(self.telling, np.interp(column, ranks.index, ranks) if len(ranks) else 0, 0.5)
-        self.design = sparse.csr_array(3 * (self.ranks - self.ranks[:count].mean())[:, None])
+        self.design = scipy.sparse.csr_array(3 * (self.ranks - self.ranks[:count].mean())[:, None])
 
     def distances(self, row: int) -> np.ndarray:
         return np.abs(self.ranks - self.ranks[row])
