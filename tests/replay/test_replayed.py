@@ -129,3 +129,10 @@ def test_a_copy_has_buffers_of_its_own():
     assert_replays(run := Replayed(doubled), 2)
     for other in (copy.deepcopy(run), pickle.loads(pickle.dumps(run))):
         assert_replays(other, 2)
+
+
+def test_a_float64_mean_is_rounded_as_pytorch_rounds_it():
+    run = Replayed(lambda given: {"y": given["x"].unfold(1, 8, 1).mean(2)})
+    for x in np.random.default_rng(0).normal(size=(8, 2, 30)):
+        np.testing.assert_array_equal(run({"x": x})["y"], run.plainly({"x": x})["y"])
+    assert all(run.programs.values())

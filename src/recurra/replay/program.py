@@ -212,7 +212,8 @@ class Program:
         self._copy(out, x)
 
     def _op_sum(self, out: np.ndarray, x: Tensor, dims: Sequence[int] = (), keep: bool = False) -> None:
-        _only_if(dims and len(dims) == 1 and x.is_floating_point())
+        # Older models divide by the scale of a flat stretch, and so magnify the last digit of a float64 mean.
+        _only_if(dims and len(dims) == 1 and x.dtype == torch.float32)
         self._product(out, _array(x.movedim(dims[0], -1)), np.ones(x.shape[dims[0]], out.dtype))
 
     def _op_mean(self, out: np.ndarray, x: Tensor, dims: Sequence[int] = (), keep: bool = False) -> None:
