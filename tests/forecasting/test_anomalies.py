@@ -84,6 +84,22 @@ def test_clean_series_of_many_kinds_are_seldom_unusual():
     assert found.expected[found.series == "rare counts"].min() >= 0
 
 
+def test_a_series_may_wander_during_a_gap_but_not_without_limit():
+    y = np.random.default_rng(0).normal(size=1500).cumsum()
+    y[500:600] = y[1000:1100] = np.nan
+    y[600:] += y[499] + 20 - y[600]  # two standard deviations of a hundred steps
+    y[1100:] += 300
+    found = unusual(y)
+    assert found[0] == 1100
+
+
+def test_the_start_of_an_incident_ranks_above_the_rest_of_it():
+    y = cycle(900)
+    y[500:505] += 300 * np.array([1, -1, 1, -1, 1])
+    y[800] += 30
+    assert sorted(rc.anomalies(hourly(y)).score.nlargest(2).index) == [500, 800]
+
+
 @pytest.mark.parametrize("level", [0, 5])
 def test_a_change_in_a_constant_is_unusual(level):
     y = np.full(500, float(level))
@@ -137,8 +153,9 @@ def test_a_stream_resumes_takes_new_series_and_steps_from_plain_values(channels,
     stream.update(first[99:100])
     stream.save(file := tmp_path / "state")
     stream = rc.anomaly_stream(rc.Panel(first[:60], target=["y", "z"]), resume=file)
-    scores = stream.step(first.iloc[100][["y", "z"]].to_dict())
-    np.testing.assert_allclose(scores, [expected.query("series == 'a' and time == @first.ds[100]").score], rtol=1e-3)
+    scores = np.concatenate([stream.step(values) for values in first[100:][["y", "z"]].to_dict("records")])
+    wanted = expected[expected.series == "a"].pivot_table("score", "time", "target")[100:].fillna(0)
+    np.testing.assert_allclose(scores, wanted, rtol=1e-3, atol=1e-3)
     found = pd.concat([stream.update(second[:81]), stream.update(second[81:])])  # the first ends just after a gap
     assert_alike(found, expected[expected.series == "b"])
     with pytest.raises(rc.InputError, match="late or repeated"):

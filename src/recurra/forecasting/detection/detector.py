@@ -10,7 +10,7 @@ import pandas as pd
 from recurra.data.panel import Panel, as_panel
 from recurra.data.seasons import detect_seasons
 from recurra.errors import InputError
-from recurra.forecasting.detection.scorer import SCORED, Scorer
+from recurra.forecasting.detection.scorer import SCORED, THRESHOLD, Scorer
 from recurra.forecasting.detection.stream import AnomalyStream, scores_table
 from recurra.forecasting.ensemble.seasons import LONGEST_SEASON
 from recurra.forecasting.model import Model
@@ -20,7 +20,6 @@ from recurra.forecasting.predictors.steps import PanelSteps
 from recurra.io.files import to_backend
 from recurra.store import storage
 
-THRESHOLD = 4.0  # normal noise goes beyond four standard deviations once in 16,000 values
 _SEARCHED_AT = [50 << doublings for doublings in range(8)]  # the lengths of the starts that a season is sought in
 
 

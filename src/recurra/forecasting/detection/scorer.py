@@ -15,6 +15,7 @@ from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE, cut_history
 from recurra.forecasting.predictors.tensors import fill_forward
 
 SCORED = "scored"  # what `advance` adds to the state: `(batch, time, targets, 2)` expected values and scores
+THRESHOLD = 4.0  # normal noise goes beyond four standard deviations once in 16,000 values
 # The forecast from one step before follows a gradual change so closely that only one from further back shows it.
 FAR = 32
 # For the near forecast and the far one, whose errors resemble their neighbours and so say less: the errors that a score
@@ -23,6 +24,7 @@ _FEWEST_ERRORS, _WARM_UP = np.array([6, 48]), np.array([8, 60])
 _WINDOW, _EXCEEDED = 1000, 0.01  # an error is large if only this share of those in so many steps were larger
 _TAIL = 0.995  # the quantile of the forecast, and its mirror image, that an error is measured by
 _HIGHEST = 1e6  # the score of any change in a series that has only ever been 0
+_DAMPING = 0.75  # below 1, so that a score as high as the one that it follows stays above the threshold
 _WILDEST = 10  # times the largest change so far; the network would take hundreds of steps to forget a larger one
 _TINY = 1e-150
 
@@ -55,6 +57,10 @@ class _Carries:
         """The same for a running maximum."""
         return self.continued(key, np.maximum(self._state[key].numpy(), np.maximum.accumulate(latest, axis=1)))
 
+    def windows(self, key: str, latest: np.ndarray) -> np.ndarray:
+        """For each step, the entry as it stood before it, on a last axis."""
+        return sliding_window_view(self.continued(key, latest), self._state[key].shape[1], axis=1)[:, :-1]
+
 
 class Scorer(Predictor):
     """A score is a number of standard deviations. It depends on that step and those before it alone.
@@ -72,11 +78,14 @@ class Scorer(Predictor):
 
     def blank(self) -> State:
         shapes: dict[str, tuple[int, ...]] = {
-            "forecasts": (FAR, 2, 3),  # the latest, near and far: a median, and the deviations below and above it
+            # Near and far: the median, the deviations below and above it, and the steps missed just before the origin.
+            "forecasts": (FAR, 2, 4),
             "errors": (_WINDOW + FAR, 2),  # their sizes; 0 stands for none
             "far_scores": (FAR,),
+            "scores": (FAR,),
         }
-        shapes |= dict.fromkeys(("age", "seen", "below_zero", "previous", "largest_change", "fineness"), (1,))
+        shapes |= dict.fromkeys(("age", "age_when_seen", "seen", "below_zero"), (1,))
+        shapes |= dict.fromkeys(("previous", "largest_change", "fineness"), (1,))
         own = {key: torch.zeros(n, self.targets, *rest, dtype=torch.float64) for key, (n, *rest) in shapes.items()}
         return self.inner.blank() | own
 
@@ -97,9 +106,12 @@ class Scorer(Predictor):
         limit = _WILDEST * own.highest("largest_change", changes)[:, :-1]
         tamed = np.where((limit > 0) & (earlier >= _WARM_UP[0]), y.clip(previous - limit, previous + limit), y)
         after = self.inner.advance(state, steps._replace(y=torch.from_numpy(tamed)))
-        forecasts = own.continued("forecasts", self._forecasts(after, steps) * started[..., None, None])
+        ages = own.total("age", started)
+        missed = (ages - own.highest("age_when_seen", ages[:, 1:] * ~np.isnan(y)))[:, 1:, :, None, None]
+        latest = np.concatenate([self._forecasts(after, steps), missed.repeat(2, axis=3)], axis=4)
+        forecasts = own.continued("forecasts", latest * started[..., None, None])
         made = np.stack([forecasts[:, FAR - 1 : -1, :, 0], forecasts[:, :-FAR, :, 1]], axis=3)
-        median, below, above = np.moveaxis(made, -1, 0)
+        median, below, above, missed = np.moveaxis(made, -1, 0)
         median = np.where(own.total("below_zero", y < 0)[:, :-1, :, None] > 0, median, median.clip(min=0))
         errors = np.where(above > 0, y[..., None] - median, np.nan)
 
@@ -108,15 +120,18 @@ class Scorer(Predictor):
         resolution = (fineness > 0) / fineness.clip(min=_TINY)
         record = own.continued("errors", np.nan_to_num(np.abs(errors) + _TINY))
         deviations = np.asarray(np.where(errors < 0, below, above))
-        scores = _scores(record, deviations, own.total("age", started)[:, :-1], resolution)
+        scores = _scores(record, deviations, ages[:, :-1], resolution, missed)
         near, far = np.moveaxis(scores * earlier[..., None] / (earlier[..., None] + _WARM_UP), -1, 0)
 
         # After any change the far forecast is wrong for many steps. It counts only while that is getting worse, and
         # fades out a tenth below its latest peak.
-        peak = sliding_window_view(own.continued("far_scores", far), FAR, axis=1)[:, :-1].max(axis=-1)
-        far = far * (10 * far / peak.clip(min=_TINY) - 9).clip(0, 1)
+        far = far * (10 * far / own.windows("far_scores", far).max(axis=-1).clip(min=_TINY) - 9).clip(0, 1)
         expected = np.where(far > near.clip(min=self.threshold), median[..., 1], median[..., 0])
-        scored = np.stack([np.where(earlier > 0, expected, y), np.maximum(near, far)], axis=-1)
+        # What follows a high score is less of a surprise, so that one incident does not take all the highest ranks.
+        score = np.maximum(near, far)
+        fading = (own.windows("scores", score) * np.linspace(0, 1, FAR)).max(axis=-1)
+        score /= (fading / THRESHOLD).clip(min=1) ** _DAMPING
+        scored = np.stack([np.where(earlier > 0, expected, y), score], axis=-1)
         return after | own.after | {SCORED: torch.from_numpy(scored)}
 
     def _forecasts(self, state: State, steps: Steps) -> np.ndarray:
@@ -138,8 +153,14 @@ def _slices(time: int, numbers_per_step: int) -> Iterator[slice]:
     return (slice(first, first + size) for first in range(0, time, size))
 
 
-def _scores(record: np.ndarray, deviations: np.ndarray, ages: np.ndarray, resolution: np.ndarray) -> np.ndarray:
-    """Those of the errors that a chunk has added to the `record`, given the `deviations` of their forecasts."""
+def _scores(
+    record: np.ndarray, deviations: np.ndarray, ages: np.ndarray, resolution: np.ndarray, missed: np.ndarray
+) -> np.ndarray:
+    """Those of the errors that a chunk has added to the `record`.
+
+    Args:
+        deviations, missed: Of their forecasts: the standard deviation, and the steps without a value before the origin.
+    """
     errors, (large, rounding) = record[:, _WINDOW + FAR :], _from_record(record, ages, resolution)
     # An outlier widens the network's forecasts for long after its errors have become small again.
     widest = np.maximum(large, sliding_window_view(record[:, _WINDOW:-1], FAR, axis=1).max(axis=-1))
@@ -147,8 +168,12 @@ def _scores(record: np.ndarray, deviations: np.ndarray, ages: np.ndarray, resolu
         errors / np.hypot(deviation, rounding).clip(min=errors / _HIGHEST + _TINY) * (errors > _TINY)
         for deviation in (np.minimum(deviations, widest), large)
     )
+    # Across a gap a forecast reaches further. Its variance grows by each step as it does from the near one to the far.
+    ratio = (large[..., 1:] / large[..., :1].clip(_TINY, 1 / _TINY)).clip(1, FAR**0.5)
+    growth = (ratio**2 - 1) / (FAR - 1)
+    widening = 1 + missed * growth / (1 + growth * np.array([0, FAR - 1]))
     # The limit keeps a wild stretch from scoring high all along, once the forecasts have widened to hold it.
-    return np.sqrt(by_forecast * np.minimum(by_record, 2 * by_forecast))
+    return np.sqrt(by_forecast * np.minimum(by_record, 2 * by_forecast) / widening)
 
 
 def _from_record(errors: np.ndarray, ages: np.ndarray, resolution: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
