@@ -13,6 +13,8 @@ from recurra.forecasting.gaps.layout import Column, trial
 _FURTHEST = 4.0  # standard deviations; an interpolation that strays further from the forecasts rests on an outlier
 _PENALTY = 3.0  # on the squared weights, so that a handful of trial gaps moves the forecasts little
 _PRIOR_CASES = 10  # the network's own bounds count as much as this many trial gaps
+# The bounds' least and largest factor. Errors that need a larger one had forecasts without width, which none can mend.
+_FACTORS = 0.02, 3.0
 _ROUNDS = 15  # of reweighting, which takes least squares to least absolute errors
 
 
@@ -72,7 +74,7 @@ class Filler:
             np.quantile(own, level, weights=cases, method="inverted_cdf")
             for own, level in zip(needed.T, levels, strict=True)
         ]
-        return np.repeat(np.clip(found, 0.02, 20) ** (count / (count + _PRIOR_CASES)), 2)
+        return np.repeat(np.clip(found, *_FACTORS) ** (count / (count + _PRIOR_CASES)), 2)
 
 
 def _weights(moves: np.ndarray, errors: np.ndarray, cases: np.ndarray) -> np.ndarray:

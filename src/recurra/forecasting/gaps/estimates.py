@@ -19,7 +19,7 @@ from recurra.forecasting.predictors.pretrained.predictor import Pretrained, ship
 from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE, chunks, cut_history
 from recurra.forecasting.predictors.steps import PanelSteps
 
-_CYCLES = 4  # how many seasons on each side of a gap are compared with it
+CYCLES = 4  # how many seasons on each side of a gap are compared with it
 _ROWS_AT_ONCE = 50_000
 _WIDTH = 2 * float(ndtri(0.9))  # of a normal 80% interval, in standard deviations
 _TINY = 1e-150
@@ -58,6 +58,8 @@ class BothWays:
             np.where(np.isnan(backward), forward, backward),
         )
         variances = [((each[:, 2] - each[:, 1]) / _WIDTH).clip(min=_TINY) ** 2 for each in (forward, backward)]
+        # A side that has only ever been 0 has no width, but knows no more of the gap than the other side does.
+        variances = [np.where(own < 1e-24 * sum(variances), sum(variances), own) for own in variances]
         # If they differ by more than their widths allow, the series has jumped at some step of the gap.
         jump = ((forward[:, 0] - backward[:, 0]) ** 2 - sum(variances)).clip(min=0)
         through = (gaps.rows - gaps.per_row(gaps.firsts) + 1) / gaps.per_row(gaps.lengths + 1)
@@ -132,20 +134,20 @@ class Interpolator:
         def typical(values: np.ndarray) -> np.ndarray:
             """This ignores the values next to the gap, so it fades out within an eighth of the gap from each end."""
             depth = np.minimum(rows + 1 - gaps.firsts, gaps.firsts + gaps.lengths - rows) / gaps.lengths
-            return (_middle_mean(values, values.shape[1]) - forecast) * -np.expm1(-8 * depth)
+            return (middle_mean(values, values.shape[1]) - forecast) * -np.expm1(-8 * depth)
 
         lines = {out: line(np.zeros(1, int), out)[:, 0] - forecast for out in (1, 2)}
         yield from lines.values()
         for season in self._seasons:
-            later = season * (np.maximum(1, gaps.lengths // season)[:, None] + np.arange(_CYCLES))
+            later = season * (np.maximum(1, gaps.lengths // season)[:, None] + np.arange(CYCLES))
             yield typical(values := column.take(gaps.series, rows[:, None] + (shifts := np.c_[-later, later])))
             for out, own in lines.items():
-                yield own + _middle_mean(values - line(shifts, out), 1)
+                yield own + middle_mean(values - line(shifts, out), 1)
         if self._other_years is not None:
             yield typical(column.take(gaps.series, rows[:, None] + self._other_years))
 
 
-def _middle_mean(values: np.ndarray, most: int) -> np.ndarray:
+def middle_mean(values: np.ndarray, most: int) -> np.ndarray:
     """The mean of each row's known values without the `most` lowest and highest. With enough, that is the median."""
     count = (~np.isnan(values)).sum(axis=1, keepdims=True)
     ranks, dropped = np.arange(values.shape[1]), ((count - 1) // 2).clip(0, most)

@@ -14,14 +14,11 @@ from recurra.forecasting.checks import checked_levels, checked_seasons
 from recurra.forecasting.distribution import bound_names, bound_probabilities
 from recurra.forecasting.ensemble.seasons import LONGEST_SEASON, Seasons
 from recurra.forecasting.gaps.combining import Filler
+from recurra.forecasting.gaps.effects import best_effects
 from recurra.forecasting.gaps.layout import Column
-from recurra.forecasting.predictors.effects.predictor import Adjustment
 from recurra.forecasting.predictors.neural.encoding import require_steps_within
 from recurra.forecasting.step_table import step_table
 from recurra.io.files import to_backend
-
-_KNOWN_SHARE = 0.8  # another column helps only if it has a value at this share of the target's missing steps
-_MOST_OTHER_TARGETS = 8  # the regression's time grows with the square of its columns
 
 
 def fill(
@@ -65,9 +62,9 @@ def fill_batches(
         values = np.repeat(whole.y.T[..., None], 1 + 2 * len(levels), axis=2)
         for name, own in zip(whole.roles.targets, values, strict=True):
             if len((column := Column(whole.grid.values[name], whole.grid.offsets)).gaps.firsts):
-                factors, amounts = _effects(whole, name, column, seasons)
-                found, rows = filler.fill(Column(column.values / factors - amounts, column.offsets)), column.gaps.rows
-                own[rows] = _like_the_observed((found + amounts[rows, None]) * factors[rows, None], column, nonnegative)
+                effects, rows = best_effects(whole, name, column, seasons), column.gaps.rows
+                found = effects.put_back(filler.fill(effects.taken_out(column)), rows)
+                own[rows] = _like_the_observed(found, column, nonnegative)
         value, *bounds = values.T
         columns = {"value": value, "filled": np.isnan(whole.y) & ~np.isnan(value)}
         columns |= dict(zip(bound_names(levels), bounds, strict=True))
@@ -84,37 +81,6 @@ def _with_empty_ends(panel: Panel) -> Grid:
     }
     offsets = grid.offsets + np.r_[0, before.cumsum()]
     return replace(grid, starts=grid.starts - before * grid.axis.step, offsets=offsets, values=values)
-
-
-def _effects(panel: Panel, target: str, column: Column, seasons: Seasons) -> tuple[np.ndarray, np.ndarray]:
-    """The factor and the amount at each row by which the calendar and the other columns move a target."""
-    roles, grid, rows = panel.roles, panel.grid, column.gaps.rows
-
-    def known(names: Sequence[str]) -> list[str]:
-        return [name for name in names if np.isnan(grid.values[name][rows]).mean() <= 1 - _KNOWN_SHARE]
-
-    others = known(roles.targets)
-    if len(others) > _MOST_OTHER_TARGETS:
-        changes = pd.DataFrame({name: grid.values[name] for name in others}).diff()
-        with np.errstate(invalid="ignore", divide="ignore"):
-            others = list(changes.corrwith(pd.Series(column.values).diff()).abs().nlargest(_MOST_OTHER_TARGETS).index)
-    names = (*others, *known(roles.past + roles.future))
-    roles = replace(roles, targets=(target,), past=(), future=names, static=())
-
-    def with_values(values: np.ndarray) -> Panel:
-        return panel.with_grid(
-            replace(grid, values={name: grid.values[name] for name in names} | {target: values}), roles
-        )
-
-    ones, zeros = np.ones(len(column.values)), np.zeros(len(column.values))
-    period = seasons.long if 0 < seasons.long <= 7 * seasons.season else seasons.season
-    some = with_values(column.values)
-    adjustment = Adjustment.fit(some.select(np.flatnonzero(some.lengths)), period, seasons.others, calendar=True)
-    if adjustment is None:
-        return ones, zeros
-    if any(each and each.multiplicative for each in adjustment.effects):
-        return 1 / adjustment.applied(with_values(ones)).y[:, 0], zeros
-    return ones, -adjustment.applied(with_values(zeros)).y[:, 0]
 
 
 def _like_the_observed(found: np.ndarray, column: Column, nonnegative: bool) -> np.ndarray:

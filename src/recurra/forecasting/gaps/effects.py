@@ -1,0 +1,82 @@
+"""How the calendar and the other columns move a target, as far as knowing it helps to fill gaps."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from recurra.data.panel import Panel
+from recurra.forecasting.ensemble.seasons import Seasons
+from recurra.forecasting.gaps.estimates import CYCLES, middle_mean
+from recurra.forecasting.gaps.layout import Column
+from recurra.forecasting.predictors.effects.predictor import Adjustment
+
+_KNOWN_SHARE = 0.8  # another column helps only if it has a value at this share of the target's missing steps
+_MOST_OTHER_TARGETS = 8  # the regression's time grows with the square of its columns
+_JUDGED_ROWS = 50_000
+
+
+class KnownEffects(NamedTuple):
+    """A factor and an amount for each row of a column."""
+
+    factors: np.ndarray
+    amounts: np.ndarray
+
+    def taken_out(self, column: Column) -> Column:
+        """The column without them."""
+        return Column(column.values / self.factors - self.amounts, column.offsets)
+
+    def put_back(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Undo `taken_out`, for `(n, k)` values at `(n,)` rows."""
+        return (values + self.amounts[rows, None]) * self.factors[rows, None]
+
+
+def best_effects(panel: Panel, target: str, column: Column, seasons: Seasons) -> KnownEffects:
+    """Those of a regression with the calendar, of one without it, or none: whichever leaves the least error."""
+    names, grid = _known_columns(panel, column), panel.grid
+    roles = replace(panel.roles, targets=(target,), past=(), future=names, static=())
+
+    def with_values(values: np.ndarray) -> Panel:
+        return panel.with_grid(
+            replace(grid, values={name: grid.values[name] for name in names} | {target: values}), roles
+        )
+
+    ones, zeros = np.ones(len(column.values)), np.zeros(len(column.values))
+    period = seasons.long if 0 < seasons.long <= 7 * seasons.season else seasons.season
+    observed, candidates = with_values(column.values), [KnownEffects(ones, zeros)]
+    observed = observed.select(np.flatnonzero(observed.lengths))
+    for calendar in (False, True):
+        if adjustment := Adjustment.fit(observed, period, seasons.others, calendar):
+            if any(each and each.multiplicative for each in adjustment.effects):
+                candidates.append(KnownEffects(1 / adjustment.applied(with_values(ones)).y[:, 0], zeros))
+            else:
+                candidates.append(KnownEffects(ones, -adjustment.applied(with_values(zeros)).y[:, 0]))
+    return min(candidates, key=lambda effects: _error(column, effects, period))
+
+
+def _known_columns(panel: Panel, column: Column) -> tuple[str, ...]:
+    """The covariates that are known in the column's gaps, and those of the other targets that move most like it."""
+    values, rows = panel.grid.values, column.gaps.rows
+
+    def known(names: Sequence[str]) -> list[str]:
+        return [name for name in names if np.isnan(values[name][rows]).mean() <= 1 - _KNOWN_SHARE]
+
+    if len(others := known(panel.roles.targets)) > _MOST_OTHER_TARGETS:
+        changes, own = pd.DataFrame({name: values[name] for name in others}).diff(), pd.Series(column.values).diff()
+        with np.errstate(invalid="ignore", divide="ignore"):
+            others = list(changes.corrwith(own).abs().nlargest(_MOST_OTHER_TARGETS).index)
+    return *others, *known(panel.roles.past + panel.roles.future)
+
+
+def _error(column: Column, effects: KnownEffects, period: int) -> float:
+    """That of a quick estimate of the observed values, from the same step of the periods a gap's length away."""
+    seen = np.flatnonzero(~np.isnan(column.values))
+    rows = np.random.default_rng(0).permutation(seen)[:_JUDGED_ROWS]
+    series = column.offsets.searchsorted(rows, "right") - 1
+    later = period * (max(1, int(column.gaps.lengths.mean()) // period) + np.arange(CYCLES))
+    around = effects.taken_out(column).take(series, rows[:, None] + np.r_[-later, later])
+    errors = np.abs(effects.put_back(middle_mean(around, 1)[:, None], rows)[:, 0] - column.values[rows])
+    sizes = np.bincount(series, np.abs(column.values[rows])) / np.bincount(series).clip(min=1)
+    return float(np.nansum(errors / sizes[series].clip(min=1e-150)))
