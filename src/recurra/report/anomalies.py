@@ -16,7 +16,7 @@ from recurra.report.tables import Term, table
 from recurra.report.text import decimals, number, on_the_clock, spelled
 from recurra.runtime.alarms import KEYS
 
-_MOST_LISTED = 20
+_MOST_LISTED = 12
 _TALLEST = 3  # thresholds; one huge score would flatten all the others in a chart
 _SCORE = "How far the value lay from the forecast, in standard deviations."
 _TERMS = {
