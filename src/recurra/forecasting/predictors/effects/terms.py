@@ -53,7 +53,7 @@ class Number:
     def columns(self, known: Mapping[str, Tensor], clock: Tensor | None) -> Tensor:
         share = self.share(known[self.name])[..., None]
         knots = torch.tensor(self.knots, dtype=torch.float64)
-        bends = (share.clamp(0, 1) - knots).abs() - (self.centre - knots).abs()
+        bends = (share - knots).abs() - (self.centre - knots).abs()
         return torch.cat([share - self.centre, bends], dim=-1)
 
 
