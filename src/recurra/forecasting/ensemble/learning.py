@@ -8,7 +8,7 @@ import torch
 
 from recurra.data.panel import Panel
 from recurra.forecasting.ensemble.judge import Judge
-from recurra.forecasting.ensemble.predictor import Ensemble, pull, stretched
+from recurra.forecasting.ensemble.predictor import Ensemble, pull, reading, stretched
 from recurra.forecasting.ensemble.seasons import Seasons
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.effects.predictor import Adjusted, Adjustment
@@ -29,6 +29,9 @@ _CASES_TO_TUNE, _CASES_TO_TRAIN = 400, 400
 _MOST_TUNING_STEPS = 120
 _FEWEST_TO_TRAIN = 1000  # values
 _LONG_SERIES = 500  # steps; on shorter ones without covariates, a second network gains under 1% and doubles the time
+# Steps. On a series this long a network learns the covariates well by itself. It then errs otherwise than the
+# regression, which makes their blend better than either.
+_AMPLE_SERIES = 5000
 
 
 class Fit(NamedTuple):
@@ -58,7 +61,7 @@ class DefaultLearner:
         self.seasons, self.settings, self.nonnegative, self.run = seasons, settings, nonnegative, run
         period = seasons.long if 0 < seasons.long <= 7 * seasons.season else seasons.season
         self.adjustment = run.ranks.agree(Adjustment.fit(panel, period, seasons.others, settings.calendar))
-        self.panel = self.adjustment.applied(panel) if self.adjustment else panel
+        self.original, self.panel = panel, self.adjustment.applied(panel) if self.adjustment else panel
         self.horizon, self.targets, self.training = settings.horizon, panel.y.shape[1], settings.training
 
     def learn(self) -> Fit:
@@ -81,16 +84,16 @@ class DefaultLearner:
         if tunes:
             ensemble, quantiles, checks = self._tune(ensemble, judge, panel.lengths - held_out, size)
         if trains:
-            learner = Learner(
-                panel, usable_season(panel, self.seasons.season, self.settings, False)[0], self.settings, self.run
-            )
+            restoring = self._restoring(bool(panel.roles.future) and np.median(panel.lengths) >= _AMPLE_SERIES)
+            season = usable_season(panel, self.seasons.season, self.settings, False)[0]
+            learner = Learner(self.original if restoring else panel, season, self.settings, self.run)
             if learner.can_learn:
                 judged = learner.learn()
-                trained = judge.quantiles(judged.predictor)
+                trained = judge.quantiles(reading(judged.predictor, restoring))
                 weights, checks = self.run.ranks.agree(judge.weights(quantiles, trained)), learner.checks
                 if weights.mean() >= 0.1:
                     quantiles = quantiles + weights[:, None] * pull(quantiles, trained)
-                    ensemble = replace(ensemble, trained=learner.finish(judged), weights=weights)
+                    ensemble = replace(ensemble, trained=learner.finish(judged), weights=weights, restoring=restoring)
         return Fit(self.adjustment, self._calibrated(ensemble, judge, quantiles), checks)
 
     def resume(self, ensemble: Ensemble, new: np.ndarray) -> tuple[Fit, bool]:
@@ -99,12 +102,13 @@ class DefaultLearner:
         Returns:
             The fit, and whether those steps were enough to weigh and calibrate it anew.
         """
-        panel, checks = self.panel, list[Check]()
+        panel, checks, restoring = self.panel, list[Check](), self._restoring(ensemble.restoring is not None)
+        ensemble = replace(ensemble, restoring=restoring)
         judge = self._judge(np.minimum(new, panel.lengths - 1), ensemble.pretrained, True)
         if judge := judge if judge and judge.held_out.cases >= plan.CASES_TO_JUDGE else None:
             quantiles = judge.start
             if ensemble.trained:
-                trained = judge.quantiles(ensemble.trained)
+                trained = judge.quantiles(reading(ensemble.trained, restoring))
                 ensemble = replace(ensemble, weights=self.run.ranks.agree(judge.weights(quantiles, trained)))
                 quantiles = quantiles + ensemble.weights[:, None] * pull(quantiles, trained)
             ensemble = self._calibrated(ensemble, judge, quantiles)
@@ -113,11 +117,13 @@ class DefaultLearner:
             pretrained, checks = tuning.tuned(ensemble.pretrained, panel, panel.lengths, training, self.run)
             ensemble = replace(ensemble, pretrained=pretrained)
         if network := ensemble.trained:
-            learner = Learner(
-                panel, network.rules, replace(self.settings, window=network.network.layout.window), self.run
-            )
+            settings = replace(self.settings, window=network.network.layout.window)
+            learner = Learner(self.original if restoring else panel, network.rules, settings, self.run)
             ensemble, checks = replace(ensemble, trained=learner.resume_unjudged(network)), learner.checks
         return Fit(self.adjustment, ensemble, checks), judge is not None
+
+    def _restoring(self, wanted: bool) -> Adjustment | None:
+        return self.adjustment.inverse() if wanted and self.adjustment else None
 
     def _calibrated(self, ensemble: Ensemble, judge: Judge, quantiles: torch.Tensor) -> Ensemble:
         by_phase = judge.by_phase(quantiles) if self.settings.calendar else None

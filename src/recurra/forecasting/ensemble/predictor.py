@@ -7,8 +7,9 @@ from torch import Tensor
 from recurra.data.clock import DAY, HOUR
 from recurra.data.roles import Roles
 from recurra.forecasting.distribution import Distribution
-from recurra.forecasting.predictors.base import Reads, State, Steps
+from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.combining import Composite
+from recurra.forecasting.predictors.effects.predictor import Adjusted, Adjustment
 from recurra.forecasting.predictors.neural.predictor import TrainedNetwork
 from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
 from recurra.forecasting.predictors.pretrained.predictor import Pretrained
@@ -28,6 +29,11 @@ def pull(pretrained: Tensor, trained: Tensor) -> Tensor:
     width = _TOLERANCE * (pretrained[..., HIGH] - pretrained[..., LOW])
     distance = (gap[..., LOW].square() + gap[..., HIGH].square()) / (2 * width.square()).clamp(min=1e-300)
     return (gap / (1 + distance.clamp(max=1e50).square())[..., None]).nan_to_num()
+
+
+def reading(network: TrainedNetwork, restoring: Adjustment | None) -> Predictor:
+    """The trained network as a predictor of the adjusted series."""
+    return Adjusted(restoring, network) if restoring else network
 
 
 def phases(clock: Tensor, count: int) -> Tensor:
@@ -50,6 +56,7 @@ class Ensemble(Composite):
         weights: `(horizon,)`: the trained network's share at each step ahead.
         factors: `(horizon, probabilities)`: what each quantile's distance from the median is multiplied by.
         by_phase: A further factor for each of the `phases`, if the errors showed a need for one.
+        restoring: Puts the regression's effects back, if the trained network reads the series as they are.
         tuned: Whether the pretrained network has been trained further on the user's data.
         roles, vocabularies: The covariates of that data, and their labels. It takes them all, whichever of them it
             has a use for, so that what a caller must supply does not depend on how a fit turned out.
@@ -63,10 +70,11 @@ class Ensemble(Composite):
     roles: Roles
     vocabularies: dict[str, list[str]]
     by_phase: Tensor | None = None
+    restoring: Adjustment | None = None
 
     def __post_init__(self) -> None:
         self._phases = 0 if self.by_phase is None else len(self.by_phase)
-        members = {"pretrained": self.pretrained, "trained": self.trained}
+        members = {"pretrained": self.pretrained, "trained": self.trained and reading(self.trained, self.restoring)}
         taken = Reads(
             self.roles.past, self.roles.future, self.roles.static, self.vocabularies, clock=self.by_phase is not None
         )

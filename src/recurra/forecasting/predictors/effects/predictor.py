@@ -61,6 +61,14 @@ class Adjustment(Predictor):
         deviates = any(each and len(each.coefficients) > 1 for each in effects)
         return cls(effects, labels, tuple(map(series_name, panel.ids)) * deviates) if any(effects) else None
 
+    def inverse(self) -> "Adjustment":
+        """The adjustment that undoes this one."""
+        opposite = (
+            each and replace(each, coefficients=-each.coefficients, variances=0 * each.variances)
+            for each in self.effects
+        )
+        return replace(self, effects=tuple(opposite))
+
     def blank(self) -> State:
         sizes = {"adjusted": (0, len(self.effects)), "last": (1, len(self._numbers)), "known": (1, len(self._numbers))}
         return {key: torch.zeros(size, dtype=torch.float64) for key, size in sizes.items()}
