@@ -134,5 +134,5 @@ class Judge:
         """`(..., horizon)` values averaged over the steps ahead, with more weight on those at a like distance."""
         steps = torch.arange(1, self.horizon + 1, dtype=torch.float64).log()
         knots = torch.linspace(0, steps[-1].item(), 8, dtype=torch.float64)
-        kernel = (-(steps[:, None] - knots).square() / 2).exp() + 0.02
+        kernel = (-(steps[:, None] - knots).square()).exp() + 0.01
         return values @ (kernel / kernel.sum(dim=0)) @ (kernel / kernel.sum(dim=1, keepdim=True)).T

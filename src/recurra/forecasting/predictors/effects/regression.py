@@ -54,7 +54,7 @@ def innovations(x: Tensor, sample: Sample, smoothing: float) -> tuple[Tensor, Te
     means = phases[0].sum(dim=2, keepdim=True) / phases[1].sum(dim=2, keepdim=True).clamp(min=1)
     rest = (phases[0] - means * phases[1]).flatten(2)[..., :time]
     # Of a regressor that the season all but explains, only rounding and the start of the smoothing are left.
-    rest[:, 1:] *= rest[:, 1:].square().sum(dim=2, keepdim=True) > 0.05 * x[:, 1:].square().sum(dim=2, keepdim=True)
+    rest[:, 1:] *= rest[:, 1:].square().sum(dim=2, keepdim=True) > 0.01 * x[:, 1:].square().sum(dim=2, keepdim=True)
     return rest, counts[:, 0]
 
 
@@ -214,7 +214,8 @@ class Regression:
         if pool:
             self.pooled = (covariance @ moments.sum(dim=0))[:, 0] * self._independence
         self.own = (within @ (self._moments - self._grams @ self.pooled[:, None]))[..., 0]
-        self.variances = covariance.diagonal() + (within.diagonal(0, 1, 2).median(dim=0).values if deviates else 0)
+        self._doubts = covariance.diagonal().clamp(min=1e-300)
+        self.variances = self._doubts + (within.diagonal(0, 1, 2).median(dim=0).values if deviates else 0)
         determined = (grams.diagonal(0, 1, 2) * own[..., 0].square()).sum(dim=0) * (1 - 1 / len(grams))
         return 1 - shrunk.diagonal(), determined
 
@@ -230,4 +231,7 @@ class Regression:
         informed = (self._grams.diagonal(0, 1, 2) > 0).sum(dim=0).double()
         able = torch.stack([sizes.double(), torch.bincount(groups, (informed - 1).clamp(min=1))])
         noise = (1 - determined / able).clamp(min=1e-9)
-        return torch.where(before > 0, (squares / determined / before / noise).clamp(min=1e-9), 0)
+        evidence = squares / determined / before / noise
+        # That measure falls short if some columns of a group are never determined, and Wald's does not.
+        evidence[0] = evidence[0].maximum(torch.bincount(groups, self.pooled.square() / self._doubts) / sizes)
+        return torch.where(before > 0, evidence.clamp(min=1e-9), 0)
