@@ -24,6 +24,9 @@ from recurra.forecasting.predictors.steps import PanelSteps
 _TRIAL_ROWS, _POOLED_ROWS = 12_000, 60_000
 _YEARS, _LONGEST = 10, 40_000  # the latest years and steps of a series that are used, since effects change over time
 _BANDS = ((1,), (2, 3), (4, 5, 6), (7, 8, 9, 10, 11, 12))  # of harmonics, which are judged together
+# Effects that multiply stay sound when the level changes, so they get this much log-likelihood for each step. With
+# covariates they get less, since a wrong choice then shows in what a value beyond training does.
+_FAVOUR, _FAVOUR_WITH_COVARIATES = 0.1, 0.02
 _MOST_LABELS = 50
 _SEARCHED_ALONE = 12  # up to this many series are each searched for events of their own
 # The evidence that a group of columns needs, in standard deviations. The user chose the covariates, so they need least.
@@ -59,7 +62,7 @@ class Fitter:
         span = mean_span(panel.axis)
         self.lengths = panel.lengths.clip(max=int(np.clip(_YEARS * YEAR / span, 100, _LONGEST)) if span else _LONGEST)
         self.dated = span > 0 and (calendar or panel.holidays is not None)
-        self.yearly = calendar and 0 < span < YEAR / 20 and int(self.lengths.max()) * span >= 1.9 * YEAR
+        self.yearly = calendar and 0 < span < YEAR / 20 and int(self.lengths.max()) * span >= 1.8 * YEAR
         self.calendar = calendar
         # A level that moved within days would leave nothing to tell the slow effects by.
         self.fastest = 0.2 * span / DAY if 0 < span < DAY < self.lengths.max() * span / 14 else 1.0
@@ -207,11 +210,8 @@ class Fitter:
                 stretch = torch.where(
                     sample.sparse, trial.y.nanmean(dim=1, keepdim=True) + 1e-100, trial.y + self._shift(trial)
                 )
-                cost += (
-                    (stretch.log() * fit.counts).nansum().item()
-                    - 3
-                    - 0.02 * fit.counts.sum().item() * (len(self.panel) > 1)
-                )
+                favour = _FAVOUR_WITH_COVARIATES if self.panel.roles.future else _FAVOUR
+                cost += ((stretch.log() - favour) * fit.counts).nansum().item() - 3
             found.append((cost, multiplicative, fit))
         _, multiplicative, fit = min(found, key=lambda each: each[0])
         return multiplicative, min(fit.best_smoothing(), self.fastest)
