@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recurra.data.calendar import YEAR, mean_span, step_span
-from recurra.data.clock import DAY
+from recurra.data.clock import DAY, WEEK
 from recurra.forecasting.predictors.base import Steps
 from recurra.forecasting.predictors.effects import days
 from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
@@ -66,6 +66,8 @@ class Fitter:
         self.calendar = calendar
         # A level that moved within days would leave nothing to tell the slow effects by.
         self.fastest = 0.2 * span / DAY if 0 < span < DAY < self.lengths.max() * span / 14 else 1.0
+        if self.yearly and not panel.roles.future and _returns(panel, target, max(1, round(WEEK / span))):
+            self.fastest = min(1.0, 0.05 * span / DAY)  # the year is slower still, and no covariate needs a quick level
         # A year of weeks is no whole number of steps, so the regression has to describe it.
         self.period = 1 if (self.yearly and span > 2 * DAY) or self.lengths.max() < 3 * period else period
 
@@ -265,17 +267,23 @@ class Fitter:
         for term in terms:
             share, own = 1.0, slice(column, column := column + len(term.parts))
             if isinstance(term, Waves):
-                between = (
-                    block.design([replace(term, harmonics=tuple(each + 0.5 for each in term.harmonics))])
-                    * root[:, None]
-                )
-                power = (between @ (fit.residuals * root)[..., None])[..., 0].square() / between.square().sum(
-                    dim=2
-                ).clamp(min=1e-200)
-                signal = ((((fit.pooled + fit.own)[:, None, own] @ fit.x[:, own])[:, 0]) * root).square().sum().item()
-                share = max(0.0, 1 - 1.5 * max(0.0, power.sum().item() - power.numel()) / (signal + 1e-9))
+                halves = term.harmonics[0] - 0.5, *(each + 0.5 for each in term.harmonics)
+                between = block.design([replace(term, harmonics=halves)]) * root[:, None]
+                products = (between @ (fit.residuals * root)[..., None])[..., 0]
+                power = products.square() / between.square().sum(dim=2).clamp(min=1e-200)
+                effect = ((fit.pooled + fit.own)[:, None, own] @ fit.x[:, own])[:, 0]
+                excess = max(0.0, power.sum().item() - power.numel())  # over what independent noise would give
+                share = 1 - 1.5 * excess / ((effect * root).square().sum().item() + 1e-9)
+                share *= share > 0.5
             shares += [share] * len(term.parts)
         return torch.tensor(shares, dtype=torch.float64)
+
+
+def _returns(panel: Panel, target: int, week: int) -> bool:
+    """Whether most series come back to their level within weeks. A random walk moves twice as far in four as in one."""
+    histories = [y[:, target] for y in panel.sample_histories() if len(y) > 20 * week]
+    near, far = ([np.nansum(np.abs(y[lag:] - y[:-lag])) for y in histories] for lag in (week, 4 * week))
+    return bool(np.mean(np.array(far) <= 1.6 * np.array(near)) > 0.5)
 
 
 def _number(name: str, values: np.ndarray, multiplicative: bool, within: float) -> Number:
