@@ -11,6 +11,7 @@ from torch import Tensor
 
 from recurra.data.calendar import YEAR, mean_span, step_span
 from recurra.data.clock import DAY, WEEK
+from recurra.data.panel import Panel
 from recurra.forecasting.predictors.base import Steps
 from recurra.forecasting.predictors.effects import days
 from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
