@@ -22,7 +22,7 @@ from recurra.sequences.reading import read_each
 from recurra.store.records import stored
 
 MOST_CASES = 1500  # the readout's fit takes time in the cube of the cases
-STEPS_AT_ONCE = 1024  # so that the outputs of one dilation stay in the processor's cache
+STEPS_AT_ONCE = 512  # so that the outputs of one dilation stay in the processor's cache
 _TAPS, _RIVALS, _GROUPS = 9, 8, 64  # Hydra's sizes
 _DILATIONS = 10  # from 1 to at most 256, each is then less than twice the one before
 _SHARPNESS = 4  # a count goes from 0 to 1 over one in this many standard deviations
@@ -115,15 +115,18 @@ class Filters:
         count = state.get("count")
         seen = torch.cat([state["filter_inputs"], x], dim=1) if state else F.pad(x, (0, 0, self.memory, 0))
         steps = counted_steps(x, count, lengths)
-        real = torch.ones_like(x[..., :1]) if lengths is None else real_steps(lengths, x).float()
-        times = torch.arange(x.shape[1]) + (0 if count is None else count[:, None])
-        weights, history, parts = torch.cat([real, real * times[..., None].float()], dim=2), _with_sums(seen), []
+        real = None if lengths is None else real_steps(lengths, x)[..., 0].float()
+        times = (torch.arange(x.shape[1]) + (0 if count is None else count[:, None])).float()
+        history, parts = _with_sums(seen), []
         for level, thresholds in enumerate(self._tensors[2]):
+            # Passes over these outputs take most of the time, so they work in place.
             y = self._filtered(*history, level)
-            passes = _summed((y - thresholds).clamp(0, 1), weights)
-            wins = _summed((y - (y.amax(dim=1, keepdim=True) - 1)).relu(), real)
-            parts.append(torch.cat([passes, wins], dim=2))
-        counts = torch.stack(parts, dim=1).double().view(-1, *self.kernels.shape[:3], 3)
+            passes, wins = (y - thresholds).clamp_(0, 1), y.sub_(y.amax(dim=1, keepdim=True) - 1).relu_()
+            if real is not None:
+                passes, wins = passes.mul_(real), wins.mul_(real)
+            parts += [passes.sum(dim=3), passes.mul_(times).sum(dim=3), wins.sum(dim=3)]
+        counts = torch.stack(parts).view(len(self.dilations), 3, self.mixes.shape[2], _RIVALS, -1)
+        counts = counts.permute(4, 0, 2, 3, 1).double()
         counts = state["filter_counts"] + counts if state else counts
         size = steps.double().view(-1, 1, 1, 1)
         passes, late, wins = (counts[..., i] / size for i in range(3))
@@ -144,11 +147,6 @@ def _with_sums(seen: Tensor) -> tuple[Tensor, Tensor]:
     """`(batch, time, inputs)` as `(inputs, batch, time)`, and its running sums."""
     seen = seen.permute(2, 0, 1)
     return seen, seen.double().cumsum(dim=2)
-
-
-def _summed(y: Tensor, weights: Tensor) -> Tensor:
-    """`(batch, filters, n)`: the sums over time of `(groups, rivals, batch, time)` with `(batch, time, n)` weights."""
-    return y.flatten(0, 1).transpose(0, 1) @ weights
 
 
 @stored("filter bank")

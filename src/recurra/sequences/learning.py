@@ -162,34 +162,36 @@ class Learner:
 
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
         """The judged rows that some member has not learned from, and the mean score of such members."""
-        examples = self.examples
-        judged = (
-            examples.judged
-            if self.per_step
-            else examples.judged[np.isin(examples.folds[examples.judged], examples.own_folds)]
-        )
-        judged, members = judged[self.run.ranks.share], self.members.eval()
-
-        def advance(x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
-            return members(x.to(device_of(members)), state, lengths)
-
+        examples, device = self.examples, device_of(self.members.eval())
         steps = steps_at_once(self.backbone.outputs, math.prod(self.inputs.encoding.shape))
-        found = read_each(advance, (self.inputs[i] for i in judged), steps, self.per_step, self.backbone.resumable)
-        rows, scores = [np.zeros(0, int)], [np.zeros((0, members.first.head.out_features))]
-        for case, each in zip(judged, found, strict=True):
-            positions = examples.starts[case] + np.arange(examples.sizes[case])
-            unseen = (examples.folds[positions, None] == examples.own_folds) & (examples.weights[positions, None] > 0)
-            kept = unseen.any(axis=1)
-            rows.append(positions[kept])
-            scores.append((each * unseen[..., None]).sum(axis=1)[kept] / unseen[kept].sum(axis=1, keepdims=True))
+        rows, scores = [np.zeros(0, int)], [np.zeros((0, self.members.first.head.out_features))]
+        for member, fold in zip(self.members, examples.own_folds, strict=True):
+            unseen = (examples.folds == fold) & (examples.weights > 0)
+            judged = examples.judged[np.logical_or.reduceat(unseen, examples.starts)[examples.judged]]
+            cases, advance = judged[self.run.ranks.share], partial(_advance_on, device, Members([member]))
+            found = read_each(advance, (self.inputs[i] for i in cases), steps, self.per_step, self.backbone.resumable)
+            for start, each in zip(examples.starts[cases], found, strict=True):
+                each = each.reshape(-1, each.shape[-1])
+                kept = np.flatnonzero(unseen[start : start + len(each)])
+                rows.append(start + kept)
+                scores.append(each[kept])
         shares = self.run.ranks.gather((np.concatenate(rows), np.concatenate(scores)))
         all_rows, all_scores = map(np.concatenate, zip(*shares, strict=True))
-        return np.sort(all_rows), all_scores[all_rows.argsort()]
+        distinct, firsts, counts = np.unique(
+            all_rows[order := all_rows.argsort()], return_index=True, return_counts=True
+        )
+        return distinct, np.add.reduceat(all_scores[order], firsts) / counts[:, None]
 
     def _validation_loss(self) -> float:
         (rows, scores), examples = self._held_out(), self.examples
         losses = self.targets.loss(torch.from_numpy(scores)[:, None], torch.from_numpy(examples.y[rows]))
         return float(np.average(losses[:, 0].numpy(), weights=examples.weights[rows]))
+
+
+def _advance_on(
+    device: torch.device, members: Members, x: Tensor, state: State, lengths: Tensor | None
+) -> tuple[Tensor, State]:
+    return members(x.to(device), state, lengths)
 
 
 def _best(checks: list[Check]) -> Check:

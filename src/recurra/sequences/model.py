@@ -25,8 +25,17 @@ from recurra.sequences.experts import Expert, TreeFitter, fit_bank
 from recurra.sequences.filters import STEPS_AT_ONCE, Bank
 from recurra.sequences.held_out import HeldOut, independent_share
 from recurra.sequences.learning import Learner
-from recurra.sequences.network import Members, Shape
-from recurra.sequences.plan import independent_cases, readout_for, shape_for, training_for
+from recurra.sequences.network import Member, Members, Shape
+from recurra.sequences.plan import (
+    MEMBERS,
+    VALIDATION,
+    bank_leads,
+    default_network,
+    independent_cases,
+    readout_for,
+    shape_for,
+    training_for,
+)
 from recurra.sequences.predictor import SequencePredictor
 from recurra.sequences.reading import Inputs, checked_cases, read_each, steps_at_once
 from recurra.sequences.responses import Responses
@@ -174,37 +183,48 @@ class SequenceModel(Estimator):
                 f"{counted(survey.wild.sum(), 'reading')} in channel {listing(names)} lay far outside the rest. Such "
                 "readings are compressed, and do not count toward the scaling."
             )
-        readout, steps, default = (
+        readout, can_filter = (
             readout_for(self.readout, per_step),
-            int(np.median(survey.lengths)),
-            self.network is None,
+            self.encoding_.change_factor is not None and not per_step,
         )
-        self.shape_ = shape_for(default, readout, self.training.members, self.encoding_, steps, self.targets_.head_size)
-        can_filter = self.encoding_.change_factor is not None and not per_step
         if self.filters and not can_filter:
             raise InputError(
                 "filters=True needs sequences of numbers, output='sequence', and one of Recurra's networks."
             )
         with running(self, lambda: (survey.digest, labels, sample_weight, self.text.embeddings)) as run:
-            self.members_ = self._members()
-            learner = self._learner(cases, survey.lengths, labels, sample_weight, run)
-            self.targets_ = learner.examples.targets
-            (checks, rows, scores), examples, self.expert_ = learner.learn(), learner.examples, None
-            if can_filter and (default if self.filters is None else self.filters):
-                self.expert_, judged, left_out = fit_bank(examples, None, run.generator)
-                self._calibrate(examples, rows, scores, left_out[judged.searchsorted(rows)])
-            elif (
-                per_step
-                and learner.augment
-                and len(rows) >= _FEWEST_FOR_TREES
-                and self.targets_.outputs <= MOST_OUTPUTS
-            ):
-                fitter = TreeFitter(examples, run.generator)
-                self._calibrate(examples, rows, scores, fitter.left_out(rows))
-                self.expert_ = fitter.fit() if self.targets_.blend[1] else None
-            else:
-                self._calibrate(examples, rows, scores, None)
-        self.history_, self.device_ = history_of(checks), run.device
+            examples = self._examples(
+                cases, survey.lengths, labels, sample_weight, self.training.members or MEMBERS, run
+            )
+            self.targets_ = examples.targets
+            self._learn(
+                examples, readout, can_filter and (self.network is None if self.filters is None else self.filters), run
+            )
+        self.device_ = run.device
+
+    def _learn(self, examples: Examples, readout: tuple[str, ...], banked: bool, run: Run) -> None:
+        """Fit the network and any expert, and then their blend."""
+        self.expert_, default, light, steps = None, self.network is None, False, int(np.median(examples.lengths))
+        if banked:
+            self.expert_, judged, left_out = fit_bank(examples, None, run.generator)
+            light = default and self._kind is Classes and bank_leads(self.targets_.linear(examples.y[judged]), left_out)
+        network = default_network(self.encoding_, steps, self._per_step, light) if default else None
+        self.shape_ = shape_for(
+            network, readout, len(examples.own_folds), self.encoding_, steps, self.targets_.head_size
+        )
+        self.members_ = self._members()
+        checks, rows, scores = (learner := self._learner(examples, run, light)).learn()
+        self.history_ = history_of(checks)
+        if (
+            self._per_step
+            and learner.augment
+            and len(rows) >= _FEWEST_FOR_TREES
+            and self.targets_.outputs <= MOST_OUTPUTS
+        ):
+            fitter = TreeFitter(examples, run.generator)
+            self._calibrate(examples, rows, scores, fitter.left_out(rows))
+            self.expert_ = fitter.fit() if self.targets_.blend[1] else None
+        else:
+            self._calibrate(examples, rows, scores, left_out[judged.searchsorted(rows)] if banked else None)
 
     def _calibrate(self, examples: Examples, rows: np.ndarray, network: np.ndarray, expert: np.ndarray | None) -> None:
         """Fit the blend and all that follows from it, on the scores of these held-out rows."""
@@ -248,21 +268,24 @@ class SequenceModel(Estimator):
     def _members(self) -> Members:
         network = self.shape_.network or self.network
         assert network is not None
-        return Members(self.shape_, network, self.encoding_, self.text, self.frames)
+        parts = self.shape_, network, self.encoding_, self.text, self.frames
+        return Members(Member(*parts) for _ in range(self.shape_.members))
 
-    def _learner(
-        self, cases: Cases, lengths: np.ndarray, labels: np.ndarray, sample_weight: object, run: Run
-    ) -> Learner:
+    def _examples(
+        self, cases: Cases, lengths: np.ndarray, labels: np.ndarray, sample_weight: object, members: int, run: Run
+    ) -> Examples:
+        y, per_step = self.targets_.encode(labels), self._per_step
+        targets, weights = self._weighted(y, row_weights(sample_weight, lengths, per_step) * ~np.isnan(y).all(axis=1))
+        split = self.training.validation or VALIDATION, members, run.generator
+        return Examples(Inputs(cases, self.encoding_), lengths, targets, y, weights, per_step, *split)
+
+    def _learner(self, examples: Examples, run: Run, light: bool = False) -> Learner:
         if isinstance(self.batching.length, int) and not self.members_.first.backbone.resumable:
             raise InputError(
                 "Chunks carry a state forward, which a bidirectional network or your own module cannot. Use "
                 "length='longest'."
             )
-        y, per_step = self.targets_.encode(labels), self._per_step
-        targets, weights = self._weighted(y, row_weights(sample_weight, lengths, per_step) * ~np.isnan(y).all(axis=1))
-        inputs, training = Inputs(cases, self.encoding_), training_for(self.training, self.encoding_, lengths, per_step)
-        split = training.validation or 1, len(self.members_), run.generator
-        examples = Examples(inputs, lengths, targets, y, weights, per_step, *split)
+        training = training_for(self.training, self.encoding_, examples.lengths, self._per_step, light)
         augment = self.network is None and self.encoding_.kind == "numbers"
         return Learner(self.members_, examples, training, self.batching, augment, run)
 
@@ -280,7 +303,9 @@ class SequenceModel(Estimator):
             )
             labels = model._learnable(flattened(self._labels(cases, y, survey.labels), lengths, self._per_step))
             with running(self, lambda: (survey.digest, labels, sample_weight, self.history_, steps)) as run:
-                learner = model._learner(cases, lengths, labels, sample_weight, run)
+                learner = model._learner(
+                    model._examples(cases, lengths, labels, sample_weight, len(self.members_), run), run
+                )
                 half = max(1, (learner.training.steps or 0) // 2)
                 model.history_ = history_of(learner.finish(half if steps is None else steps))
                 if isinstance(expert := self.expert_, Bank):

@@ -158,11 +158,6 @@ def counted_steps(x: Tensor, count: Tensor | None, lengths: Tensor | None) -> Te
 class Members(ModuleList):
     """The networks of an ensemble, which all read the same batch."""
 
-    def __init__(
-        self, shape: Shape, network: Network, encoding: StepEncoding, text: Text, frames: Module | None
-    ) -> None:
-        super().__init__(Member(shape, network, encoding, text, frames) for _ in range(shape.members))
-
     @property
     def first(self) -> Member:
         """The one to ask what they all are like."""

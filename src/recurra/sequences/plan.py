@@ -15,7 +15,10 @@ WINDOW = 128  # as far back as gradients are of use, and short enough for a batc
 _POOLED_STEPS = 40  # a recurrent layer learns quickly over this many, so longer sequences are pooled down to it
 _STEPS_PER_CASE = 50  # labels this far apart count as separate evidence
 _WIDTH = 64  # a wider network learns no more from some hundreds of cases, and takes longer
-_MEMBERS = 3  # most of the gain of averaging, and between them they hold out over half of the cases
+MEMBERS = 3  # most of the gain of averaging, and between them they hold out over half of the cases
+VALIDATION = 0.2  # so that each member learns from most of the cases
+_FEW_CASES = 500  # with more, a network catches up with the filter bank
+_BANK_LEADS = 0.5  # the share of the labels' variance that the bank explains in cases that it has not seen
 _STEPS_PER_BATCH = 4096  # enough that the arithmetic, and not PyTorch's overhead, takes most of a step's time
 
 
@@ -34,31 +37,46 @@ def readout_for(setting: str | Sequence[str] | None, per_step: bool) -> tuple[st
     return () if per_step else readout or READOUTS
 
 
+def bank_leads(wanted: np.ndarray, left_out: np.ndarray) -> bool:
+    """Whether a classifier's filter bank does so well on few cases that a light network adds as much as any.
+
+    Args:
+        wanted, left_out: What the bank should give for each case, and what it gave with that case left out.
+    """
+    return len(wanted) < _FEW_CASES and bool(
+        ((wanted - left_out) ** 2).mean() < (1 - _BANK_LEADS) * wanted.var(axis=0).mean()
+    )
+
+
+def default_network(encoding: StepEncoding, steps: int, per_step: bool, light: bool) -> Recurrent:
+    """An LSTM, which has convolutions in front if it sums up sequences of numbers of about these `steps`."""
+    if encoding.kind != "numbers" or per_step:
+        return Recurrent("lstm")
+    widest = max(1, min(steps // 12, 64))  # a kernel of five taps then spans a third of the sequence
+    dilations = tuple(np.geomspace(1, widest, 4).round().astype(int).tolist())
+    return Recurrent("lstm", conv=Conv(16 if light else 32, 5, 1, min(max(1, steps // _POOLED_STEPS), 1000), dilations))
+
+
 def shape_for(
-    default: bool, readout: tuple[str, ...], members: int | None, encoding: StepEncoding, steps: int, outputs: int
+    network: Recurrent | None, readout: tuple[str, ...], members: int, encoding: StepEncoding, steps: int, outputs: int
 ) -> Shape:
-    """What the settings leave open, for sequences of about these `steps`. `default` is whether the network is open."""
-    conv = None
-    if encoding.kind == "numbers" and readout:
-        widest = max(1, min(steps // 12, 64))  # a kernel of five taps then spans a third of the sequence
-        dilations = tuple(np.geomspace(1, widest, 4).round().astype(int).tolist())
-        conv = Conv(32, 5, 1, min(max(1, steps // _POOLED_STEPS), 1000), dilations)
+    """The shape, with the width and the dropout that a network takes where its specification leaves them open."""
     dropout = 0.4 if encoding.kind == "text" else 0.1  # embeddings have far more weights than the data has cases
-    network = Recurrent("lstm", conv=conv) if default else None
-    return Shape(network, _WIDTH, dropout, readout, outputs, members or _MEMBERS, steps)
+    return Shape(network, _WIDTH, dropout, readout, outputs, members, steps)
 
 
-def training_for(training: Training, encoding: StepEncoding, lengths: np.ndarray, per_step: bool) -> Training:
-    """More cases get more steps, and longer ones smaller batches.
+def training_for(
+    training: Training, encoding: StepEncoding, lengths: np.ndarray, per_step: bool, light: bool
+) -> Training:
+    """More cases get more steps, and longer ones smaller batches. A `light` network gets half of each.
 
     The rate and the weight decay are high because the run is short, and the data is often little.
     """
     steps = WINDOW if per_step and lengths.max() > LONGEST_WHOLE else lengths.mean()
-    values = steps * max(1, np.prod(encoding.shape) / _WIDTH)
+    values, share = steps * max(1, np.prod(encoding.shape) / _WIDTH), 0.5 if light else 1
     return training.with_defaults(
-        steps=int(np.clip(20 * independent_cases(lengths, per_step) ** 0.5, 200, 5000)),
-        batch_size=int(np.clip(_STEPS_PER_BATCH / values, 8, 32)),
+        steps=int(share * np.clip(20 * independent_cases(lengths, per_step) ** 0.5, 200, 5000)),
+        batch_size=int(max(8, share * min(_STEPS_PER_BATCH / values, 32))),
         learning_rate=0.01 if training.optimizer == "adamw" else None,
         weight_decay=0.1,
-        validation=0.2,
     )

@@ -14,7 +14,8 @@ from recurra.sequences.encoding import StepEncoding
 # From a chunk, a state and any lengths to `(batch, ...)` or `(batch, time, ...)` outputs and the new state.
 Advance = Callable[[Tensor, State, Tensor | None], tuple[Tensor, State]]
 
-_VALUES_AT_ONCE = 1 << 21  # 8 MB of float32 in a layer's output, which stays in the processor's cache
+_VALUES_AT_ONCE = 1 << 19  # 2 MB of float32 in a layer's output, which stays in the processor's cache
+_VALUES_IN_GROUP = 1 << 23
 _CASES_AT_ONCE = 512  # enough to find others of like length for each batch
 
 
@@ -44,7 +45,7 @@ def groups(cases: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
     for case in cases:
         group.append(case)
         size += case.size
-        if size > 4 * _VALUES_AT_ONCE or len(group) == _CASES_AT_ONCE:
+        if size > _VALUES_IN_GROUP or len(group) == _CASES_AT_ONCE:
             yield group
             group, size = [], 0
     if group:

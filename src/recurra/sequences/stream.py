@@ -15,7 +15,6 @@ from recurra.io.files import to_backend
 from recurra.io.table import Table
 from recurra.networks.backbones import Custom
 from recurra.sequences.cases import Cases, as_case
-from recurra.sequences.filters import STEPS_AT_ONCE
 from recurra.sequences.predictor import SequencePredictor
 from recurra.sequences.reading import in_chunks
 from recurra.sequences.responses import Responses
@@ -25,6 +24,7 @@ from recurra.store.slots import Slots, restore_state, save_state
 
 Span = tuple[float, float]  # the times of a chunk's first and last step
 
+_STEPS_AT_ONCE = 1024  # over all the series of a batch, which bounds the memory that a call takes
 _MANY = list | range | np.ndarray
 
 
@@ -193,8 +193,8 @@ class SequenceStream:
             by_length.setdefault(len(filled[i]), []).append(i)
         found, done = dict[int, np.ndarray](), []
         for length, alike in by_length.items():
-            for at in range(0, len(alike), STEPS_AT_ONCE):
-                rows = alike[at : at + STEPS_AT_ONCE]
+            for at in range(0, len(alike), _STEPS_AT_ONCE):
+                rows = alike[at : at + _STEPS_AT_ONCE]
                 state = self._slots.get(these := [names[i] for i in rows])
                 outputs, state = self._run(np.array([filled[i] for i in rows]), state)
                 for i, own in zip(rows, outputs, strict=True):
@@ -212,7 +212,7 @@ class SequenceStream:
 
     def _run(self, x: np.ndarray, rows: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         with torch.inference_mode():
-            state, size = {key: torch.from_numpy(rows[key]) for key in self._keys}, STEPS_AT_ONCE // len(x)
+            state, size = {key: torch.from_numpy(rows[key]) for key in self._keys}, _STEPS_AT_ONCE // len(x)
             outputs, state = in_chunks(self._predictor.advance, torch.from_numpy(x), state, size, self._per_step)
         return outputs.numpy(), rows | {key: value.numpy() for key, value in state.items()}
 

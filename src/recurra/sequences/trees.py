@@ -19,7 +19,7 @@ from recurra.store.records import stored
 
 MOST_OUTPUTS = 20  # each has trees of its own, so more would take longer than the network does
 MOST_ROWS = 50_000  # for one output; trees this small gain little from more
-STEPS_AT_ONCE = 512  # so that the decisions of all nodes stay in the processor's cache
+_ROWS_AT_ONCE = 512  # so that the decisions of all nodes stay in the processor's cache
 _TREES, _RATE, _LEAVES = 50, 0.2, 31  # scikit-learn's default size, in half as many trees at twice the rate
 _PENALTY = 0.01  # on the square of a leaf's value; without one, leaves of a rare class can diverge
 _NEVER = -12.0  # the logit of a class that training did not show
@@ -103,7 +103,7 @@ class Trees:
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         """`(rows, outputs)` for `(rows, inputs)`."""
-        parts = torch.from_numpy(x)[None].split(STEPS_AT_ONCE, dim=1)
+        parts = torch.from_numpy(x)[None].split(_ROWS_AT_ONCE, dim=1)
         return torch.cat([self.advance(part, {}, None)[0][0] for part in parts]).numpy()
 
     def refitted(
@@ -114,7 +114,7 @@ class Trees:
         Args:
             residuals: From these rows' scores to the downward slope of their loss, and its curvature.
         """
-        parts = torch.from_numpy(x).split(STEPS_AT_ONCE)
+        parts = torch.from_numpy(x).split(_ROWS_AT_ONCE)
         leaves = torch.cat([(self._leaves(part) * self._used).argmax(dim=1).byte() for part in parts], dim=1).numpy()
         scores, values, weights = self.scores(x), self.values.copy(), weights / weights.mean()
         for own, leaf, output in zip(values, leaves, self.outputs, strict=True):
