@@ -130,7 +130,7 @@ class Convolutions(Backbone):
         self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None, State]:
         # The layers are causal, so padding reaches no real step, and they need not spend time on masking it.
-        y, after = self(x, [state[key] for key in self.keys] if state else None)
+        y, after = self.stack(x, [state[key] for key in self.keys] if state else None)
         return y, lengths, dict(zip(self.keys, after, strict=True))
 
 
@@ -175,6 +175,7 @@ class RecurrentStack(Backbone):
         self.cell, self.inputs, self.dropout, self.stride = cell, inputs, dropout, conv.period if conv else 1
         self.conv, self.layers, self.drop = conv, ModuleList(layers), SequenceDropout(dropout)
         self.causal = self.resumable = not layers[0].bidirectional
+        self.front_keys = conv.keys if conv else []
         self.outputs, self.depth = layers[-1].hidden_size * (2 - self.causal), len(layers)
 
     def forward(self, x: Tensor, state: Any = None, lengths: Tensor | None = None) -> tuple[Tensor, Any]:
@@ -201,10 +202,11 @@ class RecurrentStack(Backbone):
     def advance(
         self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None, State]:
-        lstm, nested, front_keys = self.cell == "lstm", list[object](), self.conv.keys if self.conv else []
+        lstm, nested, front_keys = self.cell == "lstm", list[object](), self.front_keys
         if state:
             for i in range(self.depth):
-                nested.append((state[f"h{i}"][None], state[f"c{i}"][None]) if lstm else state[f"h{i}"][None])
+                h = state[f"h{i}"].unsqueeze(0)
+                nested.append((h, state[f"c{i}"].unsqueeze(0)) if lstm else h)
             nested.append([state[key] for key in front_keys])
         y, ends, (*states, front) = self._run(x, nested, lengths, self._first(count))
         after = dict(zip(front_keys, front or (), strict=True))

@@ -188,9 +188,8 @@ class Classes:
         return (blended(self.blend, network, expert) + torch.from_numpy(self.prior)).softmax(dim=-1)
 
     def decisions(self, finished: Tensor) -> Tensor:
-        """The position of the predicted class."""
-        if self.threshold is None:
-            return finished.argmax(dim=-1)
+        """The position of the predicted class, by the threshold."""
+        assert self.threshold is not None
         likeliest = (finished - 2 * (torch.arange(self.outputs) == self.normal)).argmax(dim=-1)
         return likeliest.where(1 - finished[..., self.normal] >= self.threshold, self.normal)
 
@@ -199,7 +198,10 @@ class Classes:
         return {"probabilities": finished} | ({} if self.threshold is None else {"class": self.decisions(finished)})
 
     def predictions(self, finished: np.ndarray) -> np.ndarray:
-        return self.names[self.decisions(torch.from_numpy(finished)).numpy()[..., None]][..., 0]
+        codes = (
+            finished.argmax(axis=-1) if self.threshold is None else self.decisions(torch.from_numpy(finished)).numpy()
+        )
+        return self.names[codes[..., None]][..., 0]
 
     def columns(self, finished: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of a table of predictions."""

@@ -88,13 +88,13 @@ class StepEncoding:
             return values.nan_to_num(0), {}
         before = state["previous"].where(state["count"].view(-1, 1, 1) > 0, torch.nan) if state else values[:, :1]
         parts = [values, (values - torch.cat([before, values], dim=1)[:, :-1]) * self._tensors["change_factor"]]
-        after = {"previous": values[:, -1:]}
+        after, missing = {"previous": values[:, -1:]}, values.isnan()
         if self.gappy:
-            parts.append(values.isnan().float())
+            parts.append(missing.float())
         if self.departure_factor is not None:
             # The running sum and count of each channel's values. A fault can be many times the noise, hence the asinh.
-            sums = torch.stack([values.nan_to_num(0), (~values.isnan()).float()], dim=2).double().cumsum(dim=1)
+            sums = torch.cat([values.nan_to_num(0), missing.logical_not()], dim=2).cumsum(dim=1, dtype=torch.float64)
             sums = sums + state["sums"] if state else sums
-            level, after["sums"] = sums[:, :, 0] / sums[:, :, 1], sums[:, -1:]
+            level, after["sums"] = torch.div(*sums.chunk(2, dim=2)), sums[:, -1:]
             parts.append(((values - level) * self._tensors["departure_factor"]).asinh().float())
         return torch.cat(parts, dim=2).nan_to_num(0), after

@@ -1,6 +1,7 @@
 """The network of a classifier or regressor: a reader, a backbone and a head, for each member."""
 
 import copy
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import cast
 
@@ -165,12 +166,14 @@ class Members(ModuleList):
 
     def forward(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """Their scores, as `(batch, members, outputs)` or `(batch, time, members, outputs)`, and the new state."""
-        count, scores = state.get("count"), []
+        count, scores, owns = state.get("count"), [], defaultdict[str, State](dict)
         after = {"count": counted_steps(x, count, lengths)}
+        for name, rows in state.items():
+            owner, _, key = name.partition("_")
+            owns[owner][key] = rows
         for i, member in enumerate(self):
-            prefix = f"member{i}_"
-            own = {key.removeprefix(prefix): rows for key, rows in state.items() if key.startswith(prefix)}
-            outputs, own = member(x, own, count, lengths)
+            outputs, own = member(x, owns[owner := f"member{i}"], count, lengths)
             scores.append(outputs)
-            after |= {prefix + key: rows for key, rows in own.items()}
+            for key, rows in own.items():
+                after[f"{owner}_{key}"] = rows
         return torch.stack(scores, dim=-2), after
