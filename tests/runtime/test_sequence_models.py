@@ -110,6 +110,15 @@ def test_a_threshold_is_kept_in_a_file_a_stream_and_onnx(tmp_path):
         assert found.tolist() == wanted.tolist()
 
 
+@pytest.mark.parametrize("name", ["default", "stack", "pooled gru", "wavenet", "step alarms", "step responses"])
+def test_many_lone_steps_equal_one_call(name):
+    model, case = fitted(name), long_case(name)[::-1][-90:]  # with gaps, and any wild reading, after the first steps
+    stream = model.stream()
+    found = [stream.update(step, proba=True) for step in case]
+    ours = np.array(found) if model.output == "step" else found[-1]
+    assert_same([ours], [expected(model, case, 0, len(case))], 1e-4)
+
+
 def test_single_steps_gaps_and_bad_steps():
     model, x = fitted("step values"), long_case("step values")[10:20].copy()
     x[4:7] = np.nan

@@ -100,6 +100,22 @@ def test_pipelines_and_searches():
     assert cross_val_score(rc.SequenceRegressor(training=training, output="step"), X, ys, cv=2).min() > 0.7
 
 
+def test_metadata_routing():
+    (X, y), weights = waves(12), np.arange(12.0)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = rc.SequenceClassifier(rc.Linear(), BRIEF)
+        pipeline = make_pipeline(FunctionTransformer(), model).fit(X, y)
+        assert pipeline.score(X, y) == model.score(X, y)
+        with pytest.raises(ValueError, match="set_score_request"):
+            pipeline.score(X, y, sample_weight=weights)
+        model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        routed, direct = sklearn.base.clone(pipeline).fit(X, y, sample_weight=weights), model.clone().fit(X, y, weights)
+        assert_same(routed.predict_proba(X), direct.predict_proba(X), 0)
+        assert routed.score(X, y, sample_weight=weights) == direct.score(X, y, weights)
+        words = make_pipeline(FunctionTransformer(), rc.EncoderDecoder(training=rc.Training(steps=1))).fit(["a"], ["b"])
+        assert words.score(["a"], ["b"]) == words[-1].score(["a"], ["b"])
+
+
 def test_a_failed_fit_leaves_the_model_as_it_was():
     X, y = waves(9)
     model = rc.SequenceClassifier(training=BRIEF).fit(X, y)

@@ -63,7 +63,7 @@ class StepEncoding:
             assert self.vocabulary
             return np.array(self.vocabulary.encode(case) or [UNKNOWN], np.float32)
         require_shape(case, name, self.shape, "the training data")
-        return np.ascontiguousarray(case, np.uint8 if case.dtype == np.uint8 else float)
+        return np.ascontiguousarray(case, np.uint8 if case.dtype == np.uint8 and case.ndim > 2 else float)
 
     @cached_property
     def _tensors(self) -> dict[str, Tensor]:

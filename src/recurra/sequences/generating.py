@@ -19,7 +19,9 @@ from recurra.sequences.cases import Cases
 from recurra.sequences.decoder import Translator
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.reading import Inputs, checked_cases, groups
+from recurra.sequences.routing import WeightRequests
 from recurra.sequences.survey import Survey
+from recurra.sequences.targets import row_weights
 from recurra.sequences.text import Text
 from recurra.store.records import stored
 from recurra.training.loop import device_of, history_of, moved, train
@@ -31,7 +33,7 @@ _STEPS_AT_ONCE = 1 << 14  # of the inputs that are decoded together, each of whi
 
 
 @stored("encoder-decoder")
-class EncoderDecoder(Estimator):
+class EncoderDecoder(Estimator, WeightRequests):
     """Reads one sequence and writes another. It learns with teacher forcing, and decodes greedily.
 
     Either side may be strings, lists of tokens or `(time, channels)` arrays.
@@ -60,7 +62,7 @@ class EncoderDecoder(Estimator):
         self.network, self.training, self.seed = network, training, seed
         self.text, self.output_text, self.max_length = text, output_text, max_length
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> object:
         from sklearn.utils import Tags, TargetTags
 
         return Tags(None, TargetTags(required=True))
@@ -164,19 +166,26 @@ class EncoderDecoder(Estimator):
         tokens = [vocabulary.known[int(code) - 1] for code in steps if code]
         return (" " * (vocabulary.unit == "word")).join(tokens) if self.form_ == "text" else tokens
 
-    def score(self, X: object, y: object) -> float:
+    def score(self, X: object, y: object, sample_weight: object = None) -> float:
         """For text, the share of exact matches. For numbers, R², with an output's last step held if it ends early."""
         from sklearn.metrics import r2_score
 
         predicted, cases, vocabulary = self.predict(X), Cases(y, trim=True), self.encodings_[1].vocabulary
         pairs: list[Any] = list(zip(predicted, map(cases.__getitem__, range(len(cases))), strict=True))
+        lengths = np.array([len(actual) for _, actual in pairs])
+        weights = row_weights(sample_weight, lengths, per_step=not vocabulary)
         if vocabulary:
-            return float(np.mean([vocabulary.encode(ours) == vocabulary.encode(actual) for ours, actual in pairs]))
+            return float(
+                np.average(
+                    [vocabulary.encode(ours) == vocabulary.encode(actual) for ours, actual in pairs], weights=weights
+                )
+            )
         ours = np.concatenate(
             [own.reshape(len(own), -1)[np.arange(len(actual)).clip(max=len(own) - 1)] for own, actual in pairs]
         )
         actual = np.concatenate([actual for _, actual in pairs])
-        return float(r2_score(*(values[~np.isnan(actual).any(axis=1)] for values in (actual, ours))))
+        known = ~np.isnan(actual).any(axis=1)
+        return float(r2_score(actual[known], ours[known], sample_weight=weights[known]))
 
     def _fitted(self) -> dict[str, Any]:
         parts = {"encodings": self.encodings_, "form": self.form_, "longest": self.longest_}

@@ -39,6 +39,7 @@ from recurra.sequences.plan import (
 from recurra.sequences.predictor import SequencePredictor
 from recurra.sequences.reading import Inputs, checked_cases, read_each, steps_at_once
 from recurra.sequences.responses import Responses
+from recurra.sequences.routing import WeightRequests
 from recurra.sequences.stream import SequenceStream
 from recurra.sequences.survey import Survey
 from recurra.sequences.tables import prediction_table
@@ -75,7 +76,7 @@ class Comparison:
     known: np.ndarray
 
 
-class SequenceModel(Estimator):
+class SequenceModel(Estimator, WeightRequests):
     """An ensemble of networks over sequences of any length.
 
     Args:
@@ -124,7 +125,7 @@ class SequenceModel(Estimator):
         self.readout, self.filters, self.batching, self.normalization = readout, filters, batching, normalization
         self.text, self.frames, self.channels = text, frames, channels
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> object:
         from sklearn import utils
 
         classifies = self._kind is Classes

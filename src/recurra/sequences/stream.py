@@ -1,30 +1,32 @@
 """`SequenceStream`: keeps each series' state, and predicts as new steps arrive."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
-import torch
 
 from recurra.data.grid import LONGEST_GAP_TO_A_STRAY
 from recurra.data.long_table import Sequences, TableColumns, as_clock
 from recurra.errors import InputError, counted, suggestion
 from recurra.io.files import to_backend
 from recurra.io.table import Table
-from recurra.networks.backbones import Custom
+from recurra.networks.backbones import Custom, State
+from recurra.replay.replayed import Replayed
 from recurra.sequences.cases import Cases, as_case
 from recurra.sequences.predictor import SequencePredictor
 from recurra.sequences.reading import in_chunks
 from recurra.sequences.responses import Responses
 from recurra.sequences.tables import prediction_table
 from recurra.store import storage
-from recurra.store.slots import Slots, restore_state, save_state
+from recurra.store.slots import Arrays, Slots, restore_state, save_state
 
 Span = tuple[float, float]  # the times of a chunk's first and last step
 
 _STEPS_AT_ONCE = 1024  # over all the series of a batch, which bounds the memory that a call takes
+_DATA = ""  # the key of the steps or the outputs, beside those of the state
 _MANY = list | range | np.ndarray
 
 
@@ -59,6 +61,7 @@ class SequenceStream:
         blank = {key: row.numpy() for key, row in predictor.blank().items()}
         # "clock" is the time of a series' latest step, and "timed" whether it has ever been given a time.
         self._keys, self._slots = list(blank), Slots(blank | {"clock": np.zeros(()), "timed": np.zeros((), bool)})
+        self._step = Replayed(partial(_advanced, predictor, self._per_step))
         if resume is not None:
             restore_state(resume, identity(), self._slots.restore)
         if history is not None and history.table is not None:
@@ -210,11 +213,17 @@ class SequenceStream:
             self._slots.put(these, state)
         return [found[i] for i in range(len(names))]
 
-    def _run(self, x: np.ndarray, rows: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        with torch.inference_mode():
-            state, size = {key: torch.from_numpy(rows[key]) for key in self._keys}, _STEPS_AT_ONCE // len(x)
-            outputs, state = in_chunks(self._predictor.advance, torch.from_numpy(x), state, size, self._per_step)
-        return outputs.numpy(), rows | {key: value.numpy() for key, value in state.items()}
+    def _run(self, x: np.ndarray, rows: Arrays) -> tuple[np.ndarray, Arrays]:
+        lone = x.shape[:2] == (1, 1) and x.ndim == 3
+        found = (self._step if lone else self._step.plainly)({key: rows[key] for key in self._keys} | {_DATA: x})
+        return found.pop(_DATA), rows | found
+
+
+def _advanced(predictor: SequencePredictor, per_step: bool, given: State) -> State:
+    """The new state and the outputs, from the old state and the steps."""
+    x, state = given[_DATA], {key: rows for key, rows in given.items() if key != _DATA}
+    outputs, state = in_chunks(predictor.advance, x, state, _STEPS_AT_ONCE // len(x), per_step)
+    return state | {_DATA: outputs}
 
 
 def _is_table(x: object) -> bool:
