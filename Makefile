@@ -46,11 +46,13 @@ bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/forecasting.py
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/importing.py
+	$(BIN)/python benchmarks/gaps_and_incidents.py
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python benchmarks/scale.py
-	$(PYTHON) -m venv $(VENV)/planning  # statsforecast needs an older pandas
-	$(VENV)/planning/bin/pip install --quiet -r benchmarks/planning_requirements.txt
-	$(BIN)/python benchmarks/planning.py --peers $(VENV)/planning/bin/python
+	$(PYTHON) -m venv $(VENV)/peers  # statsforecast needs an older pandas
+	$(VENV)/peers/bin/pip install --quiet -r benchmarks/forecasting_requirements.txt .
+	$(VENV)/peers/bin/python benchmarks/suite.py
+	$(BIN)/python benchmarks/planning.py --peers $(VENV)/peers/bin/python
 	$(PYTHON) -m venv $(VENV)/aeon  # its pins differ from ours
 	$(VENV)/aeon/bin/pip install --quiet aeon==1.6.0 torch==2.13.0 .
 	$(VENV)/aeon/bin/python benchmarks/sequences.py

@@ -26,7 +26,7 @@ from recurra.training.settings import Training
 
 # Independent cases to train on. With fewer, held-out data cannot tell a gain from luck.
 _CASES_TO_TUNE, _CASES_TO_TRAIN = 400, 400
-_MOST_TUNING_STEPS = 120
+_MOST_TUNING_STEPS = 240  # about 15 seconds; the most data still gains a little beyond
 _FEWEST_TO_TRAIN = 1000  # values
 _LONG_SERIES = 500  # steps; on shorter ones without covariates, a second network gains under 1% and doubles the time
 # Steps. On a series this long a network learns the covariates well by itself. It then errs otherwise than the
