@@ -2,7 +2,7 @@
 
     python benchmarks/planning.py [scale parts tourism stores reasons] [--peers PYTHON]
 
-`--peers` is the Python of an environment with planning_requirements.txt.
+`--peers` is the Python of an environment with forecasting_requirements.txt.
 """
 
 import argparse
