@@ -59,7 +59,8 @@ class Fitter:
     """
 
     def __init__(self, source: PanelSteps, target: int, period: int, periods: Sequence[int], calendar: bool) -> None:
-        self.source, self.panel, self.target, self.periods = source, (panel := source.panel), target, periods
+        panel = source.panel
+        self.source, self.panel, self.target, self.periods = source, panel, target, periods
         span = mean_span(panel.axis)
         self.lengths = panel.lengths.clip(max=int(np.clip(_YEARS * YEAR / span, 100, _LONGEST)) if span else _LONGEST)
         self.dated = span > 0 and (calendar or panel.holidays is not None)
@@ -145,10 +146,8 @@ class Fitter:
     def _shift(block: Block) -> Tensor:
         """What is added before the logarithm: next to nothing, or more the more zeros there are."""
         count = block.seen.sum(dim=1, keepdim=True).clamp(min=1)
-        return (
-            block.y.nansum(dim=1, keepdim=True).abs() / count * (0.01 + (block.y == 0).sum(dim=1, keepdim=True) / count)
-            + 1e-100
-        )
+        mean, zeros = block.y.nansum(dim=1, keepdim=True) / count, (block.y == 0).sum(dim=1, keepdim=True) / count
+        return mean.abs() * (0.01 + zeros) + 1e-100
 
     def _terms(self, block: Block, multiplicative: bool, almanac: Almanac | None, events: list[Event]) -> list[Term]:
         terms: list[Term] = []
@@ -177,9 +176,8 @@ class Fitter:
         relative: bool,
         rounds: int = 4,
     ) -> Regression:
-        groups: list[
-            tuple[int, float]
-        ] = []  # of columns that are judged together: how many, and the evidence they need
+        # Each group of columns is judged together. It has a number of columns, and the evidence that they need.
+        groups: list[tuple[int, float]] = []
         for term in terms:
             if isinstance(term, Number):
                 groups += [(1, _COVARIATE), *[(len(term.knots), _CALENDAR)] * bool(term.knots)]
@@ -232,28 +230,24 @@ class Fitter:
         if not (search := Search(almanac)).events:
             return []
         rest = sample.y
-        if terms := [
-            term for term in self._terms(block, multiplicative, almanac, events) if not isinstance(term, Waves)
-        ]:
+        terms = [term for term in self._terms(block, multiplicative, almanac, events) if not isinstance(term, Waves)]
+        if terms:
             fit = self._regression(block, sample, terms, events, smoothing, multiplicative, rounds=3)
             rest = rest - fit.effect(fit.raw)
         assert block.steps.clock is not None
         seen, size = block.seen.numpy(), almanac.last - almanac.first + 1
-        dates, daily = (block.steps.clock // DAY - almanac.first).numpy(), []
+        dates, daily, dense = (block.steps.clock // DAY - almanac.first).numpy(), [], []
         for values, own, when, sparse in zip(rest.numpy(), seen, dates, sample.sparse[:, 0].tolist(), strict=True):
             if own.sum() >= 20:
                 window = max(9, round(29 * own.sum() / (np.ptp(when[own]) + 1)))  # about a month
                 residuals = standing_out(values[own], np.flatnonzero(own) % self.period, window, sparse=sparse)
                 daily.append((np.bincount(when[own], residuals, size), np.bincount(when[own], minlength=size)))
+                if not sparse:
+                    dense.append(daily[-1])
         if not daily:
             return []
         sums, counts = map(np.array, zip(*daily, strict=True))
-        views = [(sums.sum(axis=0), counts.sum(axis=0))]
-        views += [
-            each
-            for each, sparse in zip(daily, sample.sparse, strict=False)
-            if 1 < len(daily) <= _SEARCHED_ALONE and not sparse
-        ]
+        views = [(sums.sum(axis=0), counts.sum(axis=0)), *(dense if 1 < len(daily) <= _SEARCHED_ALONE else [])]
         found = (search(total / np.where(count, count, np.nan)) for total, count in views)
         return list(dict.fromkeys(event for each in found for event in each))
 
