@@ -83,7 +83,7 @@ def test_short_series_get_a_forecast_and_any_fallback_is_named(model):
         table = model.fit(rows).predict()
     assert list(table.groupby("series").size()) == [H] * 3
     assert (table.lo_80 < table.hi_80).all()
-    assert list(table[table.series == "single"].forecast) == pytest.approx([40] * H)
+    assert list(table[table.series == "single"]["median"]) == pytest.approx([40] * H)
     named = "'single'" if isinstance(model, rc.Mean | rc.Croston) else "'short', 'single'"
     assert [(named in str(w.message), w.category) for w in caught] == [(True, rc.FallbackWarning)] * (
         type(model) is not rc.Naive
