@@ -138,7 +138,10 @@ class Dependence(NamedTuple):
             cases = (found.sizes[rows] > 0).mean(axis=1).sum() / overlap
             prior = prior * max(0.02, 1 - np.diag(common).mean())
             own.append(prior + (weights - prior) * cases / (cases + _PRIOR_CASES))
-        return cls(season, shared, np.array(own))
+        # A shared part's size rests on few independent periods, so it is widened as Student's t widens an 80% interval.
+        periods = np.array([max(3, (each.max() + 1) / overlap) for each in groupings])
+        doubt = (scipy.special.stdtrit(periods, 0.9) / scipy.special.ndtri(0.9)) ** 2
+        return cls(season, shared * doubt[:, None], np.array(own))
 
     def paired(self, found: Errors, groupings: Sequence[np.ndarray], horizon: int, overlap: float) -> Self:
         """With `mixing`, if there are few series and some pair of them stands out from chance.
