@@ -1,4 +1,4 @@
-"""Runs a page of the docs as written. As a script, it renews the tutorial's outputs and pictures."""
+"""Runs a page of the docs as written. As a script, it renews the guides' outputs and pictures."""
 
 import contextlib
 import io
@@ -31,15 +31,21 @@ def printed(language, code):
     return out.getvalue()
 
 
+def renew_outputs(page):
+    def with_output(block):
+        shown = printed(block[1], block[2])
+        return f"```{block[1]}\n{block[2]}```" + f"\n\n```text\n{shown}```" * bool(shown)
+
+    page.write_text(BLOCK.sub(with_output, page.read_text("utf-8")), "utf-8")
+
+
 def renew():
     import browsers
 
-    def with_output(block):
-        return f"```{block[1]}\n{block[2]}```\n\n```text\n{printed(block[1], block[2])}```"
-
-    page = DOCS / "tutorial.md"
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        page.write_text(BLOCK.sub(with_output, page.read_text("utf-8")), "utf-8")
+        renew_outputs(DOCS / "planning.md")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        renew_outputs(DOCS / "tutorial.md")
         with browsers.start("chromium", folder) as browser:
             for picture, (report, height) in _PICTURES.items():
                 browsers.resize(browser, 1012, height)
