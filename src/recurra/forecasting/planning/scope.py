@@ -83,8 +83,8 @@ def parts_of(costs: np.ndarray) -> list[np.ndarray]:
 
 
 def _past(panel: Panel, horizon: int) -> np.ndarray:
-    """Whether the whole horizon of each series is over by the end of the latest."""
-    return panel.ends + horizon * panel.axis.step <= panel.ends.max()
+    """Whether the whole horizon of each series is over by the end of the latest. One late value is not an end."""
+    return panel.ends + max(horizon, 2) * panel.axis.step <= panel.ends.max()
 
 
 def _stopped(panel: Panel, horizon: int, future: Sequence[str]) -> np.ndarray:
