@@ -9,6 +9,7 @@ from samples import SHOP_ROLES, quick, shop
 
 import recurra as rc
 from recurra.data import mapped
+from recurra.forecasting.planning import scope
 from recurra.io import pieces
 
 ROWS = pd.concat(
@@ -74,12 +75,14 @@ def test_an_error_names_the_row_of_the_whole_file(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::recurra.FallbackWarning", "ignore::recurra.DataWarning")
-def test_fit_predict_and_backtest_work_through_it(tmp_path):
+def test_fit_predict_and_backtest_work_through_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(scope, "_STEPS_AT_ONCE", 130)
     data, whole = rc.Panel(write("parquet", tmp_path), **SHOP_ROLES, mapped=True), rc.Panel(ROWS, **SHOP_ROLES)
     model = quick(3, steps=250).fit(data)
     assert len(list(model.predict_batches())) > 3
     pd.testing.assert_frame_equal(model.predict(), model.predict(whole), atol=1e-4)
-    pd.testing.assert_frame_equal(model.stream().predict(), model.predict(), atol=1e-4)
+    with_history = model.predict().query("series != 'empty'")
+    pd.testing.assert_frame_equal(model.stream().predict(), with_history, atol=1e-4)
     models = {"naive": rc.SeasonalNaive(3), "sarima": rc.Sarima(3, (1, 0, 0), jobs=1)}
     rows = rc.backtest(models, whole, every=6, refit=True)
     pd.testing.assert_frame_equal(rc.backtest(models, data, every=6, refit=True), rows)
