@@ -19,6 +19,7 @@ import pandas as pd
 from common import DATA, table
 
 import recurra as rc
+from recurra.forecasting.predictors.runner import Origins
 
 SUITE, CASES = DATA.parent / "suite" / "data", DATA.parent / "cases"
 
@@ -135,24 +136,29 @@ def reasons() -> None:
 
 
 def scale() -> None:
-    """The shape of M5: 3,000 items in 10 stores, at 12 levels with the series' own, over 200 days."""
+    """The shape of M5: 3,000 items in 10 stores, at 12 levels with the series' own, over 84 days."""
     rng, (store, item) = np.random.default_rng(0), np.indices((10, 3000)).reshape(2, -1)
     traits = {"store": store, "item": item, "state": store % 3, "dept": item % 7, "cat": item % 7 % 3}
-    week = 1 + 0.3 * np.sin(2 * np.pi * np.arange(200) / 7)
-    y = rng.poisson(rng.lognormal(0, 1, (len(store), 1)) * week * rng.lognormal(0, 0.1, (10, 200))[store])
-    rows = pd.DataFrame({name: each.astype(np.int16).repeat(200) for name, each in traits.items()})
-    rows = rows.assign(day=np.tile(pd.date_range("2020-01-01", periods=200), len(y)), y=y.ravel())
+    week = 1 + 0.3 * np.sin(2 * np.pi * np.arange(84) / 7)
+    y = rng.poisson(rng.lognormal(0, 1, (len(store), 1)) * week * rng.lognormal(0, 0.1, (10, 84))[store])
+    rows = pd.DataFrame({name: each.astype(np.int16).repeat(84) for name, each in traits.items()})
+    rows = rows.assign(day=np.tile(pd.date_range("2020-01-01", periods=84), len(y)), y=y.ravel())
     data = rc.Panel(rows, "day", "y", ["store", "item"], static=["state", "dept", "cat"])
     del rows, y
     levels = [[*place, *kind] for place in ([], ["state"], ["store"]) for kind in ([], ["cat"], ["dept"], ["item"])][
         :-1
     ]
     model, times = rc.Forecaster(28, hierarchy=levels), [time.process_time()]
-    for job in (lambda: model.fit(data), model.predict):
+    for job in (lambda: model.fit(data), model.predict, lambda: model.forecast_values(data, Origins.ends(data))):
         job()
         times.append(time.process_time())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    header = ["Fit, CPU seconds", "Forecast all levels and reconcile", "Peak memory of the whole run, GB"]
+    header = [
+        "Fit, CPU seconds",
+        "Forecast all levels and reconcile",
+        "Forecast the series alone",
+        "Peak memory of the whole run, GB",
+    ]
     table(header, [[*(f"{each:.0f}" for each in np.diff(times)), f"{peak:.2f}"]])
 
 

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import scipy
-import torch
 
 from recurra.data.grid import Grid
 from recurra.data.panel import Panel
@@ -15,7 +14,6 @@ from recurra.data.roles import Roles
 from recurra.errors import InputError
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.planning.groups import columns_named, group_numbers, summing, traits_of
-from recurra.forecasting.planning.scope import parts_of
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.runner import Origins, forecast
 from recurra.forecasting.predictors.steps import StepMaker
@@ -25,7 +23,7 @@ Levels = tuple[tuple[str, ...], ...]
 _VALUES_AT_ONCE = 1 << 20
 _MOST_LABELS = 12  # of a future column; a sum gets a column for the share of its series that have each
 _FIRST_STEPS = 28  # a series' mean over this many stands in for the time before it began
-_WIDE = (95,)  # an interval that has some width even for a slow seller
+WIDE = 95.0  # an interval that has some width even for a slow seller
 
 
 def levels_of(hierarchy: object, panel: Panel) -> Levels:
@@ -136,25 +134,20 @@ class Hierarchy:
         sums = Sums(panel, origins, levels)
         return cls(levels, learn(sums.panel(pipeline))) if len(sums.names) else None
 
-    def means(self, panel: Panel, origins: Origins, pipeline: Pipeline, nonnegative: np.ndarray) -> np.ndarray:
-        """The reconciled `(origins, targets, horizon)` forecasts of series that have one origin."""
-        pipeline, found = pipeline.at(_WIDE), []
-        for part in parts_of(origins.positions + 1):
-            block = panel.select(origins.series[part])
-            found.append(_moments(pipeline.predictor, block, origins.positions[part], pipeline.horizon))
-        means, widths = np.concatenate(found, axis=1)
+    def means(self, panel: Panel, origins: Origins, pipeline: Pipeline, values: np.ndarray) -> np.ndarray:
+        """The reconciled `(origins, targets, horizon)` forecasts of series that have one origin.
+
+        Args:
+            values: Their own forecasts: the point forecast and the two bounds at the level `WIDE`.
+        """
         if not len((sums := Sums(panel, origins, self.levels)).names):
-            return means
-        upper = sums.panel(pipeline)
-        totals = _moments(pipeline.at(_WIDE, self.predictor).predictor, upper, upper.lengths - 1, pipeline.horizon)
-        means = reconciled(sums.matrix.tocsr(), means, widths, *totals)
-        return np.where(nonnegative[..., None], means.clip(min=0), means)
-
-
-def _moments(predictor: Predictor, panel: Panel, positions: np.ndarray, horizon: int) -> np.ndarray:
-    """The means, and the widths of the intervals."""
-    mean, quantiles, _ = forecast(predictor, panel, Origins(np.arange(len(panel)), positions), horizon).distribution
-    return torch.stack([mean, quantiles[..., -1] - quantiles[..., 0]]).numpy()
+            return values[..., 0]
+        upper, predictor = sums.panel(pipeline), pipeline.at([WIDE], self.predictor).predictor
+        totals = predictor.columns(
+            forecast(predictor, upper, Origins.ends(upper), pipeline.horizon).distribution
+        ).numpy()
+        own, others = ((each[..., 0], each[..., 2] - each[..., 1]) for each in (values, totals))
+        return reconciled(sums.matrix.tocsr(), *own, *others)
 
 
 def reconciled(

@@ -12,7 +12,7 @@ from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.planning import marginals
 from recurra.forecasting.planning.dependence import Dependence, Errors
 from recurra.forecasting.planning.groups import crossed, traits_of
-from recurra.forecasting.planning.hierarchy import Hierarchy
+from recurra.forecasting.planning.hierarchy import WIDE, Hierarchy
 from recurra.forecasting.planning.newcomers import MOST_PEERS, Newcomers
 from recurra.forecasting.planning.paths import Series
 from recurra.forecasting.planning.scope import parts_of
@@ -47,6 +47,7 @@ class Outlook:
     def __init__(self, fitted: Fitted, panel: Panel, origins: Origins, new: Panel | None = None) -> None:
         self.fitted, self.panel, self.origins, self.horizon = fitted, panel, origins, fitted.pipeline.horizon
         self.ids, self.units = panel.ids[origins.series], panel.units(*origins)
+        self._unreconciled: dict[tuple[float, ...], np.ndarray] = {}
         self.newcomers = None if new is None else Newcomers(new, panel, origins, self.horizon)
         if new is not None:
             self.ids = pd.Index(self.ids).append(pd.Index(new.ids)).to_numpy()
@@ -68,9 +69,10 @@ class Outlook:
         count = len(self.origins.series)
         found = np.empty((len(numbers), self.panel.y.shape[1], self.horizon, 2 + 2 * len(levels)))
         if len(old := numbers[known := numbers < count]):
-            values = self._forecast(*self.block(old), levels)
-            if self.reconciled is not None:
-                values = marginals.with_point(values, self.reconciled[old], self.nonnegative[old])
+            means, kept = self.reconciled, self._unreconciled.get(levels)
+            values = self._forecast(*self.block(old), levels) if kept is None else kept[old]
+            if means is not None:
+                values = marginals.with_point(values, means[old], self.nonnegative[old])
             found[known] = values
         if self.newcomers and not known.all():
             found[~known] = self.newcomers.values(numbers[~known] - count, self._forecast, levels)
@@ -84,7 +86,14 @@ class Outlook:
         """The point forecasts of the series that have a history, if there is a hierarchy."""
         if (hierarchy := self.fitted.hierarchy) is None:
             return None
-        return hierarchy.means(self.panel, self.origins, self.fitted.pipeline, self.nonnegative)
+        pipeline = self.fitted.pipeline
+        levels = pipeline.levels if WIDE in pipeline.levels else (WIDE,)
+        values = np.concatenate(
+            [self._forecast(*self.block(part), levels) for part in parts_of(self.origins.positions + 1)]
+        )
+        self._unreconciled[levels], low = values, 1 + 2 * levels.index(WIDE)  # kept, so that they are not made twice
+        means = hierarchy.means(self.panel, self.origins, pipeline, values[..., [0, low, low + 1]])
+        return np.where(self.nonnegative[..., None], means.clip(min=0), means)
 
     @property
     def nonnegative(self) -> np.ndarray:
