@@ -64,7 +64,7 @@ def models():
         "dropout": (net(intervals="dropout"), {}),
         "linear": (net(rc.Linear(), transform="log"), ahead),
         "own_module": (net(own_module), {}),
-        "default": (rc.Forecaster(HORIZON, training=rc.Training(steps=0)), every),
+        "default": (rc.Forecaster(HORIZON, training=rc.Training(steps=60, members=1)), every),
         "naive": (rc.Naive(HORIZON), both),
         "seasonal_naive": (rc.SeasonalNaive(HORIZON), both),
         "ets": (rc.Ets(HORIZON, trend="damped", seasonal="additive", jobs=1), both),

@@ -60,7 +60,7 @@ def models():
         "strided_step": regressor(rc.Recurrent("gru", 4, conv=pooled), two, "step").fit(X, [x[:, 0] for x in X]),
         "bidirectional": classifier(rc.Recurrent(hidden=4, bidirectional=True, conv=pooled), two).fit(X, labels),
         "text": classifier(rc.Recurrent("rnn", 4), two, text=rc.Text(size=4)).fit(cases("text"), labels),
-        "table": classifier(rc.Recurrent(hidden=4), two, "step", batching=rc.Batching(30, "left", 9.0)).fit(table()),
+        "table": classifier(rc.Recurrent(hidden=4), two, "step", batching=rc.Batching(30, "left")).fit(table()),
     }
 
 
