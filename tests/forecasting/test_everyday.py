@@ -307,3 +307,10 @@ def test_the_time_of_year_in_half_hours_is_no_larger_than_it_is():
     model = fitted(t, y, 0, 48)
     factors = model.data_.y / model.predictor_.adjustment.applied(model.data_).y
     np.testing.assert_allclose(factors[:, 0] / factors.mean(), 1 + 0.2 * yearly(t)[:-48], rtol=0.08)
+
+
+@pytest.mark.parametrize("end", ["2000-03-01", "2001-03-01"])
+def test_a_holiday_that_the_season_absorbs_leaves_slow_sellers_in_range(shared, end):
+    rows = pd.read_parquet(shared.parent / "suite" / "data" / "carparts.parquet").query("ds <= @end")
+    found = rc.Forecaster(12, training=NO_STEPS).fit(rows).predict()
+    assert found.forecast.between(0, rows.y.max()).all()
