@@ -85,6 +85,7 @@ def main() -> None:
     stored = pd.read_csv(FOLDER / "peers.csv").set_index(["task", "model"])
     peer = (found if "chronos-2" in args.models else stored).sql.xs("chronos-2", level="model")
     ratios = found.sql.unstack().div(peer, axis=0).loc[args.tasks or list(tasks), args.models]
+    ratios = ratios.mask(ratios > 100)  # intervals that blew up would decide the mean alone
     by_model = found.groupby("model", sort=False)
     totals = {
         "Geometric mean": np.exp(np.log(ratios).mean()).map("{:.3f}".format),
