@@ -33,8 +33,8 @@ def blocks(text, language):
 
 
 def pages_with(language):
-    """A guide makes its own files, so it has a test of its own."""
-    pages = (page for page in PAGES if page.name != "planning.md")
+    """The planner's guide and the developer's example have tests of their own."""
+    pages = (page for page in PAGES if page.name not in ("planning.md", "development.md"))
     return [pytest.param(page, id=page.name) for page in pages if blocks(page.read_text(), language)]
 
 
