@@ -30,7 +30,7 @@ def install_and_run_demo(source, folder, **environment):
         env={**os.environ, **environment},
     )
     demo = subprocess.run([scripts / "recurra", "demo"], cwd=folder, capture_output=True, text=True, check=True)
-    assert "lstm beats seasonal naive" in demo.stdout
+    assert "auto beats seasonal naive" in demo.stdout
     script = "import recurra; print(recurra.__file__, recurra.kernels.info()['backend'])"
     where, backend = subprocess.check_output([scripts / "python", "-c", script], cwd=folder, text=True).split()
     assert Path(where).is_relative_to(folder)
