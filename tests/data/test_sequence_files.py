@@ -1,4 +1,5 @@
 import av
+import av.video.stream
 import numpy as np
 import pandas as pd
 import pytest
@@ -164,7 +165,9 @@ def write_video(file, **turn):
     return clip
 
 
-@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV cannot write a rotation")
+@pytest.mark.skipif(
+    not hasattr(av.video.stream.VideoStream, "set_display_rotation"), reason="this PyAV cannot write a rotation"
+)
 @pytest.mark.parametrize(("degrees", "mirrored"), [(90, False), (180, False), (-90, False), (0, True), (90, True)])
 def test_a_video_is_turned_as_a_player_turns_it(degrees, mirrored, tmp_path):
     upright = np.rot90(write_video(tmp_path / "a.mov", degrees=degrees, hflip=mirrored), degrees // 90, (1, 2))
