@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from recurra.data.calendar import YEAR, mean_span, step_span
-from recurra.data.clock import DAY, WEEK
+from recurra.data.clock import DAY, WEEK, local_clock
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.base import Steps
 from recurra.forecasting.predictors.effects import days
@@ -128,8 +128,8 @@ class Fitter:
         if not self.dated or block.steps.clock is None or self.lengths.max() * mean_span(self.panel.axis) < 20 * DAY:
             return None
         axis, last = self.panel.axis, self.panel.ends
-        first = axis.times(last - (self.lengths - 1) * axis.step).tz_localize(None).as_unit("us").asi8.min() // DAY
-        end = axis.times(last).tz_localize(None).as_unit("us").asi8.max() // DAY
+        first = local_clock(axis.times(last - (self.lengths - 1) * axis.step)).min() // DAY
+        end = local_clock(axis.times(last)).max() // DAY
         return Almanac(axis, self.panel.holidays, int(first), int(end), self.calendar)
 
     def _sample(self, block: Block, multiplicative: bool) -> Sample:
