@@ -1,4 +1,4 @@
-// What a caller tells the kernel: one recurrent layer, run in one direction.
+// What a caller tells the kernel: a recurrent layer run in one direction, a dense layer, or a bank of filters.
 //
 // This header is shared by code built for different instruction sets, so it holds data only.
 #pragma once
@@ -85,6 +85,44 @@ struct Backward {
     Weights weights;
 };
 
+// y = relu(x w + b) mask, for each of several members that have their own weights and their own rows of x.
+struct Dense {
+    Index members, rows, inputs, outputs;  // `rows` are each member's, and no fewer than `threads`
+    bool outputs_first;                    // a member's weights are (outputs, inputs), not (inputs, outputs)
+    bool relu;
+    const float* x;
+    Index x_stride;
+    const float* weight;
+    const float* bias;  // (members, outputs); may be null
+    const float* mask;  // a row of `outputs` for every `mask_rows` rows of x; may be null
+    Index mask_rows;
+    Index threads;
+    ParallelFor parallel_for;
+};
+
+// All are contiguous. Those of the weights and biases come once for each thread, to be added up. `x` may be null.
+struct DenseGradients {
+    const float* output;  // of the forward pass
+    const float* y;
+    float* x;
+    float* weight;
+    float* bias;
+};
+
+constexpr Index kTaps = 9, kRivals = 8;
+
+// Groups of rival causal filters at one dilation. Each group reads its own column of x.
+struct Filters {
+    Index batch, steps, groups, dilation;
+    const Index* lengths;     // (batch); null if all rows are full
+    const float* x;           // (batch, (kTaps - 1) dilation + steps, groups)
+    const float* kernels;     // (kTaps, kRivals, groups)
+    const float* thresholds;  // (kRivals, groups)
+    double* counts;           // (batch, groups, kRivals, 3), added to: passes, passes times their steps, and wins
+    Index threads;
+    ParallelFor parallel_for;
+};
+
 // One instruction set's build. Sizes count floats, and scratch space is 64-byte aligned.
 struct Kernel {
     const char* name;
@@ -95,6 +133,10 @@ struct Kernel {
     Index (*backward_scratch)(const Job&);
     void (*forward)(const Job&, const Forward&, float* scratch);
     void (*backward)(const Job&, const Backward&, float* scratch);
+    Index (*dense_scratch)(const Dense&);
+    void (*dense_forward)(const Dense&, float* y, float* scratch);
+    void (*dense_backward)(const Dense&, const DenseGradients&, float* scratch);
+    void (*count_filters)(const Filters&);
     float (*spin)(Index rounds, Index* flops);  // multiply-adds in registers, to measure the peak
 };
 

@@ -1,6 +1,8 @@
 // One instruction set's kernel. The build compiles this file once per set, with that set's flags,
 // RECURRA_VARIANT (its name), RECURRA_LANES (floats in a vector) and RECURRA_REGISTERS.
 #include "backward.h"
+#include "dense.h"
+#include "filters.h"
 #include "forward.h"
 
 namespace recurra {
@@ -83,6 +85,10 @@ void backward(const Job& job, const Backward& io, float* scratch) {
     Packed(layout, first).unpack(io.weights);
 }
 
+Index dense_scratch(const Dense& job) { return job.threads * DenseLayer(job).task_size(); }
+void dense_forward(const Dense& job, float* y, float* scratch) { DenseLayer(job).forward(y, scratch); }
+void dense_backward(const Dense& job, const DenseGradients& io, float* scratch) { DenseLayer(job).backward(io, scratch); }
+
 float spin(Index rounds, Index* flops) {
     constexpr int chains = 12;
     const Vec factor = splat(1.f - 1.f / rounds);
@@ -103,7 +109,8 @@ float spin(Index rounds, Index* flops) {
 
 extern const Kernel RECURRA_VARIANT;
 const Kernel RECURRA_VARIANT = {
-    RECURRA_NAME(RECURRA_VARIANT), record_size, packed_size, pack, forward_scratch, backward_scratch, forward, backward, spin,
+    RECURRA_NAME(RECURRA_VARIANT), record_size, packed_size, pack, forward_scratch, backward_scratch, forward, backward,
+    dense_scratch, dense_forward, dense_backward, count_filters, spin,
 };
 
 }  // namespace recurra

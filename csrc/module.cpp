@@ -77,12 +77,57 @@ void backward(Numbers<7> layer, Numbers<4> call, Numbers<4> batch, Numbers<10> a
                  {a.strided(dy), state(&addresses[8]), a.contiguous(out[0], job.spec.input), state(&out[1]), weights(&out[3])});
 }
 
+// `sizes` holds the variant, the threads, and then the sizes and flags of `Dense` in order; `in` holds x, the weights,
+// the bias and the mask.
+Dense dense(const Numbers<10>& sizes, const Numbers<4>& in) {
+    return {sizes[2], sizes[3], sizes[4], sizes[5], sizes[6] != 0, sizes[7] != 0, address(in[0]), sizes[8],
+            address(in[1]), address(in[2]), address(in[3]), sizes[9], sizes[1], parallel_for};
+}
+
+void dense_forward(Numbers<10> sizes, Numbers<4> in, Index y) {
+    const Dense job = dense(sizes, in);
+    const Kernel& chosen = kernel(sizes[0]);
+    chosen.dense_forward(job, address(y), Buffer(chosen.dense_scratch(job)).data());
+}
+
+// `io` holds the addresses of `DenseGradients`.
+void dense_backward(Numbers<10> sizes, Numbers<4> in, Numbers<5> io) {
+    const Dense job = dense(sizes, in);
+    const Kernel& chosen = kernel(sizes[0]);
+    chosen.dense_backward(job, {address(io[0]), address(io[1]), address(io[2]), address(io[3]), address(io[4])},
+                          Buffer(chosen.dense_scratch(job)).data());
+}
+
 template <class T, std::size_t Axes>
 using Array = nb::ndarray<T, nb::ndim<Axes>, nb::c_contig, nb::device::cpu>;
 
 template <class Given>
 void require_shape(const Given& array, std::initializer_list<Index> shape, const char* message) {
     if (!std::equal(shape.begin(), shape.end(), array.shape_ptr())) throw nb::value_error(message);
+}
+
+const Index* checked(const std::optional<Array<const Index, 1>>& lengths, Index batch, Index steps) {
+    if (!lengths) return nullptr;
+    require_shape(*lengths, {batch}, "Expected one length for each row.");
+    for (Index i = 0; i < batch; ++i)
+        if (lengths->data()[i] < 0 || lengths->data()[i] > steps) throw nb::value_error("Expected lengths within x.");
+    return lengths->data();
+}
+
+void count_filters(std::size_t variant, Index threads, Array<const float, 3> x, Array<const float, 3> kernels,
+                   Array<const float, 2> thresholds, Index dilation, std::optional<Array<const Index, 1>> lengths,
+                   Array<double, 4> counts) {
+    const Index batch = x.shape(0), groups = x.shape(2), span = x.shape(1);
+    if (dilation < 1 || dilation > span / (kTaps - 1)) throw nb::value_error("Expected x to span the filters.");
+    const Index steps = span - (kTaps - 1) * dilation;
+    require_shape(kernels, {kTaps, kRivals, groups}, "Expected kernels of shape (9, 8, groups).");
+    require_shape(thresholds, {kRivals, groups}, "Expected thresholds of shape (8, groups).");
+    require_shape(counts, {batch, groups, kRivals, 3}, "Expected counts of shape (batch, groups, 8, 3).");
+    const Filters job{batch, steps, groups, dilation, checked(lengths, batch, steps), x.data(), kernels.data(),
+                      thresholds.data(), counts.data(), threads, parallel_for};
+    const Kernel& chosen = kernel(variant);
+    const nb::gil_scoped_release others_may_run;
+    chosen.count_filters(job);
 }
 
 // A layer whose weights are packed once, for inference on arrays. States are updated in place.
@@ -108,12 +153,9 @@ public:
         require_shape(h, {batch, width()}, "Expected h of shape (batch, width).");
         if (c.has_value() != has_cell()) throw nb::value_error("Expected c for an LSTM, and only then.");
         if (c) require_shape(*c, {batch, spec_.hidden}, "Expected c of shape (batch, hidden).");
-        if (lengths) require_shape(*lengths, {batch}, "Expected one length for each row.");
-        for (Index i = 0; lengths && i < batch; ++i)
-            if (lengths->data()[i] < 0 || lengths->data()[i] > steps) throw nb::value_error("Expected lengths within x.");
+        const Index* ends = checked(lengths, batch, steps);
         const nb::gil_scoped_release others_may_run;
-        advance(x.data(), y.data(), {h.data(), c ? c->data() : nullptr}, batch, steps, lengths ? lengths->data() : nullptr,
-                parallel_for ? threads : 1);
+        advance(x.data(), y.data(), {h.data(), c ? c->data() : nullptr}, batch, steps, ends, parallel_for ? threads : 1);
     }
 
 private:
@@ -162,4 +204,8 @@ NB_MODULE(_core, m) {
              nb::arg("c").noconvert().none(), nb::arg("lengths").none(), nb::arg("threads"));
     m.def("forward", forward, nb::call_guard<nb::gil_scoped_release>());
     m.def("backward", backward, nb::call_guard<nb::gil_scoped_release>());
+    m.def("dense_forward", dense_forward, nb::call_guard<nb::gil_scoped_release>());
+    m.def("dense_backward", dense_backward, nb::call_guard<nb::gil_scoped_release>());
+    m.def("count_filters", count_filters, nb::arg("variant"), nb::arg("threads"), nb::arg("x"), nb::arg("kernels"),
+          nb::arg("thresholds"), nb::arg("dilation"), nb::arg("lengths").none(), nb::arg("counts").noconvert());
 }

@@ -47,20 +47,22 @@ RECURRA_INLINE void store(float* to, V v) {
 
 RECURRA_INLINE Vec splat(float value) { return value - Vec{}; }
 
-// Both keep a NaN in `v`. GCC does not find the single instruction that does so by itself.
+// These keep a NaN in `v`. GCC does not find the single instruction that does so by itself.
 #if defined(__AVX512F__) && RECURRA_LANES == 16
-#define RECURRA_CLIP(which, comparison) _mm512_##which##_ps(splat(limit), v)
+#define RECURRA_CLIP(which, comparison) _mm512_##which##_ps(limit, v)
 #elif defined(__AVX__) && RECURRA_LANES == 8
-#define RECURRA_CLIP(which, comparison) _mm256_##which##_ps(splat(limit), v)
+#define RECURRA_CLIP(which, comparison) _mm256_##which##_ps(limit, v)
 #elif defined(__SSE2__) && RECURRA_LANES == 4
-#define RECURRA_CLIP(which, comparison) _mm_##which##_ps(splat(limit), v)
+#define RECURRA_CLIP(which, comparison) _mm_##which##_ps(limit, v)
 #elif defined(__aarch64__) && RECURRA_LANES == 4
-#define RECURRA_CLIP(which, comparison) v##which##q_f32(splat(limit), v)
+#define RECURRA_CLIP(which, comparison) v##which##q_f32(limit, v)
 #else
-#define RECURRA_CLIP(which, comparison) (v comparison limit ? splat(limit) : v)
+#define RECURRA_CLIP(which, comparison) (v comparison limit ? limit : v)
 #endif
-RECURRA_INLINE Vec at_most(Vec v, float limit) { return RECURRA_CLIP(min, >); }
-RECURRA_INLINE Vec at_least(Vec v, float limit) { return RECURRA_CLIP(max, <); }
+RECURRA_INLINE Vec smaller(Vec v, Vec limit) { return RECURRA_CLIP(min, >); }
+RECURRA_INLINE Vec larger(Vec v, Vec limit) { return RECURRA_CLIP(max, <); }
+RECURRA_INLINE Vec at_most(Vec v, float limit) { return smaller(v, splat(limit)); }
+RECURRA_INLINE Vec at_least(Vec v, float limit) { return larger(v, splat(limit)); }
 
 RECURRA_INLINE Vec absolute(Vec v) { return (Vec)((Bits)v & 0x7fffffff); }
 
@@ -214,13 +216,13 @@ private:
 };
 
 // Calls body(0) to body(count - 1), on the caller's thread pool if there is more than one.
-template <class Body>
-void in_parallel(const Job& job, Index count, Body body) {
+template <class Work, class Body>
+void in_parallel(const Work& job, Index count, Body body) {
     auto run = [](Index begin, Index end, void* context) {
         [[maybe_unused]] FlushDenormals flush;
         for (Index i = begin; i < end; ++i) (*static_cast<Body*>(context))(i);
     };
-    if (count > 1 && job.threads > 1)
+    if (count > 1 && job.threads > 1 && job.parallel_for)
         job.parallel_for(0, count, 1, run, &body);
     else
         run(0, count, &body);

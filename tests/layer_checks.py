@@ -1,6 +1,7 @@
 """Helpers for comparing layers."""
 
 import os
+from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -17,6 +18,16 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 
 def kernel(name):
     return mock.patch.dict(os.environ, RECURRA_KERNEL=name)
+
+
+@contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def assert_close(actual, expected, tolerance=1e-4):

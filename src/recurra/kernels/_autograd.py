@@ -27,10 +27,24 @@ def usable_variant(choice: str, spec: Spec, x: Tensor, weight: Tensor) -> int | 
     variant = _backend.variant(choice)
     if not x.is_cpu:
         variant = TRITON if choice == "triton" and x.is_cuda else None
-    if variant is None or x.dtype is not torch.float32 or not x.numel() or torch._C._is_any_autocast_enabled():
+    if variant is None or not _suits(x, weight):
         return None
     if variant == TRITON and (is_compiling() or spec.projection or spec.hidden > _backend.WIDEST_ON_TRITON):
         return None
+    return variant
+
+
+def eager_variant(x: Tensor, weight: Tensor) -> int | None:
+    """The same for the parts of the kernel that are no operators, so that nothing can compile or record them."""
+    if is_compiling() or torch._C._len_torch_dispatch_stack() or not (x.is_cpu and _suits(x, weight)):
+        return None
+    variant = _backend.variant(_backend.forced())
+    return None if variant == TRITON else variant
+
+
+def _suits(x: Tensor, weight: Tensor) -> bool:
+    if x.dtype is not torch.float32 or not x.numel() or torch._C._is_any_autocast_enabled():
+        return False
     if is_compiling():
         watched = is_exporting()
     else:
@@ -40,9 +54,7 @@ def usable_variant(choice: str, spec: Spec, x: Tensor, weight: Tensor) -> int | 
             or torch._C._is_tracing()
             or (torch._C._len_torch_dispatch_stack() > 0 and not is_recording())
         )
-    if watched or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
-        return None
-    return variant
+    return not (watched or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
 def is_recording() -> bool:
