@@ -15,15 +15,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from recurra.kernels._filters import RIVALS, TAPS, count_filters, filtered
 from recurra.networks.backbones import State
-from recurra.nn._padding import real_steps
 from recurra.sequences.network import counted_steps
 from recurra.sequences.reading import read_each
 from recurra.store.records import stored
 
 MOST_CASES = 1500  # the readout's fit takes time in the cube of the cases
 STEPS_AT_ONCE = 512  # so that the outputs of one dilation stay in the processor's cache
-_TAPS, _RIVALS, _GROUPS = 9, 8, 64  # Hydra's sizes
+_GROUPS = 64  # as in Hydra
 _DILATIONS = 10  # from 1 to at most 256, each is then less than twice the one before
 _SHARPNESS = 4  # a count goes from 0 to 1 over one in this many standard deviations
 _BUDGET = 3e9  # outputs of filters in a fit, which take a few seconds; past it there are fewer groups
@@ -53,8 +53,8 @@ class Filters:
         cls, sample: Sequence[np.ndarray], lengths: np.ndarray, channels: int, generator: np.random.Generator
     ) -> Self:
         """Draw filters for cases of these `lengths`, and take their scales and thresholds from a `sample` of inputs."""
-        widest = np.clip((np.median(lengths) - 1) / (_TAPS - 1), 1, 256)
-        groups = 4 * int(np.clip(_BUDGET / sum(lengths) / _DILATIONS / _RIVALS / 4, 2, _GROUPS // 4))
+        widest = np.clip((np.median(lengths) - 1) / (TAPS - 1), 1, 256)
+        groups = 4 * int(np.clip(_BUDGET / sum(lengths) / _DILATIONS / RIVALS / 4, 2, _GROUPS // 4))
         shape = _DILATIONS, channels, groups
         chosen = (
             generator.random(shape).argsort(axis=1)
@@ -63,49 +63,48 @@ class Filters:
         signs, odd = chosen * generator.choice([-1, 1], shape), np.arange(groups) % 2
         flags = np.zeros((_DILATIONS, sample[0].shape[1] - 2 * channels, groups))
         mixes = np.concatenate([signs * (1 - odd), signs * odd, flags], axis=1)
-        kernels = generator.normal(size=(_DILATIONS, groups, _RIVALS, _TAPS))
+        kernels = generator.normal(size=(_DILATIONS, groups, RIVALS, TAPS))
         kernels -= kernels.mean(axis=3, keepdims=True)
         kernels /= np.abs(kernels).sum(axis=3, keepdims=True)
         kernels[:, ::4] += 0.1 * generator.normal(size=kernels[:, ::4, :, :1].shape)  # these see the level too
         dilations = np.geomspace(1, widest, _DILATIONS).round().astype(int).tolist()
-        raw = cls(dilations, mixes.astype(np.float32), kernels.astype(np.float32), np.zeros(0))
+        raw = cls(dilations, mixes.astype(np.float32), kernels.astype(np.float32), np.zeros((0, 0, 0, 1)))
 
         histories = [_with_sums(F.pad(torch.from_numpy(x)[None], (0, 0, raw.memory, 0))) for x in sample]
         scales, thresholds = [], []
-        for level in range(_DILATIONS):
-            outputs = (raw._filtered(*history, level)[:, :, 0].numpy() for history in histories)
-            y = np.concatenate([each[..., generator.integers(each.shape[2], size=32)] for each in outputs], axis=2)
+        for level, dilation in enumerate(dilations):
+            taps = []  # of 32 outputs of each case
+            for read in (raw._read(*history, level)[0] for history in histories):
+                firsts = generator.integers(len(read) - (TAPS - 1) * dilation, size=32)
+                taps.append(read[firsts[:, None] + dilation * np.arange(TAPS)])
+            y = filtered(torch.cat(taps), raw._tensors[1][level], 1)[..., 0].numpy()
             deviation = y.std(axis=(1, 2), keepdims=True)
             scales.append(np.where(deviation > 1e-6 * deviation.max(), _SHARPNESS / deviation.clip(min=1e-20), 0))
-            picks = generator.integers(y.shape[2], size=(groups, _RIVALS, 1))
+            picks = generator.integers(y.shape[2], size=(groups, RIVALS, 1))
             thresholds.append(np.take_along_axis(y, picks, axis=2) * scales[-1] - 0.5)
         return replace(raw, kernels=raw.kernels * np.stack(scales), thresholds=np.stack(thresholds))
 
     @property
     def memory(self) -> int:
         """How many earlier steps an output depends on."""
-        return _TAPS * self.dilations[-1] + 1
+        return TAPS * self.dilations[-1] + 1
 
     @cached_property
     def _tensors(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         """For each dilation: the mix of the means and then of the plain inputs, the kernels and the thresholds."""
         # Three groups in four read the mean between their taps, so that noise does not pass for shape.
         plain = np.arange(self.mixes.shape[2]) % 4 == 3
-        mixes = np.concatenate([self.mixes * ~plain, self.mixes * plain], axis=1).transpose(0, 2, 1)
-        a, b, c = (
-            [torch.tensor(each).float() for each in x] for x in (mixes, self.kernels, self.thresholds[..., None])
-        )
+        mixes = np.concatenate([self.mixes * ~plain, self.mixes * plain], axis=1)
+        parts = mixes, self.kernels.swapaxes(1, 3), self.thresholds[..., 0].swapaxes(1, 2)
+        a, b, c = ([torch.tensor(each).float().contiguous() for each in part] for part in parts)
         return a, b, c
 
-    def _filtered(self, seen: Tensor, sums: Tensor, level: int) -> Tensor:
-        """`(groups, rivals, batch, time)`, from what `_with_sums` gives for inputs with `memory` steps before them."""
-        (mixes, kernels, _), dilation, groups = self._tensors, self.dilations[level], self.mixes.shape[2]
-        start = self.memory - (_TAPS - 1) * dilation
-        means = (sums[..., start:] - sums[..., start - dilation - 1 : -dilation - 1]) / (dilation + 1)
-        both = torch.cat([means.float(), seen[..., start:]])
-        read = (mixes[level] @ both.flatten(1)).view(groups, seen.shape[1], -1)
-        taps = torch.stack([read[..., i * dilation : (i + 1 - _TAPS) * dilation or None] for i in range(_TAPS)], dim=1)
-        return (kernels[level] @ taps.flatten(2)).view(groups, _RIVALS, seen.shape[1], -1)
+    def _read(self, seen: Tensor, sums: Tensor, level: int) -> Tensor:
+        """What each group filters, from what `_with_sums` gives for inputs with `memory` steps before them."""
+        dilation = self.dilations[level]
+        start = self.memory - (TAPS - 1) * dilation
+        means = (sums[:, start:] - sums[:, start - dilation - 1 : -dilation - 1]) / (dilation + 1)
+        return torch.cat([means.float(), seen[:, start:]], dim=2) @ self._tensors[0][level]
 
     def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """Read `(batch, time, inputs)`, and return `(batch, features)` and this part of the state.
@@ -115,18 +114,13 @@ class Filters:
         count = state.get("count")
         seen = torch.cat([state["filter_inputs"], x], dim=1) if state else F.pad(x, (0, 0, self.memory, 0))
         steps = counted_steps(x, count, lengths)
-        real = None if lengths is None else real_steps(lengths, x)[..., 0].float()
-        times = (torch.arange(x.shape[1]) + (0 if count is None else count[:, None])).float()
-        history, parts = _with_sums(seen), []
-        for level, thresholds in enumerate(self._tensors[2]):
-            # Passes over these outputs take most of the time, so they work in place.
-            y = self._filtered(*history, level)
-            passes, wins = (y - thresholds).clamp_(0, 1), y.sub_(y.amax(dim=1, keepdim=True) - 1).relu_()
-            if real is not None:
-                passes, wins = passes.mul_(real), wins.mul_(real)
-            parts += [passes.sum(dim=3), passes.mul_(times).sum(dim=3), wins.sum(dim=3)]
-        counts = torch.stack(parts).view(len(self.dilations), 3, self.mixes.shape[2], _RIVALS, -1)
-        counts = counts.permute(4, 0, 2, 3, 1).double()
+        history, (_, kernels, thresholds) = _with_sums(seen), self._tensors
+        parts = [
+            count_filters(self._read(*history, level), kernels[level], thresholds[level], dilation, lengths)
+            for level, dilation in enumerate(self.dilations)
+        ]
+        passes, late, wins = torch.stack(parts, dim=1).unbind(4)
+        counts = torch.stack([passes, late if count is None else late + passes * count.view(-1, 1, 1, 1), wins], dim=4)
         counts = state["filter_counts"] + counts if state else counts
         size = steps.double().view(-1, 1, 1, 1)
         passes, late, wins = (counts[..., i] / size for i in range(3))
@@ -144,9 +138,8 @@ class Filters:
 
 
 def _with_sums(seen: Tensor) -> tuple[Tensor, Tensor]:
-    """`(batch, time, inputs)` as `(inputs, batch, time)`, and its running sums."""
-    seen = seen.permute(2, 0, 1)
-    return seen, seen.double().cumsum(dim=2)
+    """`(batch, time, inputs)` and its running sums."""
+    return seen, seen.double().cumsum(dim=1)
 
 
 @stored("filter bank")
