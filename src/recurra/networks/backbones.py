@@ -25,9 +25,13 @@ class SequenceDropout(Module):
         self.share = share
 
     def forward(self, x: Tensor) -> Tensor:
+        return x if (mask := self.mask(x, x.shape[-1])) is None else x * mask
+
+    def mask(self, x: Tensor, width: int) -> Tensor | None:
+        """A new one for sequences like those of `x`, but of this width. None if nothing is dropped."""
         if not (self.training and self.share):
-            return x
-        return x * x.new_empty(*x.shape[:-2], 1, x.shape[-1]).bernoulli_(1 - self.share).div_(1 - self.share)
+            return None
+        return x.new_empty(*x.shape[:-2], 1, width).bernoulli_(1 - self.share).div_(1 - self.share)
 
 
 class Backbone(Module):

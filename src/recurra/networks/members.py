@@ -11,15 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module, ModuleList, Parameter
 
+from recurra.kernels._dense import dense
 from recurra.networks.backbones import Backbone
-
-
-def per_member(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Each member's rows of `x` times its own `(inputs, outputs)` matrix."""
-    rows = x.reshape(len(weight), -1, x.shape[-1]) if x.numel() else x.new_zeros(len(weight), 0, x.shape[-1])
-    return (torch.bmm(rows, weight) if bias is None else torch.baddbmm(bias, rows, weight)).view(
-        *x.shape[:-1], weight.shape[2]
-    )
 
 
 class MemberLinear(Module):
@@ -31,8 +24,8 @@ class MemberLinear(Module):
         self.weight = Parameter(torch.empty(members, inputs, outputs).uniform_(-bound, bound))
         self.bias = Parameter(torch.empty(members, 1, outputs).uniform_(-bound, bound)) if bias else None
 
-    def forward(self, x: Tensor) -> Tensor:
-        return per_member(x, self.weight, self.bias)
+    def forward(self, x: Tensor, relu: bool = False, mask: Tensor | None = None) -> Tensor:
+        return dense(x, self.weight, self.bias, relu, mask)
 
 
 class MemberModules(ModuleList):

@@ -13,16 +13,16 @@ SAMPLES = 30  # their standard deviation is then within about an eighth of the t
 M = TypeVar("M", bound=Module)
 
 
-class _FixedMask(Module):
+class _FixedMask(SequenceDropout):
     """Drops the same channels of every row at every step."""
 
     def __init__(self, share: float, seed: int) -> None:
-        super().__init__()
-        self.share, self.seed = share, seed
+        super().__init__(share)
+        self.seed = seed
 
-    def forward(self, x: Tensor) -> Tensor:
-        draws = torch.rand(x.shape[-1], generator=torch.Generator().manual_seed(self.seed), dtype=torch.float32)
-        return x * ((draws >= self.share).to(x) / (1 - self.share))
+    def mask(self, x: Tensor, width: int) -> Tensor:
+        draws = torch.rand(width, generator=torch.Generator().manual_seed(self.seed), dtype=torch.float32)
+        return (draws >= self.share).to(x) / (1 - self.share)
 
 
 def dropout_shares(network: Module) -> dict[Module, float]:

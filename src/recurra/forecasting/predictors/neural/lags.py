@@ -9,6 +9,7 @@ from torch import Tensor
 from recurra.forecasting.predictors.base import State
 from recurra.forecasting.predictors.neural.encoding import Encoding
 from recurra.forecasting.predictors.tensors import possibly
+from recurra.kernels._dense import dense
 
 _STEADYING = 3.0  # the running scale's weight in the scale, so that a holiday or a quiet week hardly moves it
 _SQUASH = 0.1  # no lag reaches the network larger than 1 / this, so an outlier cannot swamp the others
@@ -70,7 +71,7 @@ class Lags(NamedTuple):
     def ruled(self, rule: Tensor, season: int) -> Tensor:
         """The forecast of a linear rule, in scales from the level."""
         shape, changes = self.inputs.tensor_split([season], dim=-1)
-        return torch.cat([shape * self.amplitude, changes], dim=-1) @ rule
+        return dense(changes, rule[season:].T, None).addcmul(dense(shape, rule[:season].T, None), self.amplitude)
 
     def squashed(self) -> Tensor:
         """The inputs as the network takes them."""

@@ -12,8 +12,9 @@ from torch.nn import functional as F
 from recurra import nn
 from recurra.forecasting.predictors.neural.encoding import Columns, Encoding
 from recurra.forecasting.predictors.neural.lags import Inputs
+from recurra.kernels._dense import dense
 from recurra.networks.backbones import Backbone, Custom, Identity, SequenceDropout
-from recurra.networks.members import MemberLinear, MemberModules, per_member
+from recurra.networks.members import MemberLinear, MemberModules
 from recurra.networks.specifications import Network, build_backbone
 from recurra.store.records import stored
 
@@ -176,19 +177,22 @@ class ForecastNetwork(Module):
         if self.future.width:
             width = self.encoding.known_width
             future = torch.cat([future[..., :width], self.future(future[..., width:])], dim=2)
+        if isinstance(self.effects, Sequential):  # its ReLU is fused with the layer before
+            return Known(future, self.effects[2](self.effects[0](future, relu=True)))
         return Known(future, None if self.effects is None else self.effects(future))
 
     def embedded(self, inputs: Inputs, effects: Tensor | None) -> Tensor:
         """The output of the input layer, `(batch, targets, steps, hidden)`, given the effects at those steps."""
-        x = self.from_fixed(inputs.fixed)
-        if self.from_learned is not None:
-            learned = [] if effects is None else [effects]
-            if inputs.past is not None:
-                learned.append(self.past(inputs.past))
-            if inputs.static is not None:
-                learned.append(self.static(inputs.static)[:, None].expand(-1, x.shape[2], -1))
-            x = x + self.from_learned(learned[0] if len(learned) == 1 else torch.cat(learned, dim=2))[:, None]
-        return self._activate(x)
+        if self.from_learned is None:
+            return self._activated(self.from_fixed, inputs.fixed)
+        learned = [] if effects is None else [effects]
+        if inputs.past is not None:
+            learned.append(self.past(inputs.past))
+        if inputs.static is not None:
+            learned.append(self.static(inputs.static)[:, None].expand(-1, inputs.fixed.shape[2], -1))
+        learned_part = self.from_learned(learned[0] if len(learned) == 1 else torch.cat(learned, dim=2))
+        x = self.from_fixed(inputs.fixed) + learned_part[:, None]
+        return x if self.linear else self.drop(x.relu())
 
     def head(
         self,
@@ -222,8 +226,8 @@ class ForecastNetwork(Module):
             both = known.inputs if effects is None else torch.cat([known.inputs, effects], dim=2)
             out = self._decode(self.decoder, features, point, ahead(both))
         else:
-            hidden = self.hidden(features if effects is None else torch.cat([features, ahead(effects).flatten(3)], 3))
-            out, gate = self.out(self._activate(hidden)).split([self.steps * (1 + widths), 1], dim=3)
+            both = features if effects is None else torch.cat([features, ahead(effects).flatten(3)], dim=3)
+            out, gate = self.out(self._activated(self.hidden, both)).split([self.steps * (1 + widths), 1], dim=3)
             out = out.view(*out.shape[:3], 1 + widths, self.steps)
         correction, log_width = out.split([1, widths], dim=3)
         point = point + correction.squeeze(3)
@@ -243,10 +247,10 @@ class ForecastNetwork(Module):
         # The skip's weight on a seasonal change counts for the later of its two values, and against the earlier.
         on_changes = self.skip.weight[:, (season := self.encoding.season) :]
         skipped = F.pad(on_changes, (0, 0, season, 0)) - F.pad(on_changes, (0, 0, 0, season))
-        return later - per_member(earlier, self.carried + skipped)
+        return later - dense(earlier, self.carried + skipped, None)
 
-    def _activate(self, x: Tensor) -> Tensor:
-        return x if self.linear else self.drop(x.relu())
+    def _activated(self, layer: MemberLinear, x: Tensor) -> Tensor:
+        return layer(x) if self.linear else layer(x, True, self.drop.mask(x, self.layout.hidden))
 
     def _decode(self, decoder: MemberModules, features: Tensor, point: Tensor, known: Tensor) -> Tensor:
         """`(batch, targets, origins, 1 + widths, steps ahead)`."""

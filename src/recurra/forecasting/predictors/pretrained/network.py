@@ -17,6 +17,7 @@ from recurra.forecasting.predictors.pretrained.inputs import (
     squashed,
 )
 from recurra.forecasting.predictors.pretrained.statistics import LONG_SEASONS, SEASONS, Cycles
+from recurra.kernels._dense import dense
 
 PROBABILITIES = (0.005, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.995)
 FURTHEST_STEP = 500  # the longest horizon in pretraining; later steps have the trend and the widths of this one
@@ -51,7 +52,7 @@ class PretrainedNetwork(Module):
 
     def read(self, inputs: Tensor, state: tuple[Tensor, Tensor] | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """The LSTM's `(rows, time, width)` output for the inputs of some steps, and its state."""
-        return self.lstm(F.relu(self.embedding(inputs)).float(), state)
+        return self.lstm(_through(self.embedding, inputs, relu=True).float(), state)
 
     def forward(self, past: Past, origins: Origins, memory: Tensor, steps: Tensor, cycles: Cycles) -> Tensor:
         """The `(rows, origins, steps, PROBABILITIES)` quantiles, in scales from each origin's level.
@@ -113,11 +114,12 @@ class PretrainedNetwork(Module):
         counts = [1 / (1 + short.known), short.known / 4, far_count / 2]
         inputs = torch.cat([squashed(torch.cat(numbers, dim=3)), times + zero, *counts], dim=3)
 
-        shift, gain = self.from_origin(known)[:, :, None].chunk(2, dim=3)
-        x = F.relu(torch.addcmul(shift, self.from_ahead(inputs), 1 + gain))
+        shift, gain = _through(self.from_origin, known)[:, :, None].chunk(2, dim=3)
+        x = F.relu(torch.addcmul(shift, _through(self.from_ahead, inputs), 1 + gain))
         for layer in self.layers:
-            x = x + F.relu(layer(x))
-        on_levels, on_slopes, on_shapes, on_paths, single, gaps = self.out(x).float().split(_OUTPUTS, dim=3)
+            x = x + _through(layer, x, relu=True)
+        outputs = _through(self.out, x).float()
+        on_levels, on_slopes, on_shapes, on_paths, single, gaps = outputs.split(_OUTPUTS, dim=3)
         trend, amplitude, caution, correction, width, shock, skew = single.split(1, dim=3)
 
         # An earlier season that strays from the others, as a holiday or an outage does, gets less weight.
@@ -131,6 +133,11 @@ class PretrainedNetwork(Module):
         median = centre + shape + slope * (ahead + (season - 1) / 2) + (correction * unit + skew) * moved.float()
         edges = F.pad((gaps + self.gaps).clamp(max=7).exp(), (1, 0)).cumsum(dim=3)
         return median + unit * (edges - edges[..., _MEDIAN, None])
+
+
+def _through(layer: Module, x: Tensor, relu: bool = False) -> Tensor:
+    assert isinstance(layer, Linear)
+    return dense(x, layer.weight, layer.bias, relu)
 
 
 def _weighted(estimates: Tensor, scores: Tensor) -> Tensor:
