@@ -15,7 +15,7 @@ from generator import Generator
 from torch import Tensor
 
 from recurra.forecasting.predictors.pretrained.network import PretrainedNetwork
-from recurra.forecasting.predictors.pretrained.objective import Windows, window_loss
+from recurra.forecasting.predictors.pretrained.objective import Reading, Windows
 from recurra.forecasting.predictors.pretrained.statistics import Cycles
 
 STEPS = 32_000
@@ -41,9 +41,10 @@ def job_loss(network: PretrainedNetwork, generator: Generator, stale: list[Tenso
         start = h, c
     windows = Windows(y, job.history, read, Cycles(job.season, job.long_season))
     with torch.autocast("cpu", enabled=_BFLOAT16):
-        loss, state = window_loss(network, windows, random, start if random.random() < 0.7 else None)
-    stale[:] = [each.detach().clamp(-30, 30) for each in state]
-    return loss + 0.003 * (state[1].abs() - _LARGEST_CELL).clamp(min=0).square().mean()
+        reading = Reading.of(network, windows, start if random.random() < 0.7 else None)
+        loss = reading.loss(network, np.arange(len(y)).repeat(max(1, read // 3)), random)
+    stale[:] = [each.detach().clamp(-30, 30) for each in reading.state]
+    return loss + 0.003 * (reading.state[1].abs() - _LARGEST_CELL).clamp(min=0).square().mean()
 
 
 def train(folder: Path, steps: int = STEPS, seed: int = 0, save_every: int = 250) -> None:

@@ -1,6 +1,7 @@
 """The loss that the network is pretrained on, and trained further on for a user's data."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from recurra.forecasting.predictors.pretrained.inputs import Origins, Past, bounded, describe
 from recurra.forecasting.predictors.pretrained.network import PROBABILITIES, PretrainedNetwork
-from recurra.forecasting.predictors.pretrained.statistics import Cycles, advance_statistics, blank_statistics
+from recurra.forecasting.predictors.pretrained.statistics import Cycles, Statistics, advance_statistics, blank_statistics
 
 _WARM_UP = 24  # steps that the LSTM reads from the middle of a series before its forecasts count
 _STEPS_AHEAD = 3  # drawn for each origin
@@ -39,35 +40,53 @@ def quantile_loss(quantiles: Tensor, actual: Tensor, floor: Tensor) -> Tensor:
     return (pinball * weights).mean(dim=-1) / (width + 0.15)
 
 
-def window_loss(
-    network: PretrainedNetwork,
-    windows: Windows,
-    random: np.random.Generator,
-    start: tuple[Tensor, Tensor] | None = None,
-) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """The mean loss at origins and steps ahead drawn at random, and the state of the LSTM, which begins at `start`."""
-    y, history, read, cycles = windows
-    rows, horizon = len(y), y.shape[1] - history
-    blank = {name: each.expand(rows, -1) for name, each in blank_statistics(cycles).items()}
-    statistics = advance_statistics(blank, y[:, :history], cycles)[0]
-    steps = describe(statistics, cycles, read)
-    with torch.autocast("cpu", enabled=False):
-        memory, state = network.read(steps.inputs, start)
+@dataclass(frozen=True)
+class Reading:
+    """What the network has made of some windows. Any number of losses can be drawn from it.
 
-    # Later origins are drawn more often, since more forecasts are made from a long history than from a short one.
-    ages, shape = statistics.age[:, -1:].numpy(), (rows, max(1, read // 3))
-    skipped = np.where(ages < read, read - 1 - ages, min(_WARM_UP, read - 1))
-    at = torch.from_numpy((skipped + random.random(shape) ** 0.75 * (read - skipped)).astype(int))
-    ahead = torch.from_numpy(1 + (random.random((*shape, _STEPS_AHEAD, 1)) ** 1.5 * horizon).astype(int))
-    chosen, positions = (torch.arange(rows)[:, None], at), (at + history - read)[..., None, None]
-    origins = Origins(*(part[chosen] for part in steps))
-    past = Past(statistics.values, statistics.levels, positions + cycles.reach)
-    quantiles = network(past, origins, memory[chosen], ahead, cycles)
+    Attributes:
+        steps, memory: `(rows, read, ...)`: the steps that the LSTM read, as origins, and its output at each.
+        state: The LSTM's, after the last of them.
+    """
 
-    level, scale, first, *_, positive, _ = origins.frame[:, :, None].split(1, dim=3)
-    actual = ((Past(y, y, positions).take(y, ahead) - first - level) / scale).float()
-    floor = torch.where(positive > 0, (0 - first - level) / scale, -torch.inf).clamp(max=1e4).float()
-    counts = (~actual.isnan() & (scale > 1e-50))[..., 0]
-    actual = bounded(actual.nan_to_num())
-    margin = _MARGIN * (actual <= floor + 1e-4 * (1 + floor.abs()))
-    return (quantile_loss(quantiles, actual - margin, floor - _MARGIN) * counts).mean(), state
+    windows: Windows
+    statistics: Statistics
+    steps: Origins
+    memory: Tensor
+    state: tuple[Tensor, Tensor]
+
+    @classmethod
+    def of(cls, network: PretrainedNetwork, windows: Windows, start: tuple[Tensor, Tensor] | None = None) -> Self:
+        """Run the LSTM, from the state `start`."""
+        y, history, read, cycles = windows
+        blank = {name: each.expand(len(y), -1) for name, each in blank_statistics(cycles).items()}
+        statistics = advance_statistics(blank, y[:, :history], cycles)[0]
+        steps = describe(statistics, cycles, read)
+        with torch.autocast("cpu", enabled=False):
+            return cls(windows, statistics, steps, *network.read(steps.inputs, start))
+
+    def loss(self, network: PretrainedNetwork, rows: np.ndarray, random: np.random.Generator) -> Tensor:
+        """The mean loss at an origin drawn from each of these rows, and at some steps ahead drawn for it."""
+        (y, history, read, cycles), statistics = self.windows, self.statistics
+        # Later origins are drawn more often, since more forecasts are made from a long history than from a short one.
+        ages = statistics.age[:, -1].numpy()[rows]
+        skipped = np.where(ages < read, read - 1 - ages, min(_WARM_UP, read - 1))
+        at = torch.from_numpy((skipped + random.random(len(rows)) ** 0.75 * (read - skipped)).astype(int))
+        ahead = random.random((1, len(rows), _STEPS_AHEAD, 1)) ** 1.5 * (y.shape[1] - history)
+        ahead, chosen = torch.from_numpy(1 + ahead.astype(int)), (torch.from_numpy(rows)[None], at[None])
+
+        def end_to_end(values: Tensor, levels: Tensor, first: int) -> Past:
+            positions = chosen[0] * values.shape[1] + first + history - read + at
+            return Past(values.reshape(1, -1), levels.reshape(1, -1), positions[..., None, None])
+
+        origins = Origins(*(part[chosen] for part in self.steps))
+        past, later = end_to_end(statistics.values, statistics.levels, cycles.reach), end_to_end(y, y, 0)
+        quantiles = network(past, origins, self.memory[chosen], ahead, cycles)
+
+        level, scale, first, *_, positive, _ = origins.frame[:, :, None].split(1, dim=3)
+        actual = ((later.take(later.values, ahead) - first - level) / scale).float()
+        floor = torch.where(positive > 0, (0 - first - level) / scale, -torch.inf).clamp(max=1e4).float()
+        counts = (~actual.isnan() & (scale > 1e-50))[..., 0]
+        actual = bounded(actual.nan_to_num())
+        margin = _MARGIN * (actual <= floor + 1e-4 * (1 + floor.abs()))
+        return (quantile_loss(quantiles, actual - margin, floor - _MARGIN) * counts).mean()

@@ -1,4 +1,7 @@
-"""Trains the pretrained network further on a user's data."""
+"""Trains the pretrained network's head further on a user's data.
+
+The LSTM stays as it is, so one reading of some windows serves many steps.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -10,14 +13,15 @@ from torch import Tensor
 
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.pretrained.network import FURTHEST_STEP
-from recurra.forecasting.predictors.pretrained.objective import Windows, window_loss
+from recurra.forecasting.predictors.pretrained.objective import Reading, Windows
 from recurra.forecasting.predictors.pretrained.predictor import Pretrained
 from recurra.training.loop import Check, train
 from recurra.training.run import Run
 from recurra.training.settings import Training
 
 RATE = 1.2e-3
-_POSITIONS, _LONGEST_READ = 1024, 96  # steps that the LSTM reads in a batch, and of one series
+_POSITIONS, _LONGEST_READ = 8192, 160  # steps that the LSTM reads at a time, and of one series
+_BATCHES, _ORIGINS = 30, 340  # drawn from each reading, and in each batch
 _SETTLED = 500  # steps of history, after which the running statistics no longer depend on where a series starts
 
 
@@ -25,7 +29,9 @@ def tuned(
     start: Pretrained, panel: Panel, limits: np.ndarray, training: Training, run: Run
 ) -> tuple[Pretrained, list[Check]]:
     """A copy that has been trained on the first `limits` steps of each series, and its losses."""
-    predictor = replace(start, network=copy.deepcopy(start.network))
+    network = copy.deepcopy(start.network)
+    for layer in (network.embedding, network.lstm):
+        layer.requires_grad_(False)
     horizon, longest = min(start.horizon, FURTHEST_STEP), int(limits.max()) - 1
     read = min(longest, _LONGEST_READ)
     history, rows = min(longest, read + max(_SETTLED, start.cycles.reach)), max(_POSITIONS // read, run.ranks.count)
@@ -41,10 +47,13 @@ def tuned(
         values = panel.take(panel.y, series[:, None], np.where(positions < limits[series, None], positions, -1))
         y = torch.from_numpy(values[np.arange(rows), :, targets][run.ranks.share])
         own = np.random.default_rng([int(random.integers(2**62)), run.ranks.rank])
-        yield window_loss(predictor.network, Windows(y, history, read, start.cycles), own)[0], len(y)
+        with torch.no_grad():
+            reading = Reading.of(network, Windows(y, history, read, start.cycles))
+        for chosen in own.integers(len(y), size=(_BATCHES, -(-_ORIGINS // run.ranks.count))):
+            yield reading.loss(network, chosen, own), 1
 
     settings = replace(training, optimizer="adamw", weight_decay=0.0, device="cpu")
-    return predictor, train(predictor.network, draw, None, settings, run)
+    return replace(start, network=network), train(network, draw, None, settings, run)
 
 
 def between(start: Pretrained, end: Pretrained, share: float) -> Pretrained:
