@@ -18,7 +18,8 @@ from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
 from recurra.forecasting.predictors.runner import Origins, forecast
 
 _PROBABILITIES = torch.tensor(PROBABILITIES, dtype=torch.float64)
-_SHARES = np.linspace(0, 1, 6)
+_SHARES = np.linspace(0, 1, 11)
+_FINISHED = 0.15  # the further share of a trained network, which gains more than the other from the held-out steps
 _FACTORS = np.geomspace(0.5, 2, 9)
 _SERIES_PER_PERIOD = 15  # series share the luck of a period, so any number of them count as at most this many
 _CASES_TO_CALIBRATE = 30  # with this many, the widths move halfway to those that would have been best
@@ -93,8 +94,8 @@ class Judge:
         losses = torch.stack([self.losses(pretrained + share * move).sum(dim=0) for share in _SHARES])
         best = torch.from_numpy(_SHARES)[self._pooled(losses).argmin(dim=0)]
         best = self._pooled(best[None])[0]
-        evidence = self.gain(pretrained + best[:, None] * move, pretrained)[1]
-        return best * float(np.clip((evidence - 0.5) / 1.5, 0, 1)) * self.cases / (self.cases + 10)
+        evidence = self.gain(pretrained + best[:, None] * move, pretrained)[1] * self.cases / (self.cases + 10)
+        return (best + _FINISHED).clamp(max=1) * float(np.clip((evidence - 0.5) / 1.5, 0, 1))
 
     def factors(self, quantiles: Tensor) -> Tensor:
         """`(horizon, probabilities)`: how much further from the median the quantiles of each side should lie."""
