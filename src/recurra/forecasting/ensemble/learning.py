@@ -28,7 +28,9 @@ from recurra.training.settings import Training
 _CASES_TO_TUNE, _CASES_TO_TRAIN = 400, 400
 _MOST_TUNING_STEPS = 240  # about 15 seconds; the most data still gains a little beyond
 _FEWEST_TO_TRAIN = 1000  # values
-_LONG_SERIES = 500  # steps; on shorter ones without covariates, a second network gains under 1% and doubles the time
+# Steps, without covariates and with them. On shorter series a second network gains under 1% and doubles the time, or
+# learns the luck of the few periods that their covariates mark.
+_LONG_SERIES, _LONG_WITH_COVARIATES = 500, 200
 # Steps. On a series this long a network learns the covariates well by itself. It then errs otherwise than the
 # regression, which makes their blend better than either.
 _AMPLE_SERIES = 5000
@@ -86,7 +88,7 @@ class DefaultLearner:
         if trains:
             restoring = self._restoring(bool(panel.roles.future) and np.median(panel.lengths) >= _AMPLE_SERIES)
             season = usable_season(panel, self.seasons.season, self.settings, False)[0]
-            learner = Learner(self.original if restoring else panel, season, self.settings, self.run)
+            learner = Learner(self.original if restoring else panel, season, self.settings, self.run, blended=True)
             if learner.can_learn:
                 judged = learner.learn()
                 trained = judge.quantiles(reading(judged.predictor, restoring))
@@ -118,7 +120,7 @@ class DefaultLearner:
             ensemble = replace(ensemble, pretrained=pretrained)
         if network := ensemble.trained:
             settings = replace(self.settings, window=network.network.layout.window)
-            learner = Learner(self.original if restoring else panel, network.rules, settings, self.run)
+            learner = Learner(self.original if restoring else panel, network.rules, settings, self.run, blended=True)
             ensemble, checks = replace(ensemble, trained=learner.resume_unjudged(network)), learner.checks
         return Fit(self.adjustment, ensemble, checks), judge is not None
 
@@ -136,8 +138,8 @@ class DefaultLearner:
         roles = self.panel.roles
         if roles.past or self.targets > 1 or (roles.static and len(self.panel) > 1):
             return cases >= _CASES_TO_TRAIN / 10
-        long = np.median(self.panel.lengths) >= _LONG_SERIES
-        return cases >= _CASES_TO_TRAIN and size >= _FEWEST_TO_TRAIN and bool(long or roles.future)
+        long = np.median(self.panel.lengths) >= (_LONG_WITH_COVARIATES if roles.future else _LONG_SERIES)
+        return cases >= _CASES_TO_TRAIN and size >= _FEWEST_TO_TRAIN and bool(long)
 
     def _alone(self, pretrained: Pretrained) -> Ensemble:
         factors = torch.ones(self.horizon, len(PROBABILITIES), dtype=torch.float64)

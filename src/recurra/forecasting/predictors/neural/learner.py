@@ -68,6 +68,7 @@ class Learner:
     Args:
         start: The season, or the rules of an earlier fit to keep.
         held_out: Gives how many last steps of each series of a panel to hold out; by default `plan.steps_held_out`.
+        blended: As for `plan.Recipes`.
 
     Attributes:
         panel: The series that origins refer to: all of them or, if they are mapped, a sample.
@@ -81,6 +82,7 @@ class Learner:
         settings: Settings,
         run: Run,
         held_out: Callable[[Panel], np.ndarray] | None = None,
+        blended: bool = False,
     ) -> None:
         self.whole, self.settings, self.run, self.panel = whole, settings, run, (panel := whole.sample())
         self._held_out = held_out or (
@@ -92,9 +94,9 @@ class Learner:
         self.rules, self.split = start if isinstance(start, Rules) else self._rules(), self._split(panel)
         self.can_learn = bool(len(self.split.earlier) and len(self.split.later))
         self.size = len(self.split.earlier) * encoding.targets
-        self.window = settings.window or plan.default_window(self.size, int(self.split.earlier.limits.max()))
+        self.window = settings.window or plan.default_window(self.size, int(self.split.earlier.limits.max()), blended)
         self.objective = self._objective()
-        self._recipes = plan.Recipes(settings.training, self.size, encoding.targets, self._positions)
+        self._recipes = plan.Recipes(settings.training, self.size, encoding.targets, self._positions, blended)
         self._turn: tuple[int, Objective, plan.Split] | None = None
         self.checks: list[Check] = []
 

@@ -9,7 +9,12 @@ from torch import Tensor
 
 from recurra.forecasting.predictors.pretrained.inputs import Origins, Past, bounded, describe
 from recurra.forecasting.predictors.pretrained.network import PROBABILITIES, PretrainedNetwork
-from recurra.forecasting.predictors.pretrained.statistics import Cycles, Statistics, advance_statistics, blank_statistics
+from recurra.forecasting.predictors.pretrained.statistics import (
+    Cycles,
+    Statistics,
+    advance_statistics,
+    blank_statistics,
+)
 
 _WARM_UP = 24  # steps that the LSTM reads from the middle of a series before its forecasts count
 _STEPS_AHEAD = 3  # drawn for each origin
