@@ -81,7 +81,7 @@ class _Borrowed:
 class _AdamW:
     def __init__(self, flat: Tensor, decay: float) -> None:
         self.flat, self.decay, self.count = flat, decay, 0
-        self.mean, self.square, self._scratch = (torch.zeros_like(flat) for _ in range(3))
+        self.mean, self.square = torch.zeros_like(flat), torch.zeros_like(flat)
 
     def state_dict(self) -> dict:
         return {"count": self.count, "mean": self.mean, "square": self.square}
@@ -92,7 +92,6 @@ class _AdamW:
     def __call__(self, gradient: Tensor, rate: float) -> None:
         """The moments decay by 0.9 and 0.99. The customary 0.999 remembers more steps than most of our runs take."""
         self.count += 1
-        self.mean.lerp_(gradient, 0.1)
-        self.square.lerp_(torch.mul(gradient, gradient, out=self._scratch), 0.01)
-        size = torch.div(self.square, 1 - 0.99**self.count, out=self._scratch).add_(1e-16).sqrt_()
-        self.flat.mul_(1 - rate * self.decay).addcdiv_(self.mean, size, value=-rate / (1 - 0.9**self.count))
+        settings = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "maximize": False}
+        moments, count = ([self.mean], [self.square], []), [self.flat.new_tensor(self.count, dtype=torch.float32)]
+        torch._fused_adamw_([self.flat], [gradient], *moments, count, lr=rate, weight_decay=self.decay, **settings)
