@@ -242,6 +242,17 @@ def test_intervals_follow_the_hour():
     assert covered.between(0.72, 0.88).all(), covered
 
 
+def test_intervals_follow_the_hour_at_each_distance():
+    """The level jumps once a day. That is the whole error of a near forecast, and at only one hour."""
+    t, rng = pd.date_range("2024-01-01", periods=24 * 300, freq="h"), np.random.default_rng(0)
+    table = pd.DataFrame({"ds": t, "y": 500 + (rng.normal(size=len(t)) * np.where(t.hour == 5, 3, 1)).cumsum()})
+    rows = rc.backtest(rc.Forecaster(24, training=NO_STEPS), table, start=t[24 * 200])
+    widths = (rows.hi_80 - rows.lo_80).groupby([rows.time.dt.hour == 5, rows.step]).mean()
+    ratios = widths[True] / widths[False]
+    assert ratios[1] > 1.8
+    assert ratios[24] == pytest.approx(1, abs=0.15)
+
+
 @pytest.mark.parametrize("freq", ["D", "W", "MS"])
 def test_nothing_is_found_in_a_random_walk(freq):
     found = []

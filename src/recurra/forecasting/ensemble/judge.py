@@ -112,24 +112,32 @@ class Judge:
         return (torch.where(_PROBABILITIES < 0.5, below, above) * self.cases / (self.cases + _CASES_TO_CALIBRATE)).exp()
 
     def by_phase(self, quantiles: Tensor) -> Tensor | None:
-        """A factor for the widths at each hour, or each weekday of daily data. None if they differ by chance alone."""
+        """`(horizon, phases)`: a factor for the widths at each hour, or each weekday of daily data.
+
+        The hours that are hard to forecast from just before are not those that are hard from afar, so each doubling of
+        the distance gets factors of its own. It is None if all differ by chance alone.
+        """
         if not 0 < step_span(self.panel.axis) <= DAY:
             return None
         error, median = self._actual[..., 0] - quantiles[..., MEDIAN], quantiles[..., MEDIAN]
         sizes = error / (torch.where(error > 0, quantiles[..., HIGH], quantiles[..., LOW]) - median)
         counts = self._seen & (quantiles[..., LOW] > self._floor[..., 0]) & (sizes > 0)
         table = pd.DataFrame({"size": sizes[counts].numpy()})
-        for name, values in (("phase", self.phases), ("day", self._clock // DAY)):
+        bands = torch.arange(1, self.horizon + 1).log2().long()
+        for name, values in (("phase", self.phases), ("day", self._clock // DAY), ("band", bands[None])):
             table[name] = values[:, None].expand_as(sizes)[counts].numpy()
+        logs = np.array([self._phase_logs(table[table.band == band]) for band in range(int(bands[-1]) + 1)])
+        return torch.from_numpy(np.exp(logs))[bands] if logs.any() else None
+
+    def _phase_logs(self, table: pd.DataFrame) -> np.ndarray:
+        """The logarithm of each phase's factor, from errors that are measured in their own side of the interval."""
         groups, series = table.groupby("phase"), min(len(np.unique(self.origins.series)), _SERIES_PER_PERIOD)
         logs = np.log(groups["size"].quantile(0.8) / table["size"].quantile(0.8))
         noise = 0.8 / np.minimum(groups["day"].nunique() * series, groups.size())  # the variance of such a logarithm
         if len(logs) < 2 or (logs**2 / noise).sum() < scipy.special.chdtri(len(logs), 0.02):
-            return None
+            return np.zeros(self._phase_count)
         signal = max((logs**2 - noise).mean(), 0)
-        return torch.tensor(
-            np.exp((logs * signal / (signal + noise / 2)).reindex(range(self._phase_count), fill_value=0).to_numpy())
-        )
+        return (logs * signal / (signal + noise / 2)).reindex(range(self._phase_count), fill_value=0).to_numpy()
 
     def _pooled(self, values: Tensor) -> Tensor:
         """`(..., horizon)` values averaged over the steps ahead, with more weight on those at a like distance."""

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from recurra.data.calendar import step_span
+from recurra.data.clock import DAY
 from recurra.data.panel import Panel
 from recurra.forecasting.ensemble.judge import Judge
-from recurra.forecasting.ensemble.predictor import Ensemble, pull, reading, stretched
+from recurra.forecasting.ensemble.predictor import Ensemble, at_phases, pull, reading, stretched
 from recurra.forecasting.ensemble.seasons import Seasons
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.effects.predictor import Adjusted, Adjustment
@@ -34,6 +36,7 @@ _LONG_SERIES, _LONG_WITH_COVARIATES = 500, 200
 # Steps. On a series this long a network learns the covariates well by itself. It then errs otherwise than the
 # regression, which makes their blend better than either.
 _AMPLE_SERIES = 5000
+_STEPS_FOR_HOURS, _ERRORS_FOR_HOURS = 80_000, 120_000  # each takes about a second or two
 
 
 class Fit(NamedTuple):
@@ -128,10 +131,25 @@ class DefaultLearner:
         return self.adjustment.inverse() if wanted and self.adjustment else None
 
     def _calibrated(self, ensemble: Ensemble, judge: Judge, quantiles: torch.Tensor) -> Ensemble:
-        by_phase = judge.by_phase(quantiles) if self.settings.calendar else None
+        by_phase = self._by_phase(ensemble, judge, quantiles) if self.settings.calendar else None
         if by_phase is not None:
-            quantiles = stretched(quantiles, by_phase[judge.phases][:, None, :, None])
+            quantiles = stretched(quantiles, at_phases(by_phase, judge.phases))
         return replace(ensemble, factors=judge.factors(quantiles), by_phase=by_phase)
+
+    def _by_phase(self, ensemble: Ensemble, judge: Judge, quantiles: torch.Tensor) -> torch.Tensor | None:
+        """The held-out steps of a few series have few errors for each hour, and all from one time of the year.
+
+        So where the fit is a long one anyway, the hours are compared with each other on the steps before those too.
+        """
+        steps = np.minimum((lengths := self.panel.lengths) * 19 // 20, _STEPS_FOR_HOURS // 4)
+        if ensemble.trained and 0 < step_span(self.panel.axis) < DAY and steps.sum() * self.targets <= _STEPS_FOR_HOURS:
+            origins = plan.Span(lengths - 1 - steps, lengths).spaced(
+                _ERRORS_FOR_HOURS // (self.horizon * self.targets) + 1
+            )
+            plain = replace(ensemble, factors=torch.ones_like(ensemble.factors), by_phase=None)
+            judge = Judge(self.panel, origins, self.horizon, plain)
+            quantiles = judge.start
+        return judge.by_phase(quantiles)
 
     def _trains(self, size: int, cases: float) -> bool:
         """Whether to try a network of the data's own. Only it reads other columns and targets, which lowers the bar."""

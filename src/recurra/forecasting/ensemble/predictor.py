@@ -41,6 +41,11 @@ def phases(clock: Tensor, count: int) -> Tensor:
     return clock // (HOUR if count == 24 else DAY) % count
 
 
+def at_phases(factors: Tensor, phases: Tensor) -> Tensor:
+    """`(horizon, phases)` factors at `(batch, horizon)` phases, in the shape of quantiles."""
+    return factors.gather(1, phases.T).T[:, None, :, None]
+
+
 def stretched(quantiles: Tensor, factors: Tensor) -> Tensor:
     """The quantiles with their distances from the median multiplied."""
     median = quantiles[..., MEDIAN, None]
@@ -55,7 +60,7 @@ class Ensemble(Composite):
     Attributes:
         weights: `(horizon,)`: the trained network's share at each step ahead.
         factors: `(horizon, probabilities)`: what each quantile's distance from the median is multiplied by.
-        by_phase: A further factor for each of the `phases`, if the errors showed a need for one.
+        by_phase: `(horizon or none, phases)`: a further factor for each of the `phases`, if the errors showed a need.
         restoring: Puts the regression's effects back, if the trained network reads the series as they are.
         tuned: Whether the pretrained network has been trained further on the user's data.
         roles, vocabularies: The covariates of that data, and their labels. It takes them all, whichever of them it
@@ -73,7 +78,9 @@ class Ensemble(Composite):
     restoring: Adjustment | None = None
 
     def __post_init__(self) -> None:
-        self._phases = 0 if self.by_phase is None else len(self.by_phase)
+        if self.by_phase is not None:
+            self.by_phase = self.by_phase.expand(len(self.weights), -1).contiguous()
+        self._phases = 0 if self.by_phase is None else self.by_phase.shape[1]
         members = {"pretrained": self.pretrained, "trained": self.trained and reading(self.trained, self.restoring)}
         taken = Reads(
             self.roles.past, self.roles.future, self.roles.static, self.vocabularies, clock=self.by_phase is not None
@@ -90,6 +97,6 @@ class Ensemble(Composite):
             quantiles = quantiles + (move if ready is None else move * ready[..., None, None])
         factors = self.factors
         if self.by_phase is not None and ahead.clock is not None:
-            factors = factors * self.by_phase[phases(ahead.clock, self._phases)][:, None, :, None]
+            factors = factors * at_phases(self.by_phase, phases(ahead.clock, self._phases))
         quantiles = stretched(quantiles, factors)
         return Distribution(quantiles[..., MEDIAN], quantiles, PROBABILITIES)
