@@ -115,7 +115,7 @@ class Judge:
         """`(horizon, phases)`: a factor for the widths at each hour, or each weekday of daily data.
 
         The hours that are hard to forecast from just before are not those that are hard from afar, so each doubling of
-        the distance gets factors of its own. It is None if all differ by chance alone.
+        the distance may depart from the common factors. It is None if all differ by chance alone.
         """
         if not 0 < step_span(self.panel.axis) <= DAY:
             return None
@@ -126,7 +126,9 @@ class Judge:
         bands = torch.arange(1, self.horizon + 1).log2().long()
         for name, values in (("phase", self.phases), ("day", self._clock // DAY), ("band", bands[None])):
             table[name] = values[:, None].expand_as(sizes)[counts].numpy()
-        logs = np.array([self._phase_logs(table[table.band == band]) for band in range(int(bands[-1]) + 1)])
+        common = self._phase_logs(table)
+        table["size"] /= np.exp(common[table.phase])
+        logs = common + [self._phase_logs(table[table.band == band]) for band in range(int(bands[-1]) + 1)]
         return torch.from_numpy(np.exp(logs))[bands] if logs.any() else None
 
     def _phase_logs(self, table: pd.DataFrame) -> np.ndarray:
