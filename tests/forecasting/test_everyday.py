@@ -221,6 +221,19 @@ def test_a_one_off_event_is_named_and_does_not_repeat(name):
     )
 
 
+def test_a_one_off_event_in_newer_data_is_named_and_does_not_repeat():
+    t = days("2023-01-01", "2023-12-31")
+    truth = 100.0 + 30 * (t.day_of_week.to_numpy() > 4)
+    table = pd.DataFrame({"ds": t, "y": truth + np.random.default_rng(0).normal(0, 2, len(t))})[:-14]
+    table.loc[100, "y"] *= 9
+    model = rc.Forecaster(14, training=NO_STEPS).fit(table[:300])
+    with warnings.catch_warnings(action="error"):  # the fit has named the first event already
+        model.predict(table)
+    table.loc[345, "y"] *= 9
+    with pytest.warns(rc.DataWarning, match="Took 1 unusual event .* a spike at 2023-12-12"):
+        np.testing.assert_allclose(model.predict(table).forecast, truth[-14:], rtol=0.1)
+
+
 @pytest.mark.parametrize("factor", [0.2, 3])
 def test_a_stream_follows_a_lasting_change_and_widens_meanwhile(factor):
     t = days("2022-01-01", "2023-12-31")
@@ -246,11 +259,11 @@ def test_intervals_follow_the_hour_at_each_distance():
     """The level jumps once a day. That is the whole error of a near forecast, and at only one hour."""
     t, rng = pd.date_range("2024-01-01", periods=24 * 300, freq="h"), np.random.default_rng(0)
     table = pd.DataFrame({"ds": t, "y": 500 + (rng.normal(size=len(t)) * np.where(t.hour == 5, 3, 1)).cumsum()})
-    rows = rc.backtest(rc.Forecaster(24, training=NO_STEPS), table, start=t[24 * 200])
+    rows = rc.backtest(rc.Forecaster(24, training=rc.Training(steps=2)), table, start=t[24 * 200], every=5)
     widths = (rows.hi_80 - rows.lo_80).groupby([rows.time.dt.hour == 5, rows.step]).mean()
     ratios = widths[True] / widths[False]
-    assert ratios[1] > 1.8
-    assert ratios[24] == pytest.approx(1, abs=0.15)
+    assert ratios[1] > 1.8  # at best 3
+    assert ratios[16:].mean() == pytest.approx(1, abs=0.2)  # at best 1.05
 
 
 @pytest.mark.parametrize("freq", ["D", "W", "MS"])

@@ -10,7 +10,7 @@ import numpy as np
 from recurra.data.panel import Panel
 from recurra.errors import InputError, counted
 from recurra.forecasting.ensemble.learning import DefaultLearner, Fit
-from recurra.forecasting.ensemble.notes import composition, notes, shared
+from recurra.forecasting.ensemble.notes import composition, newer_notes, notes, shared
 from recurra.forecasting.ensemble.seasons import LONGEST_SEASON, Seasons
 from recurra.forecasting.model import Model
 from recurra.forecasting.pipeline import Pipeline
@@ -156,6 +156,9 @@ class Forecaster(Model):
         self.predictor_, self.season_ = fit.predictor, fit.ensemble.pretrained.season
         self.notes_ += notes(fit, learner.panel)
         return self.predictor_
+
+    def _notes_on(self, panel: Panel) -> list[str]:
+        return newer_notes(fit, panel, self.end_) if (fit := Fit.of(self.predictor_)) else []
 
     def _fit(self, panel: Panel) -> Predictor:
         (settings := self._settings()).check(panel)

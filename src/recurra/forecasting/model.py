@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ import pandas as pd
 
 from recurra.data.panel import Panel, as_panel
 from recurra.data.schema import Schema
-from recurra.errors import InputError, require_counts
+from recurra.errors import DataWarning, InputError, require_counts
 from recurra.estimator import Estimator
 from recurra.forecasting.checks import checked_levels, checked_seasons
 from recurra.forecasting.pipeline import Pipeline, require_future
@@ -209,7 +210,14 @@ class Model(Estimator):
         if data is None and self.data_ is None:
             forecast, _, kept = self._recent if self._recent and future is None else Recent(None, None)
             return KeptPlanner(fitted, forecast, kept)
-        return PanelPlanner(fitted, with_plan(self._matching(data), future, self.horizon))
+        panel = with_plan(self._matching(data), future, self.horizon)
+        for note in self._notes_on(panel):
+            warnings.warn(note, DataWarning, stacklevel=3)
+        return PanelPlanner(fitted, panel)
+
+    def _notes_on(self, panel: Panel) -> list[str]:
+        """What it makes of the steps of a panel that came after its training data."""
+        return []
 
     def stream(self, data: object = None, *, resume: storage.File | None = None) -> Stream:
         """A live stream that has read `data` or, by default, what `fit` was given.

@@ -36,13 +36,27 @@ def notes(fit: Fit, adjusted: Panel) -> list[str]:
             found.append(f"No effect of {listing(unused)} could be told from chance, so the forecast leaves it out.")
     elif unused := [name for name in roles.future if name not in _effects(fit)]:
         found.append(f"The regression found no effect of {listing(unused)}, so only the trained network reads it.")
-    if events := _one_off_events(adjusted, fit.ensemble.pretrained.season):
-        more = f", and {len(events) - _NAMED_EVENTS:,} more" * (len(events) > _NAMED_EVENTS)
-        found.append(
-            f"Took {counted(len(events), 'unusual event')} as one-off, and not as "
-            f"a pattern to repeat: {'; '.join(events[:_NAMED_EVENTS])}{more}. The data was not changed."
-        )
-    return found
+    return found + _named(_one_off_events(_searched(adjusted), fit.ensemble.pretrained.season, len(adjusted) > 1))
+
+
+def newer_notes(fit: Fit, panel: Panel, end: int) -> list[str]:
+    """Those on what has happened in a panel since the training data's `end`."""
+    if panel.ends.max() <= end:
+        return []
+    some = fit.adjustment.applied(_searched(panel)) if fit.adjustment else _searched(panel)
+    return _named(_one_off_events(some, fit.ensemble.pretrained.season, len(panel) > 1, end))
+
+
+def _searched(panel: Panel) -> Panel:
+    return panel.select(np.arange(0, len(panel), -(-len(panel) // _SEARCHED_SERIES)))
+
+
+def _named(events: list[str]) -> list[str]:
+    more = f", and {len(events) - _NAMED_EVENTS:,} more" * (len(events) > _NAMED_EVENTS)
+    return [
+        f"Took {counted(len(events), 'unusual event')} as one-off, and not as "
+        f"a pattern to repeat: {'; '.join(events[:_NAMED_EVENTS])}{more}. The data was not changed."
+    ] * bool(events)
 
 
 def _effects(fit: Fit) -> list[str]:
@@ -50,10 +64,10 @@ def _effects(fit: Fit) -> list[str]:
     return list(dict.fromkeys(part for each in effects if each for part in each.parts))
 
 
-def _one_off_events(panel: Panel, season: int) -> list[str]:
-    """The spikes, outages and lockdowns in some of the series, the largest first."""
+def _one_off_events(panel: Panel, season: int, among_others: bool, after: float = -np.inf) -> list[str]:
+    """The spikes, outages and lockdowns that ended `after` some time, the largest first."""
     events: list[tuple[float, str]] = []
-    for series in range(0, len(panel), -(-len(panel) // _SEARCHED_SERIES)):
+    for series in range(len(panel)):
         for target, y in zip(panel.roles.targets, panel.history(series).T, strict=True):
             positions = np.flatnonzero(~np.isnan(y))[-_SEARCHED_STEPS:]
             if len(y := y[positions]) < max(20, 3 * season) or (y == np.median(y)).mean() > 0.3:
@@ -64,13 +78,11 @@ def _one_off_events(panel: Panel, season: int) -> list[str]:
             sizes = np.where(np.abs(long) > np.abs(short), long, short)
             edges = np.flatnonzero(np.diff(np.r_[0, np.abs(sizes) > _ONE_OFF / 2, 0])).reshape(-1, 2)
             for first, end in edges[edges[:, 1] < len(y)]:  # one that has not ended may be a new level
-                if np.abs(own := sizes[first:end]).max() > _ONE_OFF:
-                    times = dict.fromkeys(
-                        map(panel.axis.label, panel.units(np.array(series), positions[[first, end - 1]]))
-                    )
-                    where = f" in series '{panel.ids[series]}'" * (len(panel) > 1) + f" of '{target}'" * (
-                        panel.y.shape[1] > 1
-                    )
+                units = panel.units(np.array(series), positions[[first, end - 1]])
+                if np.abs(own := sizes[first:end]).max() > _ONE_OFF and units[1] > after:
+                    times = dict.fromkeys(map(panel.axis.label, units))
+                    where = f" in series '{panel.ids[series]}'" * among_others
+                    where += f" of '{target}'" * (panel.y.shape[1] > 1)
                     kind = "a spike" if own.sum() > 0 else "a drop"
                     events.append(
                         (np.abs(own).sum(), f"{kind}{where} {'from' if len(times) > 1 else 'at'} {' to '.join(times)}")
