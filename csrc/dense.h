@@ -9,31 +9,27 @@ namespace {
 
 constexpr Index kDenseRows = 96;  // taken at a time, so that their outputs stay in the cache
 
-class DenseLayer {
+// Each task packs the weights for itself, which leaves them in its own cache.
+class DenseTask {
 public:
-    explicit DenseLayer(const Dense& job)
-        : job_(job), inputs_(round_up(job.inputs, kLanes)), outputs_(round_up(job.outputs, kLanes)) {}
+    DenseTask(const Dense& job, Arena& arena)
+        : job_(job), inputs_(round_up(job.inputs, kLanes)), outputs_(round_up(job.outputs, kLanes)),
+          weights_(Matrix::packed(arena, job.inputs, outputs_)), pullback_(Matrix::packed(arena, job.outputs, inputs_)),
+          bias_(arena.take(outputs_)), dx_(arena.take_rows(kDenseRows, inputs_)), values_(arena.take_rows(kDenseRows, outputs_)) {}
 
-    // Each task packs the weights for itself, which leaves them in its own cache.
-    Index task_size() const {
-        Arena counter{nullptr};
-        Space(*this, counter);
-        return counter.used;
-    }
-
-    void forward(float* y, float* scratch) const {
-        for_each_share(scratch, [&](Index member, Index begin, Index end, const Space& own) {
-            pack(member, own.weights, false);
-            clear(own.bias, outputs_);
-            if (job_.bias) copy(own.bias, job_.bias + member * job_.outputs, job_.outputs);
+    void forward(Index task, float* y) const {
+        for_each_share(task, [&](Index member, Index begin, Index end) {
+            pack(member, weights_, false);
+            clear(bias_, outputs_);
+            if (job_.bias) copy(bias_, job_.bias + member * job_.outputs, job_.outputs);
             for (Index at = begin; at < end; at += kDenseRows) {
                 const Index rows = least(kDenseRows, end - at);
                 float* to = y + at * job_.outputs;
-                multiply(rows, job_.inputs, outputs_, x_from(at), own.weights, own.outputs, false, {to, rows * job_.outputs});
+                multiply(rows, job_.inputs, outputs_, x_from(at), weights_, values_, false, {to, rows * job_.outputs});
                 for (Index r = 0; r < rows; ++r, to += job_.outputs) {
                     const float* mask = mask_of(at + r);
                     along(job_.outputs, [&](Index j, auto read, auto write) {
-                        Vec value = own.outputs(r, j) + load(own.bias + j);
+                        Vec value = values_(r, j) + load(bias_ + j);
                         if (job_.relu) value = at_least(value, 0.f);
                         write(to, mask ? value * read(mask) : value);
                     });
@@ -42,11 +38,11 @@ public:
         });
     }
 
-    // Each task writes its own gradients of the weights and biases, one task's after another's.
-    void backward(const DenseGradients& io, float* scratch) const {
-        for_each_share(scratch, [&](Index member, Index begin, Index end, const Space& own) {
-            if (io.x) pack(member, own.pullback, true);
-            clear(own.bias, outputs_);
+    // Here `weights_` and `bias_` hold the sums of their gradients.
+    void backward(Index task, const DenseGradients& io) const {
+        for_each_share(task, [&](Index member, Index begin, Index end) {
+            if (io.x) pack(member, pullback_, true);
+            clear(bias_, outputs_);
             for (Index at = begin; at < end; at += kDenseRows) {
                 const Index rows = least(kDenseRows, end - at);
                 for (Index r = 0; r < rows; ++r) {
@@ -55,48 +51,28 @@ public:
                     along(job_.outputs, [&](Index j, auto read, auto) {
                         Vec d = mask ? read(dy) * read(mask) : read(dy);
                         if (y) d = read(y) <= 0.f ? Vec{} : d;
-                        own.outputs(r, j) = d;
-                        store(own.bias + j, load(own.bias + j) + d);
+                        values_(r, j) = d;
+                        store(bias_ + j, load(bias_ + j) + d);
                     });
                 }
-                multiply<true>(job_.inputs, rows, outputs_, x_from(at), own.outputs, own.weights, at > begin);
+                multiply<true>(job_.inputs, rows, outputs_, x_from(at), values_, weights_, at > begin);
                 if (!io.x) continue;
                 float* dx = io.x + at * job_.inputs;
-                multiply(rows, job_.outputs, inputs_, own.outputs, own.pullback, own.inputs, false, {dx, rows * job_.inputs});
-                for (Index r = 0; r < rows; ++r) copy(dx + r * job_.inputs, own.inputs[r], job_.inputs);
+                multiply(rows, job_.outputs, inputs_, values_, pullback_, dx_, false, {dx, rows * job_.inputs});
+                for (Index r = 0; r < rows; ++r) copy(dx + r * job_.inputs, dx_[r], job_.inputs);
             }
-            const Index place = own.task * job_.members + member;
-            move<false>(io.weight + place * job_.inputs * job_.outputs, own.weights, false);
-            copy(io.bias + place * job_.outputs, own.bias, job_.outputs);
+            const Index place = task * job_.members + member;
+            move<false>(io.weight + place * job_.inputs * job_.outputs, weights_, false);
+            copy(io.bias + place * job_.outputs, bias_, job_.outputs);
         });
     }
 
 private:
-    struct Space {
-        Matrix weights, pullback;  // in a backward pass, `weights` and `bias` hold the sums of their gradients
-        float* bias;
-        Rows inputs, outputs;
-        Index task = 0;
-
-        Space(const DenseLayer& layer, Arena& arena)
-            : weights(Matrix::packed(arena, layer.job_.inputs, layer.outputs_)),
-              pullback(Matrix::packed(arena, layer.job_.outputs, layer.inputs_)),
-              bias(arena.take(layer.outputs_)),
-              inputs(arena.take_rows(kDenseRows, layer.inputs_)),
-              outputs(arena.take_rows(kDenseRows, layer.outputs_)) {}
-    };
-
-    // Calls body(member, begin, end, space) for each task's share of each member's rows. None is empty.
+    // Calls body(member, begin, end) for the task's share of each member's rows. None is empty.
     template <class Body>
-    void for_each_share(float* scratch, Body body) const {
-        const Index size = task_size();
-        in_parallel(job_, job_.threads, [&](Index task) {
-            Arena arena{scratch + task * size};
-            Space own(*this, arena);
-            own.task = task;
-            for (Index member = 0, first = 0; member < job_.members; ++member, first += job_.rows)
-                body(member, first + task * job_.rows / job_.threads, first + (task + 1) * job_.rows / job_.threads, own);
-        });
+    void for_each_share(Index task, Body body) const {
+        for (Index member = 0, first = 0; member < job_.members; ++member, first += job_.rows)
+            body(member, first + task * job_.rows / job_.threads, first + (task + 1) * job_.rows / job_.threads);
     }
 
     // Calls body(column, read, write) for each vector of a caller's row. `read` and `write` stay within that row.
@@ -131,6 +107,9 @@ private:
 
     const Dense& job_;
     Index inputs_, outputs_;  // padded
+    Matrix weights_, pullback_;
+    float* bias_;
+    Rows dx_, values_;
 };
 
 }  // namespace

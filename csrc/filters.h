@@ -8,52 +8,115 @@ namespace {
 
 constexpr Index kCountedSteps = 128;  // in float32, before the counts are added to those in float64
 
-// Adds the counts of one row's groups from `group` on, over `steps` steps from `first` on.
-inline void count_block(const Filters& job, Index row, Index group, Index first, Index steps) {
-    const Index groups = job.groups, span = (kTaps - 1) * job.dilation;
-    const float* x = job.x + (row * (span + job.steps) + first) * groups + group;
-    const Index count = least(kLanes, groups - group);
-    Vec kernels[kTaps][kRivals], thresholds[kRivals], passes[kRivals] = {}, late[kRivals] = {}, wins[kRivals] = {};
-    for (Index r = 0; r < kRivals; ++r) {
-        thresholds[r] = load_first(job.thresholds + r * groups + group, count);
-        for (Index k = 0; k < kTaps; ++k) kernels[k][r] = load_first(job.kernels + (k * kRivals + r) * groups + group, count);
-    }
-    for (Index t = 0; t < steps; ++t, x += groups) {
-        Vec y[kRivals] = {};
-#pragma GCC unroll 9
-        for (Index k = 0; k < kTaps; ++k) {
-            const float* from = x + k * job.dilation * groups;
-            const Vec tap = count == kLanes ? load(from) : load_first(from, count);
-#pragma GCC unroll 8
-            for (Index r = 0; r < kRivals; ++r) y[r] += tap * kernels[k][r];
+class FilterTask {
+public:
+    FilterTask(const Filters& job, Arena& arena)
+        : job_(job),
+          means_(arena.take((job.memory + job.steps) * job.inputs)),
+          mixes_(reinterpret_cast<Vec*>(arena.take(2 * job.inputs * kLanes))),
+          read_(reinterpret_cast<Vec*>(arena.take((job.memory + job.steps) * kLanes))) {}
+
+    void run(Index row, Index level) {
+        steps_ = job_.lengths ? job_.lengths[row] : job_.steps;
+        dilation_ = job_.dilations[level];
+        const Index span = (kTaps - 1) * dilation_, filters = job_.groups * kRivals;
+        const float* x = job_.x + (row * (job_.memory + job_.steps) + job_.memory - span) * job_.inputs;
+        average(x, span + steps_);
+        for (Index group = 0; group < job_.groups; group += kLanes) {
+            const Index lanes = least(kLanes, job_.groups - group);
+            auto column = [&](const float* table, Index rows, Vec* to) {
+                for (Index i = 0; i < rows; ++i) to[i] = load_first(table + (level * rows + i) * job_.groups + group, lanes);
+            };
+            column(job_.mixes, 2 * job_.inputs, mixes_);
+            column(job_.kernels, kTaps * kRivals, kernels_);
+            column(job_.thresholds, kRivals, thresholds_);
+            mix(x, span + steps_);
+            double totals[3][kRivals][kLanes] = {};
+            for (Index first = 0; first < steps_; first += kCountedSteps) count(first, totals);
+            for (Index kind = 0; kind < 3; ++kind) {
+                double* to = job_.counts + ((row * 3 + kind) * job_.levels + level) * filters + group * kRivals;
+                for (Index lane = 0; lane < lanes; ++lane)
+                    for (Index r = 0; r < kRivals; ++r) *to++ = totals[kind][r][lane];
+            }
         }
-        const Vec best = larger(larger(larger(y[0], y[1]), larger(y[2], y[3])), larger(larger(y[4], y[5]), larger(y[6], y[7])));
-        const Vec time = splat(float(t)), close = best - 1.f;
+    }
+
+private:
+    // The mean of each value and the `dilation_` values before it.
+    void average(const float* x, Index count) const {
+        const Index inputs = job_.inputs;
+        const double share = 1. / (dilation_ + 1);
+        for (Index i = 0; i < inputs; ++i) {
+            double total = 0;
+            for (Index t = -dilation_ - 1; t < 0; ++t) total += x[t * inputs + i];
+            for (Index t = 0; t < count; ++t) {
+                total += double(x[t * inputs + i]) - x[(t - dilation_ - 1) * inputs + i];
+                means_[t * inputs + i] = float(total * share);
+            }
+        }
+    }
+
+    void mix(const float* x, Index count) const {
+        const Index inputs = job_.inputs;
+        const float* means = means_;
+        const Vec* mixes = mixes_;
+        Vec* read = read_;
+        for (Index t = 0; t < count; ++t, x += inputs, means += inputs) {
+            Vec smooth{}, plain{};
+            for (Index i = 0; i < inputs; ++i) smooth += means[i] * mixes[i], plain += x[i] * mixes[inputs + i];
+            read[t] = smooth + plain;
+        }
+    }
+
+    // Steps go several at a time, so that each weight is loaded once for them all.
+    void count(Index first, double (&totals)[3][kRivals][kLanes]) const {
+        constexpr int together = kRegisters / 16;
+        const Index end = least(steps_, first + kCountedSteps);
+        Vec sums[3][kRivals] = {};
+        Index t = first;
+        for (; t + together <= end; t += together) count_steps<together>(t, t - first, sums);
+        for (; t < end; ++t) count_steps<1>(t, t - first, sums);
+        for (Index r = 0; r < kRivals; ++r)
+            for (Index lane = 0; lane < kLanes; ++lane) {
+                totals[0][r][lane] += sums[0][r][lane];
+                totals[1][r][lane] += sums[1][r][lane] + double(first) * sums[0][r][lane];
+                totals[2][r][lane] += sums[2][r][lane];
+            }
+    }
+
+    template <int N>
+    RECURRA_INLINE void count_steps(Index step, Index time, Vec (&sums)[3][kRivals]) const {
+        Vec y[N][kRivals] = {}, close[N];
+        const Vec *read = read_ + step, *kernels = kernels_;
+#pragma GCC unroll 3
+        for (Index k = 0; k < kTaps; ++k, read += dilation_, kernels += kRivals)
+#pragma GCC unroll 8
+            for (Index r = 0; r < kRivals; ++r)
+#pragma GCC unroll 2
+                for (int i = 0; i < N; ++i) y[i][r] += read[i] * kernels[r];
+#pragma GCC unroll 2
+        for (int i = 0; i < N; ++i) {
+            const Vec* v = y[i];
+            close[i] = larger(larger(larger(v[0], v[1]), larger(v[2], v[3])), larger(larger(v[4], v[5]), larger(v[6], v[7]))) - 1.f;
+        }
 #pragma GCC unroll 8
         for (Index r = 0; r < kRivals; ++r) {
-            const Vec pass = at_least(at_most(y[r] - thresholds[r], 1.f), 0.f);
-            passes[r] += pass;
-            late[r] += pass * time;
-            wins[r] += at_least(y[r] - close, 0.f);
+            Vec passes = sums[0][r], late = sums[1][r], wins = sums[2][r];
+#pragma GCC unroll 2
+            for (int i = 0; i < N; ++i) {
+                const Vec pass = at_least(at_most(y[i][r] - thresholds_[r], 1.f), 0.f);
+                passes += pass, late += pass * float(time + i), wins += at_least(y[i][r] - close[i], 0.f);
+            }
+            sums[0][r] = passes, sums[1][r] = late, sums[2][r] = wins;
         }
     }
-    double* to = job.counts + (row * groups + group) * kRivals * 3;
-    for (Index lane = 0; lane < count; ++lane)
-        for (Index r = 0; r < kRivals; ++r, to += 3) {
-            to[0] += passes[r][lane];
-            to[1] += late[r][lane] + double(first) * passes[r][lane];
-            to[2] += wins[r][lane];
-        }
-}
 
-inline void count_filters(const Filters& job) {
-    const Index vectors = ceil_div(job.groups, kLanes);
-    in_parallel(job, job.batch * vectors, [&](Index task) {
-        const Index row = task / vectors, steps = job.lengths ? job.lengths[row] : job.steps;
-        for (Index first = 0; first < steps; first += kCountedSteps)
-            count_block(job, row, task % vectors * kLanes, first, least(kCountedSteps, steps - first));
-    });
-}
+    const Filters& job_;
+    float* means_;
+    Vec *mixes_, *read_;
+    Vec kernels_[kTaps * kRivals], thresholds_[kRivals];
+    Index steps_ = 0, dilation_ = 1;
+};
 
 }  // namespace
 }  // namespace recurra

@@ -1,4 +1,4 @@
-// What a caller tells the kernel: a recurrent layer run in one direction, a dense layer, or a bank of filters.
+// What a caller tells the kernel: a recurrent layer run in one direction, or one of the estimators' other layers.
 //
 // This header is shared by code built for different instruction sets, so it holds data only.
 #pragma once
@@ -111,14 +111,26 @@ struct DenseGradients {
 
 constexpr Index kTaps = 9, kRivals = 8;
 
-// Groups of rival causal filters at one dilation. Each group reads its own column of x.
+// Groups of rival causal filters at several dilations. Each group reads its own mix of the inputs and of their means.
 struct Filters {
-    Index batch, steps, groups, dilation;
+    Index batch, steps, memory, inputs, levels, groups;  // `memory` is over kTaps times each dilation
+    const Index* dilations;   // (levels)
     const Index* lengths;     // (batch); null if all rows are full
-    const float* x;           // (batch, (kTaps - 1) dilation + steps, groups)
-    const float* kernels;     // (kTaps, kRivals, groups)
-    const float* thresholds;  // (kRivals, groups)
-    double* counts;           // (batch, groups, kRivals, 3), added to: passes, passes times their steps, and wins
+    const float* x;           // (batch, memory + steps, inputs)
+    const float* mixes;       // (levels, 2 inputs, groups)
+    const float* kernels;     // (levels, kTaps, kRivals, groups)
+    const float* thresholds;  // (levels, kRivals, groups)
+    double* counts;           // (batch, 3, levels, groups, kRivals): passes, passes times their steps, and wins
+    Index threads;
+    ParallelFor parallel_for;
+};
+
+// A causal convolution from a blank state. Each output is the largest of 0 and its values at `pool` steps, which end at
+// step `first` and at every `pool` steps after it. Weights are (outputs, inputs, taps). Outputs, their gradients and
+// the winners, which say where each maximum lay, have `y_stride` floats for each row and output.
+struct Pooling {
+    Index batch, steps, inputs, outputs, taps, dilation, pool, first, y_stride;  // `first` is below `pool` and `steps`
+    const float* x;  // (batch, steps, inputs)
     Index threads;
     ParallelFor parallel_for;
 };
@@ -136,7 +148,12 @@ struct Kernel {
     Index (*dense_scratch)(const Dense&);
     void (*dense_forward)(const Dense&, float* y, float* scratch);
     void (*dense_backward)(const Dense&, const DenseGradients&, float* scratch);
-    void (*count_filters)(const Filters&);
+    Index (*filters_scratch)(const Filters&);
+    void (*count_filters)(const Filters&, float* scratch);
+    Index (*pooling_scratch)(const Pooling&);
+    // The winners may be null. Each thread gives its own gradients, as for a dense layer.
+    void (*pooling_forward)(const Pooling&, const float* weight, const float* bias, float* y, float* winners, float* scratch);
+    void (*pooling_backward)(const Pooling&, const float* dy, const float* winners, float* weight, float* bias, float* scratch);
     float (*spin)(Index rounds, Index* flops);  // multiply-adds in registers, to measure the peak
 };
 

@@ -4,6 +4,7 @@
 #include "dense.h"
 #include "filters.h"
 #include "forward.h"
+#include "pooling.h"
 
 namespace recurra {
 namespace {
@@ -85,9 +86,47 @@ void backward(const Job& job, const Backward& io, float* scratch) {
     Packed(layout, first).unpack(io.weights);
 }
 
-Index dense_scratch(const Dense& job) { return job.threads * DenseLayer(job).task_size(); }
-void dense_forward(const Dense& job, float* y, float* scratch) { DenseLayer(job).forward(y, scratch); }
-void dense_backward(const Dense& job, const DenseGradients& io, float* scratch) { DenseLayer(job).backward(io, scratch); }
+// The other layers have one task for each thread, with scratch space of its own.
+template <class Task, class Work>
+Index scratch_for(const Work& job) {
+    Arena counter{nullptr};
+    Task(job, counter);
+    return job.threads * counter.used;
+}
+
+template <class Task, class Work, class Body>
+void each_task(const Work& job, float* scratch, Body body) {
+    const Index size = scratch_for<Task>(job) / job.threads;
+    in_parallel(job, job.threads, [&](Index index) {
+        Arena arena{scratch + index * size};
+        Task task(job, arena);
+        body(task, index);
+    });
+}
+
+void dense_forward(const Dense& job, float* y, float* scratch) {
+    each_task<DenseTask>(job, scratch, [&](DenseTask& task, Index index) { task.forward(index, y); });
+}
+
+void dense_backward(const Dense& job, const DenseGradients& io, float* scratch) {
+    each_task<DenseTask>(job, scratch, [&](DenseTask& task, Index index) { task.backward(index, io); });
+}
+
+void count_filters(const Filters& job, float* scratch) {
+    each_task<FilterTask>(job, scratch, [&](FilterTask& task, Index index) {
+        for (Index i = index; i < job.batch * job.levels; i += job.threads) task.run(i / job.levels, i % job.levels);
+    });
+}
+
+void pooling_forward(const Pooling& job, const float* weight, const float* bias, float* y, float* winners, float* scratch) {
+    each_task<PoolingTask>(job, scratch, [&](PoolingTask& task, Index index) { task.forward(index, weight, bias, y, winners); });
+}
+
+void pooling_backward(const Pooling& job, const float* dy, const float* winners, float* weight, float* bias, float* scratch) {
+    each_task<PoolingTask>(job, scratch, [&](PoolingTask& task, Index index) {
+        task.backward(index, dy, winners, weight + index * job.outputs * job.inputs * job.taps, bias + index * job.outputs);
+    });
+}
 
 float spin(Index rounds, Index* flops) {
     constexpr int chains = 12;
@@ -110,7 +149,10 @@ float spin(Index rounds, Index* flops) {
 extern const Kernel RECURRA_VARIANT;
 const Kernel RECURRA_VARIANT = {
     RECURRA_NAME(RECURRA_VARIANT), record_size, packed_size, pack, forward_scratch, backward_scratch, forward, backward,
-    dense_scratch, dense_forward, dense_backward, count_filters, spin,
+    scratch_for<DenseTask, Dense>, dense_forward, dense_backward,
+    scratch_for<FilterTask, Filters>, count_filters,
+    scratch_for<PoolingTask, Pooling>, pooling_forward, pooling_backward,
+    spin,
 };
 
 }  // namespace recurra

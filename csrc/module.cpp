@@ -98,6 +98,16 @@ void dense_backward(Numbers<10> sizes, Numbers<4> in, Numbers<5> io) {
                           Buffer(chosen.dense_scratch(job)).data());
 }
 
+// `sizes` holds the variant, the threads, and then the sizes of `Pooling` in order. `io` holds x, and then the arrays that
+// the kernel's function takes.
+template <auto Pass>
+void pooling(Numbers<11> sizes, Numbers<5> io) {
+    const Pooling job{sizes[2], sizes[3], sizes[4], sizes[5], sizes[6], sizes[7], sizes[8], sizes[9], sizes[10],
+                      address(io[0]), sizes[1], parallel_for};
+    const Kernel& chosen = kernel(sizes[0]);
+    (chosen.*Pass)(job, address(io[1]), address(io[2]), address(io[3]), address(io[4]), Buffer(chosen.pooling_scratch(job)).data());
+}
+
 template <class T, std::size_t Axes>
 using Array = nb::ndarray<T, nb::ndim<Axes>, nb::c_contig, nb::device::cpu>;
 
@@ -114,20 +124,23 @@ const Index* checked(const std::optional<Array<const Index, 1>>& lengths, Index 
     return lengths->data();
 }
 
-void count_filters(std::size_t variant, Index threads, Array<const float, 3> x, Array<const float, 3> kernels,
-                   Array<const float, 2> thresholds, Index dilation, std::optional<Array<const Index, 1>> lengths,
-                   Array<double, 4> counts) {
-    const Index batch = x.shape(0), groups = x.shape(2), span = x.shape(1);
-    if (dilation < 1 || dilation > span / (kTaps - 1)) throw nb::value_error("Expected x to span the filters.");
-    const Index steps = span - (kTaps - 1) * dilation;
-    require_shape(kernels, {kTaps, kRivals, groups}, "Expected kernels of shape (9, 8, groups).");
-    require_shape(thresholds, {kRivals, groups}, "Expected thresholds of shape (8, groups).");
-    require_shape(counts, {batch, groups, kRivals, 3}, "Expected counts of shape (batch, groups, 8, 3).");
-    const Filters job{batch, steps, groups, dilation, checked(lengths, batch, steps), x.data(), kernels.data(),
-                      thresholds.data(), counts.data(), threads, parallel_for};
+void count_filters(std::size_t variant, Index threads, Array<const float, 3> x, std::vector<Index> dilations,
+                   Array<const float, 3> mixes, Array<const float, 4> kernels, Array<const float, 3> thresholds,
+                   std::optional<Array<const Index, 1>> lengths, Array<double, 5> counts) {
+    const Index batch = x.shape(0), span = x.shape(1), inputs = x.shape(2), levels = dilations.size(), groups = mixes.shape(2);
+    for (const Index dilation : dilations)
+        if (dilation < 1 || dilation > dilations.back() || dilation > (span - 1) / kTaps)
+            throw nb::value_error("Expected dilations from 1 up to the last, which x must span.");
+    const Index memory = levels ? kTaps * dilations.back() + 1 : 0, steps = span - memory;
+    require_shape(mixes, {levels, 2 * inputs, groups}, "Expected mixes of shape (levels, 2 inputs, groups).");
+    require_shape(kernels, {levels, kTaps, kRivals, groups}, "Expected kernels of shape (levels, 9, 8, groups).");
+    require_shape(thresholds, {levels, kRivals, groups}, "Expected thresholds of shape (levels, 8, groups).");
+    require_shape(counts, {batch, 3, levels, groups, kRivals}, "Expected counts of shape (batch, 3, levels, groups, 8).");
+    const Filters job{batch, steps, memory, inputs, levels, groups, dilations.data(), checked(lengths, batch, steps),
+                      x.data(), mixes.data(), kernels.data(), thresholds.data(), counts.data(), threads, parallel_for};
     const Kernel& chosen = kernel(variant);
     const nb::gil_scoped_release others_may_run;
-    chosen.count_filters(job);
+    chosen.count_filters(job, Buffer(chosen.filters_scratch(job)).data());
 }
 
 // A layer whose weights are packed once, for inference on arrays. States are updated in place.
@@ -206,6 +219,8 @@ NB_MODULE(_core, m) {
     m.def("backward", backward, nb::call_guard<nb::gil_scoped_release>());
     m.def("dense_forward", dense_forward, nb::call_guard<nb::gil_scoped_release>());
     m.def("dense_backward", dense_backward, nb::call_guard<nb::gil_scoped_release>());
-    m.def("count_filters", count_filters, nb::arg("variant"), nb::arg("threads"), nb::arg("x"), nb::arg("kernels"),
-          nb::arg("thresholds"), nb::arg("dilation"), nb::arg("lengths").none(), nb::arg("counts").noconvert());
+    m.def("pooling_forward", pooling<&Kernel::pooling_forward>, nb::call_guard<nb::gil_scoped_release>());
+    m.def("pooling_backward", pooling<&Kernel::pooling_backward>, nb::call_guard<nb::gil_scoped_release>());
+    m.def("count_filters", count_filters, nb::arg("variant"), nb::arg("threads"), nb::arg("x"), nb::arg("dilations"),
+          nb::arg("mixes"), nb::arg("kernels"), nb::arg("thresholds"), nb::arg("lengths").none(), nb::arg("counts").noconvert());
 }

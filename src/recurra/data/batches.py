@@ -67,11 +67,11 @@ def like_lengths(lengths: np.ndarray, size: int, generator: np.random.Generator,
     return generator.permutation(rows[np.argsort(rough)].reshape(count, size))
 
 
-def in_order_of_length(lengths: np.ndarray, most_steps: int) -> list[np.ndarray]:
-    """All rows, in batches of like length and at most `most_steps` padded steps, or one row."""
+def in_order_of_length(lengths: np.ndarray, most_steps: int, most_rows: int | None = None) -> list[np.ndarray]:
+    """All rows, in batches of like length and at most so many rows and padded steps, or one row."""
     batches: list[list[int]] = [[]]
     for row in np.argsort(lengths, kind="stable"):
-        if batches[-1] and (len(batches[-1]) + 1) * lengths[row] > most_steps:
+        if batches[-1] and ((len(batches[-1]) + 1) * lengths[row] > most_steps or len(batches[-1]) == most_rows):
             batches.append([])
         batches[-1].append(row)
     return [np.array(batch, int) for batch in batches if batch]

@@ -2,7 +2,6 @@
 
 import copy
 import warnings
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

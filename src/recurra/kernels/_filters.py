@@ -1,5 +1,7 @@
 """Counts what groups of rival causal filters find, on the C++ kernel where it can run."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,40 +9,67 @@ from recurra.kernels import _backend
 from recurra.kernels._autograd import eager_variant
 
 TAPS, RIVALS = 9, 8  # as in csrc/job.h
-_TASK_OUTPUTS = 1 << 14  # a smaller share takes less time than waking a thread
+_TASK_STEPS = 64  # a smaller share takes less time than waking a thread
 
 
-def filtered(x: Tensor, kernels: Tensor, dilation: int) -> Tensor:
-    """The `(groups, rivals, batch, time)` outputs. See `count_filters` for the arguments."""
-    x = x.permute(2, 0, 1)
-    taps = torch.stack([x[..., i * dilation : (i + 1 - TAPS) * dilation or None] for i in range(TAPS)], dim=1)
-    return (kernels.permute(2, 1, 0) @ taps.flatten(2)).view(x.shape[0], RIVALS, x.shape[1], -1)
+def memory_of(dilations: list[int]) -> int:
+    """How many earlier steps an output depends on."""
+    return TAPS * dilations[-1] + 1
 
 
-def count_filters(x: Tensor, kernels: Tensor, thresholds: Tensor, dilation: int, lengths: Tensor | None) -> Tensor:
-    """How often each filter passes its threshold, the sum of the steps at which it does, and how often it wins.
+class FilterWeights(NamedTuple):
+    """Contiguous tensors, with a *level* for each of some rising dilations.
 
-    A pass counts from 0 at the threshold to 1 at 1 above it. A win counts from 0 at 1 below the group's best to 1.
-
-    Args:
-        x: `(batch, (TAPS - 1) * dilation + time, groups)`. Each group reads its own column.
-        kernels, thresholds: Contiguous `(TAPS, RIVALS, groups)` and `(RIVALS, groups)`.
-        lengths: `(batch,)`: how many of the `time` steps are not padding. None stands for all.
-
-    Returns:
-        Float64 `(batch, groups, RIVALS, 3)`.
+    Attributes:
+        mixes: `(levels, 2 * inputs, groups)`: what each group reads of the inputs' means between its taps, and then of
+            the inputs themselves.
+        kernels, thresholds: `(levels, TAPS, RIVALS, groups)` and `(levels, RIVALS, groups)`.
     """
-    if (variant := eager_variant(x, kernels)) is not None:
-        counts = torch.zeros(len(x), x.shape[2], RIVALS, 3, dtype=torch.float64)
-        threads = torch.get_num_threads() if x.numel() >= 2 * _TASK_OUTPUTS else 1
-        arrays = x.contiguous().numpy(), kernels.numpy(), thresholds.numpy()
-        ends = None if lengths is None else lengths.numpy()
-        _backend._core.count_filters(variant, threads, *arrays, dilation, ends, counts.numpy())
-        return counts
-    y = filtered(x, kernels, dilation)
-    steps = torch.arange(y.shape[3])
-    passes, wins = (y - thresholds.T[..., None, None]).clamp(0, 1), (y - (y.amax(dim=1, keepdim=True) - 1)).relu()
-    if lengths is not None:
-        passes, wins = (each.where(steps < lengths[:, None], 0) for each in (passes, wins))
-    counts = torch.stack([passes.sum(dim=3), (passes * steps.float()).sum(dim=3), wins.sum(dim=3)], dim=3)
-    return counts.permute(2, 0, 1, 3).double()
+
+    dilations: list[int]
+    mixes: Tensor
+    kernels: Tensor
+    thresholds: Tensor
+
+    def read(self, x: Tensor, sums: Tensor, level: int) -> Tensor:
+        """`(batch, (TAPS - 1) * dilation + time, groups)`, from the `x` of `counts` and its float64 running sums."""
+        dilation = self.dilations[level]
+        start = memory_of(self.dilations) - (TAPS - 1) * dilation
+        means = (sums[:, start:] - sums[:, start - dilation - 1 : -dilation - 1]) / (dilation + 1)
+        return torch.cat([means.float(), x[:, start:]], dim=2) @ self.mixes[level]
+
+    def filtered(self, read: Tensor, level: int, dilation: int) -> Tensor:
+        """The `(groups, RIVALS, batch, time)` outputs for what has been `read`."""
+        x = read.permute(2, 0, 1)
+        taps = torch.stack([x[..., i * dilation : (i + 1 - TAPS) * dilation or None] for i in range(TAPS)], dim=1)
+        return (self.kernels[level].permute(2, 1, 0) @ taps.flatten(2)).view(x.shape[0], RIVALS, x.shape[1], -1)
+
+    def counts(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+        """How often each filter passes its threshold, the sum of the steps at which it does, and how often it wins.
+
+        A pass counts from 0 at the threshold to 1 at 1 above it. A win counts from 0 at 1 below the group's best to 1.
+
+        Args:
+            x: `(batch, memory + time, inputs)`.
+            lengths: `(batch,)`: how many of the `time` steps are not padding. None stands for all.
+
+        Returns:
+            Float64 `(batch, 3, levels, groups, RIVALS)`.
+        """
+        if (variant := eager_variant(x, self.kernels)) is not None:
+            counts = torch.empty(len(x), 3, len(self.dilations), self.mixes.shape[2], RIVALS, dtype=torch.float64)
+            steps = len(x) * (x.shape[1] - memory_of(self.dilations))
+            threads = max(1, min(torch.get_num_threads(), steps // _TASK_STEPS))
+            arrays = self.mixes.numpy(), self.kernels.numpy(), self.thresholds.numpy()
+            given, ends = x.contiguous().numpy(), None if lengths is None else lengths.numpy()
+            _backend._core.count_filters(variant, threads, given, self.dilations, *arrays, ends, counts.numpy())
+            return counts
+        sums, parts = x.double().cumsum(dim=1), []
+        for level, dilation in enumerate(self.dilations):
+            y = self.filtered(self.read(x, sums, level), level, dilation)
+            times, passes = torch.arange(y.shape[3]), (y - self.thresholds[level].T[..., None, None]).clamp(0, 1)
+            wins = (y - (y.amax(dim=1, keepdim=True) - 1)).relu()
+            if lengths is not None:
+                passes, wins = (each.where(times < lengths[:, None], 0) for each in (passes, wins))
+            parts.append(torch.stack([passes.sum(dim=3), (passes * times.float()).sum(dim=3), wins.sum(dim=3)]))
+        return torch.stack(parts).permute(4, 1, 0, 2, 3).double()

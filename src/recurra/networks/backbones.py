@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from recurra import nn
 from recurra.errors import InputError
+from recurra.kernels._pooling import pooled_convolutions
 
 State = dict[str, Tensor]  # by name, each with the batch as its first axis
 RecurrentLayer = nn.LSTM | nn.GRU | nn.RNN
@@ -152,6 +153,8 @@ class PooledConvolutions(Module):
 
     def forward(self, x: Tensor, state: Sequence[Tensor] | None, first: int | Tensor) -> tuple[Tensor, list[Tensor]]:
         """The outputs at step `first`, which may differ by row, and at every `period` after it."""
+        if not state and self.stride == 1 and isinstance(first, int) and (fused := self._fused(x, first)):
+            return fused
         given: Sequence[Tensor | None] = state if state else [None] * len(self.keys)
         *pasts, recent = given
         parts, after = zip(*(layer(x, past) for layer, past in zip(self.convolutions, pasts, strict=True)), strict=True)
@@ -167,6 +170,22 @@ class PooledConvolutions(Module):
         if self.memory:  # PyTorch's pooling is vectorised only when it sees channels that lie last in memory
             y = F.max_pool2d(y[:, None].permute(0, 3, 1, 2), (1, self.pool), (1, self.period), 0, (1, self.stride))
         return (y.permute(0, 2, 3, 1).flatten(1, 2) if self.memory else y[:, :: self.period]).relu(), [*after, recent]
+
+    def _fused(self, x: Tensor, first: int) -> tuple[Tensor, list[Tensor]] | None:
+        """The same on the kernel. The state, which has no gradient, comes from the steps that it depends on."""
+        layers: list[Any] = list(self.convolutions)
+        weights, biases, dilations = zip(*((each.weight, each.bias, each.dilation) for each in layers), strict=True)
+        if (y := pooled_convolutions(x, weights, biases, dilations, self.pool, first)) is None:
+            return None
+        reach = max(each.memory for each in layers) + self.memory
+        end = F.pad(x[:, max(0, x.shape[1] - reach) :], (0, 0, max(0, reach - x.shape[1]), 0))
+        pasts = [end[:, reach - each.memory :] for each in layers]
+        if not self.memory:
+            return y, [*pasts, y[:, :0]]
+        with torch.no_grad():
+            recent = torch.cat([each._filter(end[:, -each.memory - self.memory :]) for each in layers], dim=2)
+            recent[:, : max(0, self.memory - x.shape[1])] = 0
+        return y, [*pasts, recent]
 
 
 class RecurrentStack(Backbone):

@@ -15,14 +15,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from recurra.kernels._filters import RIVALS, TAPS, count_filters, filtered
+from recurra.kernels._filters import RIVALS, TAPS, FilterWeights, memory_of
 from recurra.networks.backbones import State
 from recurra.sequences.network import counted_steps
 from recurra.sequences.reading import read_each
 from recurra.store.records import stored
 
 MOST_CASES = 1500  # the readout's fit takes time in the cube of the cases
-STEPS_AT_ONCE = 512  # so that the outputs of one dilation stay in the processor's cache
+STEPS_AT_ONCE = 8192  # enough to hide the fixed cost of a call
 _GROUPS = 64  # as in Hydra
 _DILATIONS = 10  # from 1 to at most 256, each is then less than twice the one before
 _SHARPNESS = 4  # a count goes from 0 to 1 over one in this many standard deviations
@@ -70,76 +70,54 @@ class Filters:
         dilations = np.geomspace(1, widest, _DILATIONS).round().astype(int).tolist()
         raw = cls(dilations, mixes.astype(np.float32), kernels.astype(np.float32), np.zeros((0, 0, 0, 1)))
 
-        histories = [_with_sums(F.pad(torch.from_numpy(x)[None], (0, 0, raw.memory, 0))) for x in sample]
-        scales, thresholds = [], []
+        padded = [F.pad(torch.from_numpy(x)[None], (0, 0, memory_of(dilations), 0)) for x in sample]
+        histories, scales, thresholds = [(x, x.double().cumsum(dim=1)) for x in padded], [], []
         for level, dilation in enumerate(dilations):
             taps = []  # of 32 outputs of each case
-            for read in (raw._read(*history, level)[0] for history in histories):
+            for read in (raw._weights.read(*history, level)[0] for history in histories):
                 firsts = generator.integers(len(read) - (TAPS - 1) * dilation, size=32)
                 taps.append(read[firsts[:, None] + dilation * np.arange(TAPS)])
-            y = filtered(torch.cat(taps), raw._tensors[1][level], 1)[..., 0].numpy()
+            y = raw._weights.filtered(torch.cat(taps), level, 1)[..., 0].numpy()
             deviation = y.std(axis=(1, 2), keepdims=True)
             scales.append(np.where(deviation > 1e-6 * deviation.max(), _SHARPNESS / deviation.clip(min=1e-20), 0))
             picks = generator.integers(y.shape[2], size=(groups, RIVALS, 1))
             thresholds.append(np.take_along_axis(y, picks, axis=2) * scales[-1] - 0.5)
         return replace(raw, kernels=raw.kernels * np.stack(scales), thresholds=np.stack(thresholds))
 
-    @property
-    def memory(self) -> int:
-        """How many earlier steps an output depends on."""
-        return TAPS * self.dilations[-1] + 1
-
     @cached_property
-    def _tensors(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
-        """For each dilation: the mix of the means and then of the plain inputs, the kernels and the thresholds."""
+    def _weights(self) -> FilterWeights:
         # Three groups in four read the mean between their taps, so that noise does not pass for shape.
         plain = np.arange(self.mixes.shape[2]) % 4 == 3
         mixes = np.concatenate([self.mixes * ~plain, self.mixes * plain], axis=1)
         parts = mixes, self.kernels.swapaxes(1, 3), self.thresholds[..., 0].swapaxes(1, 2)
-        a, b, c = ([torch.tensor(each).float().contiguous() for each in part] for part in parts)
-        return a, b, c
+        return FilterWeights(self.dilations, *(torch.tensor(each).float().contiguous() for each in parts))
 
-    def _read(self, seen: Tensor, sums: Tensor, level: int) -> Tensor:
-        """What each group filters, from what `_with_sums` gives for inputs with `memory` steps before them."""
-        dilation = self.dilations[level]
-        start = self.memory - (TAPS - 1) * dilation
-        means = (sums[:, start:] - sums[:, start - dilation - 1 : -dilation - 1]) / (dilation + 1)
-        return torch.cat([means.float(), seen[:, start:]], dim=2) @ self._tensors[0][level]
+    def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[list[Tensor], State]:
+        """Read `(batch, time, inputs)`, and return three `(batch, filters)` features and this part of the state.
 
-    def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
-        """Read `(batch, time, inputs)`, and return `(batch, features)` and this part of the state.
-
-        The features are how often each filter has passed its threshold, how late it has, and how often it has won.
+        They are how often each filter has passed its threshold, how late it has, and how often it has won.
         """
-        count = state.get("count")
-        seen = torch.cat([state["filter_inputs"], x], dim=1) if state else F.pad(x, (0, 0, self.memory, 0))
-        steps = counted_steps(x, count, lengths)
-        history, (_, kernels, thresholds) = _with_sums(seen), self._tensors
-        parts = [
-            count_filters(self._read(*history, level), kernels[level], thresholds[level], dilation, lengths)
-            for level, dilation in enumerate(self.dilations)
-        ]
-        passes, late, wins = torch.stack(parts, dim=1).unbind(4)
-        counts = torch.stack([passes, late if count is None else late + passes * count.view(-1, 1, 1, 1), wins], dim=4)
-        counts = state["filter_counts"] + counts if state else counts
-        size = steps.double().view(-1, 1, 1, 1)
-        passes, late, wins = (counts[..., i] / size for i in range(3))
-        features = torch.stack([passes, late / size, (wins + 1e-3).sqrt()], dim=4).flatten(1)
-        return features, {"filter_inputs": seen[:, x.shape[1] :], "filter_counts": counts}
+        count, memory = state.get("count"), memory_of(self.dilations)
+        seen = torch.cat([state["filter_inputs"], x], dim=1) if state else F.pad(x, (0, 0, memory, 0))
+        counts = self._weights.counts(seen, lengths)
+        if count is not None:
+            passes, late, wins = counts.unbind(1)
+            counts = torch.stack([passes, late + passes * count.view(-1, 1, 1, 1), wins], dim=1)
+            counts = counts + state["filter_counts"].permute(0, 4, 1, 2, 3)
+        share = 1 / counted_steps(x, count, lengths).double()[:, None]
+        passes, late, wins = counts.flatten(2).unbind(1)
+        features = [passes * share, late * share.square(), (wins * share + 1e-3).sqrt()]
+        return features, {"filter_inputs": seen[:, x.shape[1] :], "filter_counts": counts.permute(0, 2, 3, 4, 1)}
 
     def features(self, cases: Iterable[np.ndarray]) -> np.ndarray:
-        """`(cases, features)` of whole cases' inputs."""
+        """`(cases, features)` of whole cases' inputs, with each filter's three side by side."""
 
         def advance(x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
             features, after = self.advance(x, state, lengths)
-            return features.float(), after | {"count": counted_steps(x, state.get("count"), lengths)}
+            joined = torch.stack([each.float() for each in features], dim=2).flatten(1)
+            return joined, after | {"count": counted_steps(x, state.get("count"), lengths)}
 
         return np.stack(list(read_each(advance, cases, STEPS_AT_ONCE, per_step=False)))
-
-
-def _with_sums(seen: Tensor) -> tuple[Tensor, Tensor]:
-    """`(batch, time, inputs)` and its running sums."""
-    return seen, seen.double().cumsum(dim=1)
 
 
 @stored("filter bank")
@@ -189,13 +167,15 @@ class Bank:
         return cls(filters, weight, intercept - mean.astype(float) @ weight, len(y)), left_out
 
     @cached_property
-    def _tensors(self) -> tuple[Tensor, Tensor]:
-        return torch.tensor(self.weight).double(), torch.tensor(self.bias)
+    def _tensors(self) -> tuple[list[Tensor], Tensor]:
+        return [torch.tensor(self.weight[kind::3]).double() for kind in range(3)], torch.tensor(self.bias)
 
     def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """`(batch, outputs)` scores in float64, and the filters' state."""
-        (features, state), (weight, bias) = self.filters.advance(x, state, lengths), self._tensors
-        return features @ weight + bias, state
+        (features, state), (weights, scores) = self.filters.advance(x, state, lengths), self._tensors
+        for each, weight in zip(features, weights, strict=True):
+            scores = scores + each @ weight
+        return scores, state
 
     def merged(self, other: "Bank") -> "Bank":
         """The mean of two readouts of the same filters, by the cases that each has seen."""

@@ -16,6 +16,7 @@ Advance = Callable[[Tensor, State, Tensor | None], tuple[Tensor, State]]
 
 _VALUES_AT_ONCE = 1 << 19  # 2 MB of float32 in a layer's output, which stays in the processor's cache
 _VALUES_IN_GROUP = 1 << 23
+_ROWS_AT_ONCE = 128  # a filter bank has 120 KB of counts for each, however short
 _CASES_AT_ONCE = 512  # enough to find others of like length for each batch
 
 
@@ -73,7 +74,7 @@ def read_each(
     """Each case's outputs. Short cases share a batch of at most `steps` steps, and a long one is cut into chunks."""
     for group in groups(cases):
         found: dict[int, np.ndarray] = {}
-        for rows in in_order_of_length(np.array([len(case) for case in group]), steps):
+        for rows in in_order_of_length(np.array([len(case) for case in group]), steps, _ROWS_AT_ONCE):
             x, lengths = padded([group[row] for row in rows])
             if lengths is None:
                 outputs, _ = in_chunks(advance, x, {}, steps if resumable else x.shape[1], per_step)
