@@ -53,7 +53,8 @@ def test_counts(variant, sizes, dilations, padded, count):
 
 @pytest.mark.parametrize("variant", FUSED)
 @pytest.mark.parametrize(
-    ("dilations", "inputs", "length"), [([1], 5, 2), ([2], 4, 0), ([0], 4, 0), ([2, 1], 4, 0), ([1], 4, 3), ([1], 4, -1)]
+    ("dilations", "inputs", "length"),
+    [([1], 5, 2), ([2], 4, 0), ([0], 4, 0), ([2, 1], 4, 0), ([1], 4, 3), ([1], 4, -1)],
 )
 def test_the_kernel_refuses_to_read_out_of_bounds(variant, dilations, inputs, length):
     with kernel(variant), pytest.raises(ValueError, match="Expected"):

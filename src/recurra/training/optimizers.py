@@ -5,7 +5,7 @@ imports the compiler for seconds. So the default, AdamW, is written out here.
 """
 
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -92,6 +92,8 @@ class _AdamW:
     def __call__(self, gradient: Tensor, rate: float) -> None:
         """The moments decay by 0.9 and 0.99. The customary 0.999 remembers more steps than most of our runs take."""
         self.count += 1
-        settings = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "maximize": False}
-        moments, count = ([self.mean], [self.square], []), [self.flat.new_tensor(self.count, dtype=torch.float32)]
-        torch._fused_adamw_([self.flat], [gradient], *moments, count, lr=rate, weight_decay=self.decay, **settings)
+        count = self.flat.new_tensor(self.count, dtype=torch.float32)
+        tensors: Any = [self.flat], [gradient], [self.mean], [self.square], [], [count]
+        torch._fused_adamw_(
+            *tensors, lr=rate, beta1=0.9, beta2=0.99, weight_decay=self.decay, eps=1e-8, amsgrad=False, maximize=False
+        )

@@ -90,8 +90,8 @@ class Reading:
         ages = statistics.age[:, -1].numpy()[rows]
         skipped = np.where(ages < read, read - 1 - ages, min(_WARM_UP, read - 1))
         at = torch.from_numpy((skipped + random.random(len(rows)) ** 0.75 * (read - skipped)).astype(int))
-        ahead = random.random((1, len(rows), _STEPS_AHEAD, 1)) ** 1.5 * (y.shape[1] - history)
-        ahead, chosen = torch.from_numpy(1 + ahead.astype(int)), (torch.from_numpy(rows)[None], at[None])
+        shares = random.random((1, len(rows), _STEPS_AHEAD, 1)) ** 1.5 * (y.shape[1] - history)
+        ahead, chosen = torch.from_numpy(1 + shares.astype(int)), (torch.from_numpy(rows)[None], at[None])
 
         def end_to_end(values: Tensor, levels: Tensor, first: int) -> Past:
             positions = chosen[0] * values.shape[1] + first + history - read + at
