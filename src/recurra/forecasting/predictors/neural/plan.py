@@ -143,7 +143,8 @@ class Recipes:
         small = settings(steps, members=3, rate=0.01, decay=0.3, losses=min(size + 256, 640))
         steps, rate = np.clip(3 * size**0.5, 50, 3000) * (0.6 if blended else 1), 0.005 if blended else 0.004
         large = settings(steps, members=2, rate=rate, decay=0.1, losses=1024)
-        self.small = Recipe(width=32, hidden=48 if size < _LITTLE else 64, dropout=0.1, training=small, finishing=0.7)
+        hidden, dropout = (48, 0.1) if size < _LITTLE else (64, 0.03 if blended else 0.1)
+        self.small = Recipe(width=32, hidden=hidden, dropout=dropout, training=small, finishing=0.7)
         self.large = Recipe(width=64, hidden=_LARGE_HIDDEN, dropout=0.02, training=large, finishing=0.3)
         little = size < _MUCH or training.steps is not None
         self.to_try = [self.small] if little else [self.large] if blended else [self.small, self.large]
