@@ -44,6 +44,7 @@ bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/layers.py --threads 2 training inference
 	$(BIN)/python benchmarks/short_series.py
 	$(BIN)/python benchmarks/forecasting.py
+	$(BIN)/python benchmarks/whole_jobs.py
 	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/importing.py
 	$(BIN)/python benchmarks/gaps_and_incidents.py

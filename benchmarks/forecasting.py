@@ -29,7 +29,11 @@ def scored(job: Job, rows: pd.DataFrame) -> pd.Series:
     if getattr(rows.time.dtype, "tz", None):  # the day ahead, from each local midnight
         rows = rows[(rows.origin + pd.Timedelta(hours=1)).dt.hour == 0]
     scales = job.train.groupby("unique_id").y.apply(lambda y: y.diff(job.season).abs().mean())
-    return rc.score(rows.assign(mase_scale=rows.series.map(scales)), by=[]).iloc[0]
+    scores = rc.score(rows.assign(mase_scale=rows.series.map(scales)), by=[]).iloc[0]
+    if job.freq == "h" and "lo_80" in rows:
+        by_hour = rows.actual.between(rows.lo_80, rows.hi_80).groupby(rows.time.dt.hour).mean()
+        scores["worst_hour"], scores["best_hour"] = by_hour.min(), by_hour.max()
+    return scores
 
 
 def ours(job: Job, seed: int) -> tuple[float, pd.DataFrame]:
@@ -69,6 +73,8 @@ def rows(name: str, args: argparse.Namespace) -> Iterator[list[str]]:
         f"{job.metric.upper()} **{mean[job.metric]:{form}}** ({each})",
         f"{mean.coverage_80:.1%}, {mean.coverage_95:.1%}",
     )
+    if "worst_hour" in mean:
+        coverage += f"; by hour {', '.join(f'{each.worst_hour:.1%} to {each.best_hour:.1%}' for each in scores)}"
     yield [name, "Recurra", error, coverage, f"{np.mean(times):.1f}", ""]
     for peer, (seconds, score) in peers.items():
         yield ["", peer, format(score[job.metric], form), "", f"{seconds:.1f}", f"{seconds / np.mean(times):.1f}"]

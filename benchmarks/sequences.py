@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import sequence_data as data
 import torch
-from common import table
+from common import in_turns, table
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -44,6 +44,17 @@ def archive(name: str, args: argparse.Namespace) -> Models:
                 peer(random_state=seed, n_jobs=args.threads).fit(train, y).score(test, truths)
             )
     return models
+
+
+def predicting() -> Iterator[list[str]]:
+    """`predict` alone, beside MiniRocket's, on the archive set with the longest cases."""
+    from aeon.classification.convolution_based import MiniRocketClassifier
+
+    X, y, tests, _ = data.archive("osu_leaf")
+    train, test = (np.stack(part).swapaxes(1, 2).copy() for part in (X, tests))
+    ours, peer = rc.SequenceClassifier().fit(X, y), MiniRocketClassifier(n_jobs=torch.get_num_threads()).fit(train, y)
+    times = in_turns({"Recurra": partial(ours.predict, tests), "aeon MiniRocket": partial(peer.predict, test)})
+    return ([name, f"{1000 * seconds / len(tests):.2f}"] for name, seconds in times.items())
 
 
 def occupancy(_: argparse.Namespace) -> Models:
@@ -165,6 +176,8 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     table(["Data", "Model", "Score (each seed)", "Fit and predict, s"], rows(args))
+    if "osu_leaf" in args.tasks and not args.no_aeon:
+        table(["Predicting osu_leaf", "ms a case"], predicting())
 
 
 if __name__ == "__main__":
