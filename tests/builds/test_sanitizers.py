@@ -14,7 +14,8 @@ import sys, pytest
 sys.meta_path[:] = [finder for finder in sys.meta_path if "recurra" not in type(finder).__module__]
 from recurra.kernels import _core
 assert _core.__file__.startswith(sys.argv[1]), _core.__file__
-sys.exit(pytest.main(["-q", "-s", "-p", "no:cacheprovider", "tests/kernels/test_properties.py"]))
+files = [f"tests/kernels/test_{name}.py" for name in ("properties", "dense", "filters", "pooling")]
+sys.exit(pytest.main(["-q", "-s", "-p", "no:cacheprovider", *files]))
 """
 
 

@@ -1,5 +1,6 @@
 """The default forecaster gives the same numbers in `predict`, the backtest, a loaded model, the stream and ONNX."""
 
+from dataclasses import replace
 from functools import cache
 from unittest import mock
 
@@ -14,6 +15,7 @@ from single_steps import replays_and_equals_predict, rough
 
 import recurra as rc
 from recurra.forecasting.ensemble.judge import Judge
+from recurra.forecasting.predictors.runner import Origins, forecast
 
 H, DAYS, FITTED = 5, 860, 800
 COLUMNS = ["forecast", "lo_80", "hi_80", "lo_95", "hi_95", "median"]
@@ -52,6 +54,7 @@ def fitted(kind):
     with (
         mock.patch.object(Judge, "weights", lambda *_: torch.linspace(0.8, 0.4, H).double()),
         mock.patch.object(Judge, "gain", lambda *_: (0.1, 5.0)),
+        mock.patch.object(Judge, "by_phase", lambda *_: torch.linspace(0.7, 1.4, H * 7).double().view(H, 7)),
     ):
         return model.fit(data(kind).until(day(FITTED - 1)))
 
@@ -137,3 +140,14 @@ def test_a_long_stream_keeps_its_size_and_equals_predict_which_reads_only_the_en
 def test_a_long_run_of_single_steps_equals_predict(kind):
     table = rough(rows(), day(FITTED))
     assert replays_and_equals_predict(fitted(kind), rc.Panel.like(table, data(kind).schema), FITTED - 10)
+
+
+def test_widths_that_were_stored_with_one_factor_for_each_weekday_keep_it_at_every_step():
+    ensemble, factors = fitted("no steps").predictor_.inner, torch.linspace(0.5, 2, 7).double()
+    panel = data("no steps").until(day(FITTED))
+    plain, stored = (
+        forecast(replace(ensemble, by_phase=each), panel, Origins.ends(panel), H).distribution.quantiles.diff()
+        for each in (None, factors)
+    )
+    weekdays = (day(FITTED + 1).day_of_week - 3 + torch.arange(H)) % 7  # counted from a Thursday, as 1970 began
+    torch.testing.assert_close(stored, plain * factors[weekdays, None])
