@@ -28,7 +28,7 @@ from recurra.training.settings import Training
 
 # Independent cases to train on. With fewer, held-out data cannot tell a gain from luck.
 _CASES_TO_TUNE, _CASES_TO_TRAIN = 400, 400
-_MOST_TUNING_STEPS = 240  # about 15 seconds; the most data still gains a little beyond
+_MOST_TUNING_STEPS = 240  # about 3 seconds; the most data still gains a little beyond
 _FEWEST_TO_TRAIN = 1000  # values
 # Steps, without covariates and with them. On shorter series a second network gains under 1% and doubles the time, or
 # learns the luck of the few periods that their covariates mark.

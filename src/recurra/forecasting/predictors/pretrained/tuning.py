@@ -23,6 +23,7 @@ from recurra.training.settings import Training
 
 RATE = 1.2e-3
 _POSITIONS, _LONGEST_READ = 12_288, 96  # steps that the LSTM reads at a time, and of one series
+_MOST_VALUES = 160_000  # in the histories of one reading, whose statistics take about 2 KB for each
 _BATCHES, _ORIGINS = 60, 340  # drawn from each reading, and in each batch
 _AT_ONCE = 10  # batches that are prepared together, which spreads each operator's cost
 _SETTLED = 500  # steps of history, after which the running statistics no longer depend on where a series starts
@@ -37,7 +38,8 @@ def tuned(
         layer.requires_grad_(False)
     horizon, longest = min(start.horizon, FURTHEST_STEP), int(limits.max()) - 1
     read = min(longest, _LONGEST_READ)
-    history, rows = min(longest, read + max(_SETTLED, start.cycles.reach)), max(_POSITIONS // read, run.ranks.count)
+    history = min(longest, read + max(_SETTLED, start.cycles.reach))
+    rows = max(min(_POSITIONS // read, _MOST_VALUES // history), run.ranks.count)
     chances = (limits - 1).clip(min=0) / (limits - 1).clip(min=0).sum()
 
     def draw(memory: dict) -> Iterator[tuple[Tensor, float]]:
