@@ -42,7 +42,7 @@ def job_loss(network: PretrainedNetwork, generator: Generator, stale: list[Tenso
     windows = Windows(y, job.history, read, Cycles(job.season, job.long_season))
     with torch.autocast("cpu", enabled=_BFLOAT16):
         reading = Reading.of(network, windows, start if random.random() < 0.7 else None)
-        loss = reading.draw(network, np.arange(len(y)).repeat(max(1, read // 3)), random).loss(network, job.season)
+        loss = reading.loss(network, np.arange(len(y)).repeat(max(1, read // 3)), random)
     stale[:] = [each.detach().clamp(-30, 30) for each in reading.state]
     return loss + 0.003 * (reading.state[1].abs() - _LARGEST_CELL).clamp(min=0).square().mean()
 

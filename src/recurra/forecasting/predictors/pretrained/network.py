@@ -1,7 +1,5 @@
 """The pretrained network: an LSTM reads the steps, and a head weighs estimates of the level, slope and season."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.nn import Linear, Module, ModuleList
@@ -30,27 +28,6 @@ _AHEAD_INPUTS = _SHAPES + 22
 _OUTPUTS = (LEVELS + 2, SLOPES, _SHAPES, 4, 7, 2 * _MEDIAN)
 
 
-class Candidates(NamedTuple):
-    """What the head reads and weighs, as `(rows, origins, steps ahead or 1, ...)`.
-
-    Attributes:
-        known, inputs: What it reads of the origin, and of the step ahead.
-        strays: The distance of each earlier season's shape from the middle one.
-        ahead: The steps ahead, up to `FURTHEST_STEP`.
-        moved: Whether the series has ever changed.
-    """
-
-    known: Tensor
-    inputs: Tensor
-    levels: Tensor
-    slopes: Tensor
-    shapes: Tensor
-    paths: Tensor
-    strays: Tensor
-    ahead: Tensor
-    moved: Tensor
-
-
 class PretrainedNetwork(Module):
     """A forecast is a weighted mean of estimates that are exact for clean data, plus a free correction.
 
@@ -77,8 +54,8 @@ class PretrainedNetwork(Module):
         """The LSTM's `(rows, time, width)` output for the inputs of some steps, and its state."""
         return self.lstm(_through(self.embedding, inputs, relu=True).float(), state)
 
-    def candidates(self, past: Past, origins: Origins, memory: Tensor, steps: Tensor, cycles: Cycles) -> Candidates:
-        """Look back from some steps ahead. The only weights that this uses are those of `growing`.
+    def forward(self, past: Past, origins: Origins, memory: Tensor, steps: Tensor, cycles: Cycles) -> Tensor:
+        """The `(rows, origins, steps, PROBABILITIES)` quantiles, in scales from each origin's level.
 
         Args:
             memory: `(rows, origins, width)`: what `read` gave at the origins.
@@ -136,13 +113,8 @@ class PretrainedNetwork(Module):
         )
         counts = [1 / (1 + short.known), short.known / 4, far_count / 2]
         inputs = torch.cat([squashed(torch.cat(numbers, dim=3)), times + zero, *counts], dim=3)
-        levels = torch.cat([levels + zero, far_levels], dim=3)
-        return Candidates(known[:, :, None], inputs, levels, slopes, shapes, paths, strays, ahead, moved.float())
 
-    def forward(self, candidates: Candidates, season: int) -> Tensor:
-        """The `(rows, origins, steps, PROBABILITIES)` quantiles, in scales from each origin's level."""
-        known, inputs, levels, slopes, shapes, paths, strays, ahead, moved = candidates
-        shift, gain = _through(self.from_origin, known).chunk(2, dim=3)
+        shift, gain = _through(self.from_origin, known)[:, :, None].chunk(2, dim=3)
         x = F.relu(torch.addcmul(shift, _through(self.from_ahead, inputs), 1 + gain))
         for layer in self.layers:
             x = x + _through(layer, x, relu=True)
@@ -153,12 +125,12 @@ class PretrainedNetwork(Module):
         # An earlier season that strays from the others, as a holiday or an outage does, gets less weight.
         on_shapes = on_shapes - F.pad(F.softplus(caution) * strays.log1p(), (0, 3))
         shape = _weighted(shapes, on_shapes) * (1 + amplitude / 2)
-        centre = _weighted(levels, on_levels) + _weighted(paths, on_paths)
+        centre = _weighted(torch.cat([levels + zero, far_levels], dim=3), on_levels) + _weighted(paths, on_paths)
         slope = _weighted(slopes, on_slopes) * (0.5 + trend / 2)
         unit = (width.clamp(-9, 7).exp() + (shock - 3).clamp(max=2).exp() * levels[..., 4:5].abs()) * (
             1 + ahead / season
         ) ** 0.25
-        median = centre + shape + slope * (ahead + (season - 1) / 2) + (correction * unit + skew) * moved
+        median = centre + shape + slope * (ahead + (season - 1) / 2) + (correction * unit + skew) * moved.float()
         edges = F.pad((gaps + self.gaps).clamp(max=7).exp(), (1, 0)).cumsum(dim=3)
         return median + unit * (edges - edges[..., _MEDIAN, None])
 

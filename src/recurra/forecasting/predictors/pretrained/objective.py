@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recurra.forecasting.predictors.pretrained.inputs import Origins, Past, bounded, describe
-from recurra.forecasting.predictors.pretrained.network import PROBABILITIES, Candidates, PretrainedNetwork
+from recurra.forecasting.predictors.pretrained.network import PROBABILITIES, PretrainedNetwork
 from recurra.forecasting.predictors.pretrained.statistics import (
     Cycles,
     Statistics,
@@ -45,22 +45,9 @@ def quantile_loss(quantiles: Tensor, actual: Tensor, floor: Tensor) -> Tensor:
     return (pinball * weights).mean(dim=-1) / (width + 0.15)
 
 
-class Examples(NamedTuple):
-    """Forecasts to learn from, as `(1, origins, steps ahead, ...)`, with the arguments of `quantile_loss`."""
-
-    candidates: Candidates
-    actual: Tensor
-    floor: Tensor
-    counts: Tensor
-
-    def loss(self, network: PretrainedNetwork, season: int) -> Tensor:
-        """The mean over them."""
-        return (quantile_loss(network(self.candidates, season), self.actual, self.floor) * self.counts).mean()
-
-
 @dataclass(frozen=True)
 class Reading:
-    """What the network has made of some windows. Any number of examples can be drawn from it.
+    """What the network has made of some windows. Any number of losses can be drawn from it.
 
     Attributes:
         steps, memory: `(rows, read, ...)`: the steps that the LSTM read, as origins, and its output at each.
@@ -83,8 +70,8 @@ class Reading:
         with torch.autocast("cpu", enabled=False):
             return cls(windows, statistics, steps, *network.read(steps.inputs, start))
 
-    def draw(self, network: PretrainedNetwork, rows: np.ndarray, random: np.random.Generator) -> Examples:
-        """An origin from each of these rows, and some steps ahead of it."""
+    def loss(self, network: PretrainedNetwork, rows: np.ndarray, random: np.random.Generator) -> Tensor:
+        """The mean loss at an origin drawn from each of these rows, and at some steps ahead drawn for it."""
         (y, history, read, cycles), statistics = self.windows, self.statistics
         # Later origins are drawn more often, since more forecasts are made from a long history than from a short one.
         ages = statistics.age[:, -1].numpy()[rows]
@@ -99,7 +86,7 @@ class Reading:
 
         origins = Origins(*(part[chosen] for part in self.steps))
         past, later = end_to_end(statistics.values, statistics.levels, cycles.reach), end_to_end(y, y, 0)
-        candidates = network.candidates(past, origins, self.memory[chosen], ahead, cycles)
+        quantiles = network(past, origins, self.memory[chosen], ahead, cycles)
 
         level, scale, first, *_, positive, _ = origins.frame[:, :, None].split(1, dim=3)
         actual = ((later.take(later.values, ahead) - first - level) / scale).float()
@@ -107,4 +94,4 @@ class Reading:
         counts = (~actual.isnan() & (scale > 1e-50))[..., 0]
         actual = bounded(actual.nan_to_num())
         margin = _MARGIN * (actual <= floor + 1e-4 * (1 + floor.abs()))
-        return Examples(candidates, actual - margin, floor - _MARGIN, counts)
+        return (quantile_loss(quantiles, actual - margin, floor - _MARGIN) * counts).mean()

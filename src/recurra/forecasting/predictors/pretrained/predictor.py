@@ -98,8 +98,7 @@ class Pretrained(Predictor):
         estimates, inputs, memory = self._rows(state["features"]).split(self._sizes, dim=2)
         values, levels = (self._rows(state[key]) for key in _SERIES)
         past = Past(values, levels, self.cycles.reach - 1)
-        candidates = self.network.candidates(past, Origins(frame, estimates, inputs), memory, self._steps, self.cycles)
-        found = self.network(candidates, self.season)[:, 0]
+        found = self.network(past, Origins(frame, estimates, inputs), memory, self._steps, self.cycles)[:, 0]
         level, scale, first, *_, moved = frame.split(1, dim=2)
         even = (found - found.flip(2)).sign() * torch.minimum(found.abs(), found.flip(2).abs())
         found = torch.where(moved > 0, found, even)  # so that a constant is its own mean
