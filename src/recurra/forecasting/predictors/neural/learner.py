@@ -97,6 +97,7 @@ class Learner:
         self.window = settings.window or plan.default_window(self.size, int(self.split.earlier.limits.max()), blended)
         self.objective = self._objective()
         self._recipes = plan.Recipes(settings.training, self.size, encoding.targets, self._positions, blended)
+        self._remembered = 0.75 if blended else 0.5  # of `finish`'s narrowing; with less dropout, more is memory
         self._turn: tuple[int, Objective, plan.Split] | None = None
         self.checks: list[Check] = []
 
@@ -168,9 +169,9 @@ class Learner:
         predictor, own = replace(judged.predictor, network=network), judged.predictor.calibration
         if not own.power:  # the network's widths are not used
             return predictor
-        # Having seen these origins the network narrows its widths there, half from real gain and half from memory.
+        # Having seen these origins the network narrows its widths there, partly from real gain and partly from memory.
         narrowing = judged.log_widths - self._parts(predictor, judged.held_out.origins).log_widths.mean(dim=(0, 1))
-        factors = own.factors * (0.5 * own.power * narrowing[:, own.widths]).exp()
+        factors = own.factors * (self._remembered * own.power * narrowing[:, own.widths]).exp()
         return replace(predictor, calibration=own._replace(factors=factors))
 
     def _parts(self, predictor: TrainedNetwork, origins: Origins) -> Parts:
