@@ -174,6 +174,8 @@ class PooledConvolutions(Module):
     def _fused(self, x: Tensor, first: int) -> tuple[Tensor, list[Tensor]] | None:
         """The same on the kernel. The state, which has no gradient, comes from the steps that it depends on."""
         layers: list[Any] = list(self.convolutions)
+        if any(each._forward_hooks for each in layers):  # they are being watched, as `activations` does
+            return None
         weights, biases, dilations = zip(*((each.weight, each.bias, each.dilation) for each in layers), strict=True)
         if (y := pooled_convolutions(x, weights, biases, dilations, self.pool, first)) is None:
             return None
