@@ -257,9 +257,9 @@ def test_intervals_follow_the_hour():
 
 def test_intervals_follow_the_hour_at_each_distance():
     """The level jumps once a day. That is the whole error of a near forecast, and at only one hour."""
-    t, rng = pd.date_range("2024-01-01", periods=24 * 300, freq="h"), np.random.default_rng(0)
-    table = pd.DataFrame({"ds": t, "y": 500 + (rng.normal(size=len(t)) * np.where(t.hour == 5, 3, 1)).cumsum()})
-    rows = rc.backtest(rc.Forecaster(24, training=rc.Training(steps=2)), table, start=t[24 * 200], every=5)
+    t, rng = pd.date_range("2024-01-01", periods=24 * 500, freq="h"), np.random.default_rng(0)
+    table = pd.DataFrame({"ds": t, "y": 2000 + (rng.normal(size=len(t)) * np.where(t.hour == 5, 3, 1)).cumsum()})
+    rows = rc.backtest(rc.Forecaster(24, training=rc.Training(steps=2)), table, start=t[24 * 400], every=5)
     widths = (rows.hi_80 - rows.lo_80).groupby([rows.time.dt.hour == 5, rows.step]).mean()
     ratios = widths[True] / widths[False]
     assert ratios[1] > 1.8  # at best 3
