@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from selenium import webdriver
+from selenium.webdriver.support.wait import WebDriverWait
 
 _PROGRAMS = {"chromium": ("chromium", "chromedriver"), "firefox": ("firefox-esr firefox", "geckodriver")}
 _QUIET_CHROMIUM = [
@@ -51,6 +52,18 @@ def start(name, downloads):
         kind, service = webdriver.Firefox, webdriver.FirefoxService(driver)
     options.binary_location, options.enable_bidi = program, True
     return kind(options, service)
+
+
+def visit(browser, address):
+    """Open a page, and return once it has loaded."""
+    browser.get(address)
+    wait_for(browser, address)
+
+
+def wait_for(browser, address):
+    """Chromium's driver may return from a navigation while the page is still loading, before its scripts have run."""
+    loaded = "return location.href == arguments[0] && document.readyState == 'complete'"
+    WebDriverWait(browser, 60, 0.05).until(lambda _: browser.execute_script(loaded, address))
 
 
 def resize(browser, width, height=900):

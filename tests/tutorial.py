@@ -49,7 +49,7 @@ def renew():
         with browsers.start("chromium", folder) as browser:
             for picture, (report, height) in _PICTURES.items():
                 browsers.resize(browser, 1012, height)
-                browser.get(Path(folder, report).as_uri())
+                browsers.visit(browser, Path(folder, report).as_uri())
                 browser.execute_script("document.body.style.overflow = 'hidden'")
                 browser.save_screenshot(str(DOCS / picture))
 

@@ -61,8 +61,8 @@ class Reader:
         if not scripts:  # as a mail program shows it
             text = re.sub(r"(?s)<script.*?</script>", "", file.read_text("utf-8"))
             (file := file.with_suffix(".mail.html")).write_text(text, "utf-8")
-        self.browser.get("about:blank")
-        self.browser.get(file.as_uri())
+        browsers.visit(self.browser, "about:blank")
+        browsers.visit(self.browser, file.as_uri())
         assert len(self.all(".still" if scripts else ".main-svg")) == 0
         assert self.run("return document.documentElement.scrollWidth") <= self.width
         assert self.run("return performance.getEntriesByType('resource').length") == 0

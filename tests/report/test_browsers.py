@@ -93,8 +93,9 @@ def test_each_series_has_its_own_name_chart_and_values_even_after_back(reader):
     for name in NAMES.values():
         Select(reader.one("select")).select_by_visible_text(name)
         assert_shows(name)
-    reader.browser.get("about:blank")
+    browsers.visit(reader.browser, "about:blank")
     reader.browser.back()
+    browsers.wait_for(reader.browser, reader.reports("shops").file.as_uri())
     assert_shows(NAMES["c"])
 
 
