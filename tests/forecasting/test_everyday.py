@@ -186,6 +186,14 @@ SHOCKS = {
     ),
     "a spike a year ago": (t := days("2020-01-01", "2023-12-31"), 100 + 30 * yearly(t), 30, slice(-380, -379), 40),
     "a lockdown a year ago": (t := days("2017-01-01", "2021-06-30"), 100 + 30 * yearly(t), 120, slice(-470, -400), 0.2),
+    "a long outage a year ago": (t := days("2018-01-01", "2021-06-30"), 400 + 0 * yearly(t), 30, slice(-390, -376), 0),
+    "a lockdown in one of two years": (
+        t := days("2019", "2021-06-30"),
+        400 + 0 * yearly(t),
+        150,
+        slice(-472, -395),
+        0.1,
+    ),
     "a lockdown in weeks": (
         t := pd.date_range("2016", "2021-08", freq="W"),
         100 + 30 * yearly(t),
@@ -214,7 +222,7 @@ SHOCKS = {
 def test_a_one_off_event_is_named_and_does_not_repeat(name):
     times, truth, horizon, when, factor = SHOCKS[name]
     model = fitted(times, truth, 2, horizon, lambda y: y.__setitem__(when, y[when] * factor))
-    assert_near(model, truth, 0.12)
+    assert_near(model, truth, 0.08)
     assert str(times[when][0].date()) in model.notes_[-1]
     assert model.data_.y[when.start + horizon, 0] == pytest.approx(
         factor * np.asarray(truth)[when.start], abs=6 * factor
