@@ -56,7 +56,7 @@ def test_a_spike_hardly_moves_the_level_or_the_scale():
 def test_a_row_starts_at_its_first_value():
     y = seasonal(40)
     late, found = statistics_of(np.r_[np.full(9, np.nan), y], Cycles(4, 12)), statistics_of(y, Cycles(4, 12))
-    for a, b in zip(late, found, strict=True):
+    for a, b in zip(late[:-1], found[:-1], strict=True):  # the last is the clock, which they lack
         np.testing.assert_allclose(a[:, -40:], b[:, -40:], atol=1e-9)
     assert not late.first[:, :9].any()
 

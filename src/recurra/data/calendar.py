@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.axis import Axis
-from recurra.data.clock import DAY, HOUR, WEEK
+from recurra.data.clock import DAY, HOUR, WEEK, local_clock
 from recurra.errors import DataWarning, InputError, listing
 
 YEAR = 365.2425 * DAY
@@ -27,6 +27,14 @@ def mean_span(axis: Axis) -> float:
     if axis.hours:
         return WEEK / len(axis.hours.times)
     return axis.step * WEEK / axis.anchor.count("1") if axis.kind == "workday" else step_span(axis)
+
+
+def local_tick(axis: Axis, season: int) -> int:
+    """The microseconds in a step, if daylight saving can put a season of so many steps out of phase, or else 0."""
+    if axis.kind != "span" or axis.zone is None or HOUR % axis.step or season * axis.step % DAY:
+        return 0
+    months = 30 * DAY * np.arange(12 * 60)  # from 1970 on
+    return axis.step * bool(np.ptp(local_clock(axis.times(months)) - months))
 
 
 def cycles_seen(axis: Axis, steps: int) -> tuple[str, ...]:

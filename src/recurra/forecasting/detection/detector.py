@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recurra.data.calendar import local_tick
 from recurra.data.panel import Panel, as_panel
 from recurra.data.seasons import detect_seasons
 from recurra.errors import InputError
@@ -53,7 +54,7 @@ class Detector(Model):
         season, *longer = given or [each for each in found if each <= LONGEST_SEASON] or [1]
         multiples = (each for each in longer or found if 1 < season < each <= LONGEST_SEASON and each % season == 0)
         self.seasons_ = season, max(multiples, default=0)
-        return Scorer(*self.seasons_, len(panel.roles.targets), self.threshold)
+        return Scorer(*self.seasons_, len(panel.roles.targets), self.threshold, local_tick(axis, season))
 
     def batches(self, panel: Panel) -> Iterator[pd.DataFrame]:
         """The scores of a panel, some series at a time."""

@@ -36,6 +36,11 @@ class _NearAndFar(Pretrained):
         super().__post_init__()
         self._steps = torch.tensor([1, FAR]).view(1, 1, -1, 1)
 
+    def _shifts(self, state: State, ahead: Steps) -> tuple[Tensor, Tensor]:
+        """It is not told the times ahead, and takes the clock to stay as it is."""
+        shifts = self._rows(state["ticks"]) - torch.arange(self.cycles.reach)
+        return shifts, shifts[:, -1:, None, None]
+
 
 class _Carries:
     """Continues the entries of a state over a chunk of steps, and keeps what is needed of them for the next chunk."""
@@ -70,10 +75,12 @@ class Scorer(Predictor):
 
     Args:
         threshold: The score above which `expected` is that of the forecast which gave it, and not always the nearer.
+        tick: As for `Pretrained`.
     """
 
-    def __init__(self, season: int, long_season: int, targets: int, threshold: float) -> None:
-        self.inner = _NearAndFar(shipped_network(), season, long_season, targets, 2, nonnegative=True)
+    def __init__(self, season: int, long_season: int, targets: int, threshold: float, tick: int = 0) -> None:
+        self.inner = _NearAndFar(shipped_network(), season, long_season, targets, 2, nonnegative=True, tick=tick)
+        self.reads = self.inner.reads
         self.histories, self.targets, self.threshold = self.inner.histories, targets, threshold
 
     def blank(self) -> State:
@@ -114,6 +121,9 @@ class Scorer(Predictor):
         median, below, above, missed = np.moveaxis(made, -1, 0)
         median = np.where(own.total("below_zero", y < 0)[:, :-1, :, None] > 0, median, median.clip(min=0))
         errors = np.where(above > 0, y[..., None] - median, np.nan)
+        if self.inner.tick:  # a far forecast from before a change of the clock was one for another hour
+            ticks = after["ticks"].numpy()[:, -y.shape[1] - FAR :]
+            errors[ticks[:, FAR:] - ticks[:, :-FAR] != FAR, 1] = np.nan
 
         # The resolution is the smallest change so far, apart from the errors of floating point.
         fineness = own.highest("fineness", (changes > 1e-9 * np.abs(y)) / changes.clip(min=_TINY))[:, 1:, :, None]

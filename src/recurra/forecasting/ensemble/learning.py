@@ -73,7 +73,8 @@ class DefaultLearner:
         """Train what there is data enough to train, and keep what the latest steps show to help."""
         panel, horizon = self.panel, self.horizon
         held_out = plan.steps_held_out(panel.lengths, horizon, self.training.validation)
-        start = Pretrained(shipped_network(), *self.seasons[:2], self.targets, horizon, self.nonnegative)
+        tick = self.seasons.tick(panel)
+        start = Pretrained(shipped_network(), *self.seasons[:2], self.targets, horizon, self.nonnegative, tick)
         size = int((panel.lengths - held_out - 1).sum()) * self.targets
         cases, steps = size / (0.5 + horizon / 2), self.training.steps
         tunes = bool(held_out.any() and size) and (cases >= _CASES_TO_TUNE if steps is None else steps > 0)

@@ -2,11 +2,15 @@
 
 from typing import NamedTuple, Self
 
-from recurra.data.calendar import YEAR, mean_span
+import numpy as np
+
+from recurra.data.calendar import YEAR, local_tick, mean_span
+from recurra.data.clock import local_clock
 from recurra.data.panel import Panel
 from recurra.data.seasons import detect_seasons
 
 LONGEST_SEASON = 2016  # a week of five minutes
+_COMPARED_SERIES = 12
 # With whole-number times, these seasons are most often a day, whose long season is a week, or a week in a year.
 _LIKELY_LONG = {24: 168, 48: 336, 96: 672, 7: 364}
 
@@ -33,6 +37,23 @@ class Seasons(NamedTuple):
             each for each in longer if abs(each * mean_span(panel.axis) / YEAR - 1) > 0.01 and 2 * each <= longest
         )
         return cls(season, long, tuple(each for each in others if each != long))
+
+    def tick(self, panel: Panel) -> int:
+        """The length of a step if the seasons follow the local clock through daylight saving, and otherwise 0.
+
+        People keep to the clock, and nature does not. The data is taken to be people's unless it shows otherwise.
+        """
+        axis, lag, gains = panel.axis, self.long or self.season, []
+        if not (tick := local_tick(axis, self.season)):
+            return 0
+        for series in range(0, len(panel), -(-len(panel) // _COMPARED_SERIES)):
+            y, steps = panel.history(series), np.arange(panel.lengths[series])
+            shifts = local_clock(axis.times(panel.units(np.array(series), steps))) // tick - steps
+            at = lag + np.flatnonzero(moved := shifts[lag:] - shifts[:-lag])
+            plain, local = (np.abs(y[at] - y[(at - lag + each).clip(0)]) for each in (0, moved[at - lag]))
+            gains.append(np.nan_to_num((plain - local) / (np.nansum(plain + local, axis=0) + 1e-100)).ravel())
+        gain = np.concatenate(gains)
+        return tick * bool(gain.sum() >= -2 * np.linalg.norm(gain))
 
 
 def _cycles(panel: Panel) -> tuple[int, ...]:

@@ -6,7 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from recurra.forecasting.predictors.pretrained.statistics import TINY, Cycles, Statistics, median_of_three
+from recurra.forecasting.predictors.pretrained.statistics import (
+    TINY,
+    Cycles,
+    Statistics,
+    lagged,
+    median_of_three,
+    shift_between,
+)
 
 LEVELS, SLOPES = 16, 7  # how many estimates of each the network chooses among
 STEP_INPUTS = 70
@@ -29,11 +36,16 @@ class Origins(NamedTuple):
 
 
 class Past(NamedTuple):
-    """The `(rows, steps)` values and levels of `Statistics`, and where in them `(rows, origins, 1, 1)` origins lie."""
+    """The `(rows, steps)` values and levels of `Statistics`, and where in them `(rows, origins, 1, 1)` origins lie.
+
+    Attributes:
+        shifts: Those of `Statistics`, and those of the steps whose echoes are wanted, in the shape of those steps.
+    """
 
     values: Tensor
     levels: Tensor
     positions: Tensor | int
+    shifts: tuple[Tensor, Tensor] | None = None
 
     def take(self, history: Tensor, offsets: Tensor) -> Tensor:
         """Look a history up at `(rows, origins, a, b)` offsets from the origins."""
@@ -68,6 +80,8 @@ def echoes(past: Past, frame: Tensor, steps: Tensor, season: int, period: int, c
     latest = torch.where(steps > 0, (steps - 1) % period + 1, steps) - period
     count = ((age + latest + period).clamp(min=0) // period).clamp(max=cycles)
     offsets = latest - period * (torch.arange(cycles) % count.clamp(min=1))
+    if past.shifts:
+        offsets = (offsets + shift_between(past.take(past.shifts[0], offsets), past.shifts[1])).clamp(max=0)
     # A level describes the middle of its season. At both ends of the series it is carried on along the slope.
     ends = torch.maximum(offsets + season // 2, season - 1 - age).clamp(max=0)
     levels = past.take(past.levels, ends) + slope * (offsets - ends + (season - 1) / 2)
@@ -89,11 +103,13 @@ def squashed(x: Tensor) -> Tensor:
 def describe(statistics: Statistics, cycles: Cycles, time: int) -> Origins:
     """The last `time` steps, as origins."""
     season, long, stride, end = cycles.season, cycles.long_season, cycles.stride, statistics.values.shape[1]
-    first, age, scale, means, errors, flags = (part[:, -time:] for part in statistics[2:])
+    first, age, scale, means, errors, flags = (part[:, -time:] for part in statistics[2:-1])
     positions = torch.arange(end - time, end)
     past = Past(statistics.values, statistics.levels, positions[None, :, None, None])
+    if (shifts := statistics.shifts) is not None:
+        past = past._replace(shifts=(shifts, shifts[:, -time:, None, None]))
     level, unit = statistics.levels[:, -time:, None], 1 / scale[..., None]
-    recent = statistics.values[:, positions[:, None] - torch.tensor([*range(8), season, season - 1, long])]
+    recent = lagged(statistics.values, time, torch.tensor([*range(8), season, season - 1, long]), shifts)
 
     # Levels are compared only from the first whole season on.
     whole = (age[..., None] - (season - 1)).clamp(min=0).long()

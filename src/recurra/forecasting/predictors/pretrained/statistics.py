@@ -18,6 +18,7 @@ LONG_SEASONS = 4
 TINY = 1e-100  # a divisor is held above this. Adding it would not do: ONNX Runtime drops so small a term
 _TALLEST = 30.0  # times the largest value so far
 _BLOCK = 1024  # steps; the powers of a decay stay within float64 for this many
+_LONGEST_SHIFT = 240  # steps; a clock that seems to move further is that of the blank state
 _MEANS = 13  # the running means of `_errors_and_means`
 
 
@@ -67,6 +68,8 @@ class Statistics(NamedTuple):
         errors: `(rows, time, 10)`: the mean sizes of several kinds of change.
         flags: `(rows, time, 6)`: whether the value is missing, whether it is 0, two running shares of zeros, whether
             no value has been negative, and whether the series has ever changed.
+        shifts: `(rows, reach + time)`, if the seasons follow a clock with daylight saving: how many steps it is ahead.
+            Only their differences count.
     """
 
     values: Tensor
@@ -77,6 +80,7 @@ class Statistics(NamedTuple):
     means: Tensor
     errors: Tensor
     flags: Tensor
+    shifts: Tensor | None
 
 
 def blank_statistics(cycles: Cycles) -> dict[str, Tensor]:
@@ -98,7 +102,24 @@ def median_of_three(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     return torch.maximum(torch.minimum(a, b), torch.minimum(torch.maximum(a, b), c))
 
 
-def advance_statistics(state: dict[str, Tensor], y: Tensor, cycles: Cycles) -> tuple[Statistics, dict[str, Tensor]]:
+def shift_between(earlier: Tensor, later: Tensor) -> Tensor:
+    """The steps by which the clock was put forward between two `shifts`."""
+    return torch.where((later - earlier).abs() <= _LONGEST_SHIFT, later - earlier, 0)
+
+
+def lagged(history: Tensor, time: int, lags: Tensor, shifts: Tensor | None) -> Tensor:
+    """`(rows, time, lags)` of a history's last `time` steps. A lag of about a day or more keeps to the clock."""
+    end = int(history.shape[1])
+    index = torch.arange(end - time, end)[:, None] - lags
+    if shifts is None:
+        return history[:, index]
+    index = index + shift_between(shifts[:, index], shifts[:, -time:, None]) * (lags > 20)
+    return history.gather(1, index.clamp(0, end - 1).flatten(1)).view_as(index)
+
+
+def advance_statistics(
+    state: dict[str, Tensor], y: Tensor, cycles: Cycles, shifts: Tensor | None = None
+) -> tuple[Statistics, dict[str, Tensor]]:
     """The statistics of float64 `(rows, time)` values, and the state after them with its histories grown."""
     season, time = cycles.season, y.shape[1]
     missing = y.isnan()
@@ -118,8 +139,7 @@ def advance_statistics(state: dict[str, Tensor], y: Tensor, cycles: Cycles) -> t
     last = fill_forward(state["last"], centred)[:, 1:]
     now = fill_forward(state["values"][:, -season:], torch.where(age < season, last, centred))[:, season:]
     values = torch.cat([state["values"], now], dim=1)
-    lagged = torch.arange(cycles.reach, cycles.reach + time)[:, None] - cycles.lags
-    before = values[:, lagged]
+    before = lagged(values, int(time), cycles.lags, shifts)
     changes = now[..., None] - before
     sizes, known = changes.abs(), ((age[..., None] >= cycles.lags) & ~missing[..., None]).double()
 
@@ -147,7 +167,7 @@ def advance_statistics(state: dict[str, Tensor], y: Tensor, cycles: Cycles) -> t
     level = (totals[:, season:] - totals[:, :-season]) / (age + 1).clamp(max=season)
     levels = torch.cat([state["levels"], level], dim=1)
 
-    rises = level[..., None] - levels[:, lagged]
+    rises = level[..., None] - lagged(levels, int(time), cycles.lags, None)
     shape_changes = changes - rises
     errors = torch.stack(
         [
@@ -185,7 +205,7 @@ def advance_statistics(state: dict[str, Tensor], y: Tensor, cycles: Cycles) -> t
     negative = state["negative"] + (y < 0).cumsum(dim=1)
     flags = torch.stack([1 - seen, zero, early[..., 3], early[..., 4], (negative == 0).double(), moved.double()], dim=2)
     means = torch.cat([early[..., 1:3], late[..., :2], last[..., None]], dim=2)
-    return Statistics(values, levels, first, age, scale, means, late[..., 3:], flags), {
+    return Statistics(values, levels, first, age, scale, means, late[..., 3:], flags, shifts), {
         "values": values,
         "levels": levels,
         "cleaned": cleaned[:, -season:],
