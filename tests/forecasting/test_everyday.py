@@ -229,6 +229,15 @@ def test_a_one_off_event_is_named_and_does_not_repeat(name):
     )
 
 
+@pytest.mark.parametrize(("freq", "zone"), [("h", None), ("15min", None), ("h", "Europe/Berlin")])
+def test_a_weekend_is_no_one_off_event(freq, zone):
+    t = pd.date_range("2024-03-04", "2024-04-20", freq=freq, tz=zone)
+    truth = 50 + 100 * ((t.hour > 7) & (t.hour < 18) & (t.day_of_week < 5))
+    assert not any("one-off" in note for note in fitted(t, truth, 3, 4).notes_)
+    spoiled = fitted(t, truth * ~((t.month == 4) & (t.day == 10)), 3, 4)
+    assert "1 unusual event as one-off, and not as a pattern to repeat: a drop from 2024-04-10" in spoiled.notes_[-1]
+
+
 def test_a_one_off_event_in_newer_data_is_named_and_does_not_repeat():
     t = days("2023-01-01", "2023-12-31")
     truth = 100.0 + 30 * (t.day_of_week.to_numpy() > 4)

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from recurra.data.clock import local_clock
 from recurra.data.panel import Panel
 from recurra.errors import counted, listing
 from recurra.forecasting.ensemble.learning import Fit
 from recurra.forecasting.predictors.effects.residuals import standing_out
+from recurra.forecasting.predictors.pretrained.predictor import Pretrained
 
 _ONE_OFF = 10.0  # mean absolute residuals, or 8 standard deviations
 _NAMED_EVENTS, _SEARCHED_SERIES, _SEARCHED_STEPS = 3, 12, 1200
@@ -36,7 +38,7 @@ def notes(fit: Fit, adjusted: Panel) -> list[str]:
             found.append(f"No effect of {listing(unused)} could be told from chance, so the forecast leaves it out.")
     elif unused := [name for name in roles.future if name not in _effects(fit)]:
         found.append(f"The regression found no effect of {listing(unused)}, so only the trained network reads it.")
-    return found + _named(_one_off_events(_searched(adjusted), fit.ensemble.pretrained.season, len(adjusted) > 1))
+    return found + _named(_one_off_events(_searched(adjusted), fit.ensemble.pretrained, len(adjusted) > 1))
 
 
 def newer_notes(fit: Fit, panel: Panel, end: int) -> list[str]:
@@ -44,7 +46,7 @@ def newer_notes(fit: Fit, panel: Panel, end: int) -> list[str]:
     if panel.ends.max() <= end:
         return []
     some = fit.adjustment.applied(_searched(panel)) if fit.adjustment else _searched(panel)
-    return _named(_one_off_events(some, fit.ensemble.pretrained.season, len(panel) > 1, end))
+    return _named(_one_off_events(some, fit.ensemble.pretrained, len(panel) > 1, end))
 
 
 def _searched(panel: Panel) -> Panel:
@@ -64,18 +66,28 @@ def _effects(fit: Fit) -> list[str]:
     return list(dict.fromkeys(part for each in effects if each for part in each.parts))
 
 
-def _one_off_events(panel: Panel, season: int, among_others: bool, after: float = -np.inf) -> list[str]:
+def _sizes(y: np.ndarray, phases: np.ndarray, season: int) -> np.ndarray:
+    """How far each value stands out. A long window finds a long event, where a short one would follow it."""
+    windows = max(9, 2 * season), min(len(y) // 2, max(27, 30 * min(season, 7) * (season != 12)))
+    short, long = (standing_out(y, phases, window) for window in windows)
+    return np.where(np.abs(long) > np.abs(short), long, short)
+
+
+def _one_off_events(panel: Panel, reader: Pretrained, among_others: bool, after: float = -np.inf) -> list[str]:
     """The spikes, outages and lockdowns that ended `after` some time, the largest first."""
     events: list[tuple[float, str]] = []
+    season, week = reader.season, reader.long_season * (reader.long_season <= 7 * reader.season)
     for series in range(len(panel)):
         for target, y in zip(panel.roles.targets, panel.history(series).T, strict=True):
-            positions = np.flatnonzero(~np.isnan(y))[-_SEARCHED_STEPS:]
+            steps = positions = np.flatnonzero(~np.isnan(y))[-max(_SEARCHED_STEPS, 4 * week) :]
             if len(y := y[positions]) < max(20, 3 * season) or (y == np.median(y)).mean() > 0.3:
                 continue
-            # A long window finds a long event, where a short one would follow it.
-            windows = max(9, 2 * season), min(len(y) // 2, max(27, 30 * min(season, 7) * (season != 12)))
-            short, long = (standing_out(y, positions % season, window) for window in windows)
-            sizes = np.where(np.abs(long) > np.abs(short), long, short)
+            if reader.tick:
+                steps = local_clock(panel.axis.times(panel.units(np.array(series), positions))) // reader.tick
+            sizes = _sizes(y, steps % season, season)
+            if week:  # a weekend stands out among days, but not among weeks
+                weekly = _sizes(y, steps % week, season)
+                sizes = np.where(np.abs(weekly) < np.abs(sizes), weekly, sizes)
             edges = np.flatnonzero(np.diff(np.r_[0, np.abs(sizes) > _ONE_OFF / 2, 0])).reshape(-1, 2)
             for first, end in edges[edges[:, 1] < len(y)]:  # one that has not ended may be a new level
                 units = panel.units(np.array(series), positions[[first, end - 1]])
