@@ -21,7 +21,8 @@ from recurra.kernels._dense import dense
 
 PROBABILITIES = (0.005, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.995)
 FURTHEST_STEP = 500  # the longest horizon in pretraining; later steps have the trend and the widths of this one
-_ORDINARY = 2.0  # scales; paths may differ by this much, and by as much again as they have in common
+# In scales: long seasons may differ by this much, and by as much again as they have in common.
+_ORDINARY_PATH, _ORDINARY_SHAPE = 2.0, 8.0
 _MEDIAN = len(PROBABILITIES) // 2
 _SHAPES = SEASONS + LONG_SEASONS + 3
 _AHEAD_INPUTS = _SHAPES + 22
@@ -86,7 +87,8 @@ class PretrainedNetwork(Module):
             starts = torch.maximum(far.offsets - ((steps - 1) % long + 1), season - 1 - age.long()).clamp(max=0)
             paths = (far_levels - bounded((past.take(past.levels, starts) - level) / scale)) * growth
             paths = paths * far_count.clamp(max=1)
-            excess = _one_off(paths, far_count)
+            far_shapes = far_shapes - _one_off(far_shapes, far_count, _ORDINARY_SHAPE) * (far_count > 2)
+            excess = _one_off(paths, far_count, _ORDINARY_PATH)
             far_levels, paths = far_levels - excess / growth, paths - excess
         far_middle, path = _middle_of_four(far_shapes), _middle_of_four(paths)
         zero, mean = torch.zeros_like(middle), shapes.mean(dim=3, keepdim=True)
@@ -147,12 +149,11 @@ def _weighted(estimates: Tensor, scores: Tensor) -> Tensor:
     return (estimates * scores.softmax(dim=3)).sum(dim=3, keepdim=True)
 
 
-def _one_off(paths: Tensor, count: Tensor) -> Tensor:
-    """The part of each path that the others do not bear out, as a lockdown leaves. Of two, the calmer is believed."""
-    first, second, third, _ = paths.split(1, dim=3)
-    common = torch.where(count > 3, _middle_of_four(paths), median_of_three(first, second, third * (count != 2)))
-    own = paths - common
-    return own.sign() * (own.abs() - _ORDINARY - common.abs()).relu()
+def _one_off(x: Tensor, count: Tensor, ordinary: float) -> Tensor:
+    """The part of each long season that the others do not bear out. Of two, the calmer is believed."""
+    first, second, third, _ = x.split(1, dim=3)
+    common = torch.where(count > 3, _middle_of_four(x), median_of_three(first, second, third * (count != 2)))
+    return (x - common).sign() * ((x - common).abs() - ordinary - common.abs()).relu()
 
 
 def _middle_of_four(x: Tensor) -> Tensor:
