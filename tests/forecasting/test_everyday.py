@@ -28,8 +28,9 @@ def fitted(times, truth, noise, horizon, spoil=None, season=None, holidays=None,
     return rc.Forecaster(horizon, training=NO_STEPS, season=season).fit(data)
 
 
-def assert_near(model, truth, share, column="forecast"):
-    np.testing.assert_allclose(model.predict()[column], np.asarray(truth, float)[-model.horizon :], rtol=share)
+def assert_near(model, truth, share, column="forecast", atol=0):
+    found, truth = model.predict()[column].to_numpy(), np.asarray(truth, float)[-model.horizon :]
+    np.testing.assert_allclose(np.where(np.abs(found - truth) <= atol, truth, found), truth, rtol=share)
 
 
 def days(first, last):
@@ -141,6 +142,34 @@ def test_labels_and_a_signed_target():
     kind = rng.choice(["none", "leaflet", "radio"], len(t))
     truth = -20 + 40 * (kind == "radio") + 10 * (kind == "leaflet")
     np.testing.assert_allclose(fitted(t, truth, 2, 10, kind=kind).predict().forecast, truth[-10:], atol=2)
+
+
+@pytest.mark.parametrize("flag", [(0, 1), ("shut", "trading")])
+def test_a_shop_that_is_marked_closed_sells_nothing_and_keeps_its_level(flag):
+    t = days("2023-01-01", "2023-12-31")
+    trading = (t.day_of_week < 6) & ~t.isin(days("2023-12-04", "2023-12-10").union(days("2023-12-25", "2023-12-26")))
+    promo = (np.arange(len(t)) // 7 % 2) * (t.day_of_week < 5)
+    truth = 5000 * trading * (1 + 0.4 * promo)
+    model = fitted(t, truth, 0.05 * truth, 21, open=np.take(flag, trading), promo=promo)
+    assert_near(model, truth, 0.05)
+    assert not model.predict().hi_95[~trading[-21:]].any() and "one-off" not in model.notes_[-1]
+    parts = model.explain().groupby("time").effect.sum()
+    np.testing.assert_allclose(parts, model.predict().forecast, atol=1e-6)
+
+
+@pytest.mark.parametrize("calendar", ["DE", None])
+def test_a_shop_that_always_closes_at_christmas_sells_nothing_then(calendar):
+    t = days("2019-01-01", "2024-01-10")
+    truth = 100.0 * (t.day_of_week < 6) * ~((t.month == 12) & t.day.isin([25, 26]))
+    assert_near(fitted(t, truth, 0.05 * truth, 28, holidays=calendar), truth, 0.05, atol=(t[-28:].day_of_week == 6) * 2)
+
+
+def test_zeros_by_chance_and_one_outage_close_nothing():
+    rng, t = np.random.default_rng(0), days("2020-01-01", "2023-12-31")
+    rare = t.isin(["2021-03-03", "2023-06-06"]) * 1
+    for y in (rng.poisson(0.7, len(t)), rng.poisson(50, len(t))):
+        model = fitted(t, y * (1 - rare), 0, 365, holidays="US", rare=rare)
+        assert (model.predict().hi_95 > 0).all()
 
 
 def test_series_of_any_size_share_an_effect_or_keep_their_own():

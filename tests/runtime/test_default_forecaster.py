@@ -15,6 +15,7 @@ from single_steps import replays_and_equals_predict, rough
 
 import recurra as rc
 from recurra.forecasting.ensemble.judge import Judge
+from recurra.forecasting.predictors.effects.terms import Flag
 from recurra.forecasting.predictors.runner import Origins, forecast
 
 H, DAYS, FITTED = 5, 860, 800
@@ -31,6 +32,8 @@ def rows():
         price, promo = rng.uniform(1, 2, len(days)), rng.choice(["none", "sale"], len(days), p=[0.8, 0.2])
         calendar = 0.3 * np.sin(days.day_of_year / 58) + 0.5 * (days.day == 1) - 0.8 * closed
         y = seasonal(len(days), seed=i) * np.exp(calendar.to_numpy() + 0.3 * (promo == "sale")) * price ** -(i + 0.5)
+        promo[i::37] = "shut"
+        y[promo == "shut"] = 0
         visits = y + rng.normal(size=len(y))
         y[[20, 21, 805, 811, 812]], visits[[0, 1, 40, 806]], price[[0, 50]] = np.nan, np.nan, np.nan
         y[DAYS:] = visits[DAYS:] = np.nan
@@ -67,6 +70,7 @@ def test_the_fixture_has_every_part():
     said = fitted("all members").composition_
     for part in ("trained further", "trained on this data", "price", "promo", "time of year", "holidays", "month"):
         assert part in said
+    assert Flag in map(type, fitted("all members").predictor_.adjustment.effects[0].terms)
     assert fitted("no steps").pipeline().reads.series == ("a", "b", "c")
 
 

@@ -66,7 +66,7 @@ class DefaultLearner:
         self.seasons, self.settings, self.nonnegative, self.run = seasons, settings, nonnegative, run
         period = seasons.long if 0 < seasons.long <= 7 * seasons.season else seasons.season
         self.adjustment = run.ranks.agree(Adjustment.fit(panel, period, seasons.others, settings.calendar))
-        self.original, self.panel = panel, self.adjustment.applied(panel) if self.adjustment else panel
+        self.panel = self.adjustment.applied(panel) if self.adjustment else panel
         self.horizon, self.targets, self.training = settings.horizon, panel.y.shape[1], settings.training
 
     def learn(self) -> Fit:
@@ -92,7 +92,9 @@ class DefaultLearner:
         if trains:
             restoring = self._restoring(bool(panel.roles.future) and np.median(panel.lengths) >= _AMPLE_SERIES)
             season = usable_season(panel, self.seasons.season, self.settings, False)[0]
-            learner = Learner(self.original if restoring else panel, season, self.settings, self.run, blended=True)
+            learner = Learner(
+                restoring.applied(panel) if restoring else panel, season, self.settings, self.run, blended=True
+            )
             if learner.can_learn:
                 judged = learner.learn()
                 trained = judge.quantiles(reading(judged.predictor, restoring))
@@ -124,7 +126,9 @@ class DefaultLearner:
             ensemble = replace(ensemble, pretrained=pretrained)
         if network := ensemble.trained:
             settings = replace(self.settings, window=network.network.layout.window)
-            learner = Learner(self.original if restoring else panel, network.rules, settings, self.run, blended=True)
+            learner = Learner(
+                restoring.applied(panel) if restoring else panel, network.rules, settings, self.run, blended=True
+            )
             ensemble, checks = replace(ensemble, trained=learner.resume_unjudged(network)), learner.checks
         return Fit(self.adjustment, ensemble, checks), judge is not None
 

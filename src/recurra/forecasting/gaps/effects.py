@@ -48,7 +48,7 @@ def best_effects(panel: Panel, target: str, column: Column, seasons: Seasons) ->
     observed, candidates = with_values(column.values), [KnownEffects(ones, zeros)]
     observed = observed.select(np.flatnonzero(observed.lengths))
     for calendar in (False, True):
-        if adjustment := Adjustment.fit(observed, period, seasons.others, calendar):
+        if adjustment := Adjustment.fit(observed, period, seasons.others, calendar, closures=False):
             if any(each and each.multiplicative for each in adjustment.effects):
                 candidates.append(KnownEffects(1 / adjustment.applied(with_values(ones)).y[:, 0], zeros))
             else:

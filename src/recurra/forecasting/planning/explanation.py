@@ -21,7 +21,7 @@ from recurra.forecasting.planning.outlook import Outlook
 from recurra.forecasting.predictors.base import Predictor, State, Steps
 from recurra.forecasting.predictors.effects import days
 from recurra.forecasting.predictors.effects.predictor import Adjusted
-from recurra.forecasting.predictors.effects.terms import Labels, Number
+from recurra.forecasting.predictors.effects.terms import Covariate
 from recurra.forecasting.predictors.runner import Origins, at_origins
 from recurra.forecasting.predictors.steps import StepMaker
 
@@ -149,7 +149,7 @@ def _typical(pipeline: Pipeline, panel: Panel) -> dict[str, np.ndarray]:
 def _calendar_parts(predictor: Predictor) -> list[str]:
     """What a regression reads of the calendar."""
     effects = predictor.adjustment.effects if isinstance(predictor, Adjusted) else ()
-    terms = (term for each in effects if each for term in each.terms if not isinstance(term, Number | Labels))
+    terms = (term for each in effects if each for term in each.terms if not isinstance(term, Covariate))
     return [part for term in terms for part in term.parts]
 
 
@@ -160,7 +160,7 @@ def _without(predictor: Predictor, parts: frozenset[str]) -> Predictor:
     effects = []
     for each in predictor.adjustment.effects:
         if each:
-            on = [isinstance(t, Number | Labels) or part not in parts for t in each.terms for part in t.parts]
+            on = [isinstance(t, Covariate) or part not in parts for t in each.terms for part in t.parts]
             each = replace(each, coefficients=each.coefficients * on, variances=each.variances * on)
         effects.append(each)
     return replace(predictor, adjustment=replace(predictor.adjustment, effects=tuple(effects)))

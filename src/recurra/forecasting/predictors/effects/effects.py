@@ -1,7 +1,8 @@
 """`Effects`: a fitted regression for one target."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from recurra.forecasting.predictors.effects.terms import Number, Term
 from recurra.store.records import stored
 
 _LARGEST_LOG = 30.0
+CLOSED = -1000.0  # the coefficient of a column that marks closed steps, whose factor is exactly 0
 
 
 @stored("effects")
@@ -34,6 +36,14 @@ class Effects:
         """What each column describes: a covariate's name, or a cycle or the holidays."""
         return [part for term in self.terms for part in term.parts]
 
+    def with_closures(self, terms: Sequence[Term]) -> Self:
+        """These factors, and one of 0 wherever a column of `terms` is set."""
+        added = 0, sum(len(term.parts) for term in terms)
+        coefficients = np.pad(self.coefficients, ((0, 0), added), constant_values=CLOSED)
+        return replace(
+            self, terms=(*self.terms, *terms), coefficients=coefficients, variances=np.pad(self.variances, added)
+        )
+
     def design(self, known: Mapping[str, Tensor], clock: Tensor | None) -> Tensor:
         """The `(batch, time, columns)` regressors."""
         return torch.cat([term.columns(known, clock) for term in self.terms], dim=2)
@@ -46,7 +56,9 @@ class Effects:
     def total(self, design: Tensor, series: Tensor | None) -> Tensor:
         """The `(batch, time)` factor or amount."""
         total = (design * self.coefficients_of(series)).sum(dim=2)
-        return total.clamp(-_LARGEST_LOG, _LARGEST_LOG).exp() if self.multiplicative else total
+        if not self.multiplicative:
+            return total
+        return total.clamp(-_LARGEST_LOG, _LARGEST_LOG).exp() * (total > CLOSED / 2)
 
     def variance(self, design: Tensor, series: Tensor | None) -> Tensor:
         """The `(batch, time)` uncertainty of the sum. Half of an effect beyond the range of training is in doubt."""

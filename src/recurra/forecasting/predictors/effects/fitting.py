@@ -14,11 +14,12 @@ from recurra.data.clock import DAY, WEEK, local_clock
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.base import Steps
 from recurra.forecasting.predictors.effects import days
+from recurra.forecasting.predictors.effects.closures import Zeros, closed_phases
 from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
 from recurra.forecasting.predictors.effects.effects import Effects
 from recurra.forecasting.predictors.effects.regression import Regression, Sample
 from recurra.forecasting.predictors.effects.residuals import standing_out
-from recurra.forecasting.predictors.effects.terms import Days, Hours, Labels, Number, Term, Waves
+from recurra.forecasting.predictors.effects.terms import Days, Flag, Hours, Labels, Number, Term, Waves
 from recurra.forecasting.predictors.steps import PanelSteps
 
 # Rows to choose the scale by, and to fit the pooled coefficients on. More would change little and take longer.
@@ -32,6 +33,8 @@ _MOST_LABELS = 50
 _SEARCHED_ALONE = 12  # up to this many series are each searched for events of their own
 # The evidence that a group of columns needs, in standard deviations. The user chose the covariates, so they need least.
 _COVARIATE, _CALENDAR, _NAMED = 2.0, 3.0, 1.5
+# The evidence that a closure needs, as `Zeros` measures it. A day's is a multiple of what `Search` asks for an effect.
+_CLOSED_BY_FLAG, _CLOSED_BY_DAY = 5.0, 2.5
 
 
 class Block(NamedTuple):
@@ -43,6 +46,10 @@ class Block(NamedTuple):
 
     def design(self, terms: Sequence[Term]) -> Tensor:
         return torch.cat([term.columns(self.steps.columns, self.steps.clock) for term in terms], dim=2).mT.contiguous()
+
+    def marked(self, terms: Sequence[Term]) -> Tensor:
+        """Whether any column of the terms is set at each step."""
+        return self.design(terms).any(dim=1) if terms else torch.zeros_like(self.seen)
 
     @property
     def seen(self) -> Tensor:
@@ -65,7 +72,7 @@ class Fitter:
         self.lengths = panel.lengths.clip(max=int(np.clip(_YEARS * YEAR / span, 100, _LONGEST)) if span else _LONGEST)
         self.dated = span > 0 and (calendar or panel.holidays is not None)
         self.yearly = calendar and 0 < span < YEAR / 20 and int(self.lengths.max()) * span >= 1.8 * YEAR
-        self.calendar = calendar
+        self.calendar, self.closures = calendar, list[Term]()
         # A level that moved within days would leave nothing to tell the slow effects by.
         self.fastest = 0.2 * span / DAY if 0 < span < DAY < self.lengths.max() * span / 14 else 1.0
         if self.yearly and not panel.roles.future and _returns(panel, target, max(1, round(WEEK / span))):
@@ -73,9 +80,39 @@ class Fitter:
         # A year of weeks is no whole number of steps, so the regression has to describe it.
         self.period = 1 if (self.yearly and span > 2 * DAY) or self.lengths.max() < 3 * period else period
 
-    def fit(self) -> Effects | None:
-        """None if nothing has an effect."""
-        block = self._block(self._spaced(_POOLED_ROWS))
+    def fit(self, closures: bool) -> Effects | None:
+        """None if nothing has an effect. With `closures`, steps that are always 0 get a factor of 0."""
+        series = self._spaced(_POOLED_ROWS)
+        if closures and np.nanmin(self.panel.y[:, self.target], initial=1) == 0:
+            self.closures = self._closures(self._steps(series))
+        effects = self._open_effects(self._block(series))
+        if not self.closures:
+            return effects
+        return (effects or Effects((), True, np.zeros((1, 0)), np.zeros(0))).with_closures(self.closures)
+
+    def _closures(self, block: Block) -> list[Term]:
+        """The values of flags and labels, and then the days of the calendar, at which the series are always 0."""
+        found, almanac, clock = list[Term](), self._almanac(block), block.steps.clock
+        days = self._slots(block)
+        if almanac and clock is not None:
+            days = (clock // DAY - almanac.first).clamp(0, almanac.last - almanac.first)
+        zeros = Zeros(block.y, self.period, days)
+        for name in self.panel.roles.future:
+            column = block.steps.columns[name]
+            values = column[block.seen & ~column.isnan()].unique().tolist()
+            if 1 < len(values) <= (_MOST_LABELS if name in self.source.reads.vocabularies else 2):
+                found += [Flag(name, value) for value in values if zeros.at_steps(column == value) > _CLOSED_BY_FLAG]
+        if almanac and almanac.length == 1 and (search := Search(almanac)).events:
+            y, events = block.y.masked_fill(block.marked(found), torch.nan), list[Event]()
+            marks, needs = torch.from_numpy(search.marks), _CLOSED_BY_DAY * torch.from_numpy(search.needs)
+            while (evidence := Zeros(y, self.period, days).on_days(marks) - needs).max() > 0:
+                events.append(search.events[best := int(evidence.argmax())])
+                y = y.masked_fill(marks[best][days] > 0, torch.nan)
+            found += [almanac.widened().term(events)] if events else []
+        return found
+
+    def _open_effects(self, block: Block) -> Effects | None:
+        """Those at the steps at which the series are not closed."""
         almanac = self._almanac(block)
         events = almanac.general_events() if almanac else []
         trial = block if block.y.numel() <= 1.5 * _TRIAL_ROWS else self._block(self._spaced(_TRIAL_ROWS))
@@ -120,6 +157,12 @@ class Fitter:
         return (self._block(np.sort(part)) for part in np.split(rest, parts[1:]) if len(part))
 
     def _block(self, series: np.ndarray) -> Block:
+        """The steps of these series, with those at which they are closed as missing."""
+        block = self._steps(series)
+        y = block.y.masked_fill(block.marked(self.closures), torch.nan)
+        return block._replace(y=y.masked_fill(closed_phases(y, self.period), torch.nan))
+
+    def _steps(self, series: np.ndarray) -> Block:
         lengths = self.lengths[series]
         steps = self.source.at(series, self.panel.lengths[series] - lengths, int(lengths.max()))
         return Block(series, steps, steps.y[..., self.target])
@@ -138,9 +181,12 @@ class Fitter:
         sparse = zeros > 0.3
         if multiplicative:  # among many zeros, the value over its mean stands in for the logarithm
             y = torch.where(sparse, y / mean, (y.clamp(min=0) + self._shift(block)).log())
-        positions = np.arange(y.shape[1]) + (self.panel.lengths - self.lengths)[block.series, None]
+        return Sample(y, sparse, self.period, self._slots(block))
+
+    def _slots(self, block: Block) -> Tensor:
+        positions = np.arange(block.y.shape[1]) + (self.panel.lengths - self.lengths)[block.series, None]
         slots = pd.factorize(self.panel.units(block.series[:, None], positions).ravel())[0]
-        return Sample(y, sparse, self.period, torch.from_numpy(slots).view_as(y))
+        return torch.from_numpy(slots).view_as(block.y)
 
     @staticmethod
     def _shift(block: Block) -> Tensor:
@@ -200,7 +246,8 @@ class Fitter:
         """Whether effects multiply, which they do unless the likelihood is clearly against it, and the smoothing."""
         y, start, found = self.panel.y[:, self.target], min(0.15, self.fastest), []
         # Adding would turn the zeros of counts into other values.
-        for multiplicative in [False] if (y < 0).any() else [True] if (y == 0).mean() > 0.05 else [False, True]:
+        zeros = self.closures or (y == 0).mean() > 0.05
+        for multiplicative in [False] if (y < 0).any() else [True] if zeros else [False, True]:
             sample = self._sample(trial, multiplicative)
             if terms := self._terms(block, multiplicative, almanac, events):
                 fit = self._regression(trial, sample, terms, events, start, multiplicative, rounds=3)

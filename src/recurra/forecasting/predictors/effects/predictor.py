@@ -12,7 +12,7 @@ from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.combining import Composite
 from recurra.forecasting.predictors.effects.effects import Effects
 from recurra.forecasting.predictors.effects.fitting import Fitter
-from recurra.forecasting.predictors.effects.terms import Labels, Number
+from recurra.forecasting.predictors.effects.terms import Covariate, Number
 from recurra.forecasting.predictors.runner import chunks
 from recurra.forecasting.predictors.steps import PanelSteps, series_name, vocabularies_of
 from recurra.forecasting.predictors.tensors import fill_forward
@@ -24,7 +24,8 @@ from recurra.store.records import stored
 class Adjustment(Predictor):
     """Takes each target's effects out of its values, which it keeps as the history "adjusted".
 
-    A missing value of a numeric covariate takes the last one that was known.
+    A missing value of a numeric covariate takes the last one that was known. A step at which a series is closed,
+    so that its factor is 0, says nothing of the level and counts as missing.
 
     Attributes:
         effects: For each target; None if nothing has an effect on it.
@@ -40,24 +41,29 @@ class Adjustment(Predictor):
 
     def __post_init__(self) -> None:
         terms = [term for each in self.effects if each for term in each.terms]
-        self._numbers = list(dict.fromkeys(term.name for term in terms if isinstance(term, Number)))
-        labels = {term.name: self.vocabularies[term.name] for term in terms if isinstance(term, Labels)}
+        names = dict.fromkeys(term.name for term in terms if isinstance(term, Covariate))
+        self._numbers = [name for name in names if name not in self.vocabularies]
+        labels = {name: self.vocabularies[name] for name in names if name in self.vocabularies}
         self.reads = Reads(
             future=(*self._numbers, *labels),
             vocabularies=labels,
             series=self.series,
-            clock=any(not isinstance(term, Number | Labels) for term in terms),
+            clock=any(not isinstance(term, Covariate) for term in terms),
             ranges={term.name: term.familiar for term in terms if isinstance(term, Number)},
         )
 
     @classmethod
-    def fit(cls, panel: Panel, period: int, periods: tuple[int, ...], calendar: bool) -> "Adjustment | None":
-        """None if nothing has an effect. The arguments are those of `Fitter`."""
+    def fit(
+        cls, panel: Panel, period: int, periods: tuple[int, ...], calendar: bool, closures: bool = True
+    ) -> "Adjustment | None":
+        """None if nothing has an effect. The arguments are those of `Fitter` and its `fit`."""
         future = panel.roles.future
         labels = vocabularies_of(panel, future)
         clock = bool(periods) or (panel.axis.kind != "integer" and (calendar or panel.holidays is not None))
         source = PanelSteps(Reads(future=future, vocabularies=labels, clock=clock), panel)
-        effects = tuple(Fitter(source, target, period, periods, calendar).fit() for target in range(panel.y.shape[1]))
+        effects = tuple(
+            Fitter(source, target, period, periods, calendar).fit(closures) for target in range(panel.y.shape[1])
+        )
         deviates = any(each and len(each.coefficients) > 1 for each in effects)
         return cls(effects, labels, tuple(map(series_name, panel.ids)) * deviates) if any(effects) else None
 
@@ -87,7 +93,7 @@ class Adjustment(Predictor):
         for y, effects in zip(steps.y.unbind(2), self.effects, strict=True):
             if effects:
                 total = effects.total(effects.design(columns, steps.clock), steps.series)
-                y = y / total if effects.multiplicative else y - total
+                y = y / total.where(total > 0, torch.nan) if effects.multiplicative else y - total
             adjusted.append(y)
         return state | {"adjusted": torch.stack(adjusted, dim=2)}
 
@@ -108,7 +114,9 @@ class Adjustment(Predictor):
             inside = positions < panel.lengths[series, None]
             y[(offsets[series, None] + positions)[inside]] = state["adjusted"].numpy()[inside]
         values = panel.grid.values | dict(zip(panel.roles.targets, y.T, strict=True))
-        return panel.with_grid(replace(panel.grid, values=values))
+        adjusted = panel.with_grid(replace(panel.grid, values=values))
+        adjusted.lengths = panel.lengths  # a series may end on closed steps
+        return adjusted
 
 
 @stored("adjusted")

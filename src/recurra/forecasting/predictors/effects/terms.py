@@ -73,6 +73,22 @@ class Labels:
         return (known[self.name][..., None] == torch.tensor(self.codes, dtype=torch.float64)).double()
 
 
+@stored("effect.flag")
+@dataclass(frozen=True)
+class Flag:
+    """Whether a covariate has one value, which is a code if it holds labels."""
+
+    name: str
+    value: float
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.name]
+
+    def columns(self, known: Mapping[str, Tensor], clock: Tensor | None) -> Tensor:
+        return (known[self.name][..., None] == torch.tensor([self.value], dtype=torch.float64)).double()
+
+
 @stored("effect.waves")
 @dataclass(frozen=True)
 class Waves:
@@ -131,4 +147,5 @@ class Hours:
         return self.days.columns(known, clock) * (clock[..., None] % DAY // HOUR == torch.arange(24)).double()
 
 
-Term = Number | Labels | Waves | Days | Hours
+Covariate = Number | Labels | Flag
+Term = Covariate | Waves | Days | Hours
