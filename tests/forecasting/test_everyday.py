@@ -60,6 +60,8 @@ CALENDARS = {
         50,
     ),
     "a fortnight in August": (t := days("2021-01-01", "2023-09-10"), 200 - 120 * ((t.month == 8) & (t.day < 15)), 60),
+    "three weeks' works holiday": (t := days("2020", "2023-09-15"), 300 - 240 * ((t.month == 8) & (t.day < 22)), 70),
+    "a high season over New Year": (t := days("2020-06", "2023-04"), 50 + 800 * t.month.isin([12, 1, 2]), 200),
     "Black Friday": (t := days("2019-01-01", "2023-12-10"), 100 + 250 * np.roll(named(t, "US", "Thanksgiving"), 1), 30),
     "years of 53 weeks": (
         t := pd.date_range("2014-01-06", "2027-02-01", freq="W-MON"),
@@ -162,6 +164,39 @@ def test_a_shop_that_always_closes_at_christmas_sells_nothing_then(calendar):
     t = days("2019-01-01", "2024-01-10")
     truth = 100.0 * (t.day_of_week < 6) * ~((t.month == 12) & t.day.isin([25, 26]))
     assert_near(fitted(t, truth, 0.05 * truth, 28, holidays=calendar), truth, 0.05, atol=(t[-28:].day_of_week == 6) * 2)
+
+
+OFF_SEASONS = {
+    "before it opens": (t := days("2021", "2023-12-31"), 80 * t.month.isin([6, 7, 8]), 270),
+    "before it closes": (
+        t := days("2020", "2023-10-31"),
+        t.month.isin([5, 6, 7, 8]) * (80 + 40 * (t.day_of_week > 4)),
+        80,
+    ),
+    "a school": (t := days("2020", "2023-10-15"), 200 * ~t.month.isin([7, 8]) * (t.day_of_week < 5), 140),
+}
+
+
+@pytest.mark.parametrize("name", OFF_SEASONS)
+def test_a_series_that_is_closed_for_part_of_each_year(name):
+    times, truth, horizon = OFF_SEASONS[name]
+    assert_near(fitted(times, truth, 0.04 * truth, horizon), truth, 0.12, atol=8 * (name == "a school"))
+
+
+def test_a_series_that_does_not_keep_to_the_closed_days_is_followed():
+    t, truth, _ = OFF_SEASONS["before it opens"]
+    model = fitted(t[:-150], truth[:-150], 0.04 * truth[:-150], 14)
+    y = np.where(t > "2023-06", 80, truth) * np.random.default_rng(0).normal(1, 0.04, len(t))
+    later = pd.DataFrame({"ds": t, "y": y})
+    assert not model.predict(later[later.ds <= "2023-09-01"]).forecast.any()
+    np.testing.assert_allclose(model.predict(later[later.ds <= "2023-09-04"]).forecast, 80, rtol=0.1)
+    np.testing.assert_allclose(model.stream().update(later[t > "2023-07-20"]).forecast, 80, rtol=0.1)
+
+
+def test_a_late_launch_is_no_off_season():
+    t = days("2020", "2023-12-31")
+    truth = 100 * (t > "2023-03")
+    assert_near(fitted(t, truth, 0.04 * truth, 120), truth, 0.2, "median")
 
 
 def test_zeros_by_chance_and_one_outage_close_nothing():

@@ -33,7 +33,7 @@ def rows():
         calendar = 0.3 * np.sin(days.day_of_year / 58) + 0.5 * (days.day == 1) - 0.8 * closed
         y = seasonal(len(days), seed=i) * np.exp(calendar.to_numpy() + 0.3 * (promo == "sale")) * price ** -(i + 0.5)
         promo[i::37] = "shut"
-        y[promo == "shut"] = 0
+        y[(promo == "shut") | ((days.day == 28) & (days < "2022-03"))] = 0
         visits = y + rng.normal(size=len(y))
         y[[20, 21, 805, 811, 812]], visits[[0, 1, 40, 806]], price[[0, 50]] = np.nan, np.nan, np.nan
         y[DAYS:] = visits[DAYS:] = np.nan
@@ -70,7 +70,8 @@ def test_the_fixture_has_every_part():
     said = fitted("all members").composition_
     for part in ("trained further", "trained on this data", "price", "promo", "time of year", "holidays", "month"):
         assert part in said
-    assert Flag in map(type, fitted("all members").predictor_.adjustment.effects[0].terms)
+    (effects,) = fitted("all members").predictor_.adjustment.effects
+    assert Flag in map(type, effects.terms) and effects.closing_days is not None
     assert fitted("no steps").pipeline().reads.series == ("a", "b", "c")
 
 

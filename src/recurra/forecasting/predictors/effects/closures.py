@@ -3,11 +3,22 @@
 No factor can describe those steps, and their zeros would distort every other effect.
 """
 
+from collections.abc import Container, Iterator
+
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from recurra.forecasting.predictors.effects.block import Block
+from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
+from recurra.forecasting.predictors.effects.terms import Flag
+
 _ALWAYS = 0.98  # the share of the steps that must be 0
 _FEWEST_SEASONS = 4
+_SHORTEST, _MOST_ZEROS = 10, 0.3  # the days of an off season, and the share of zeros outside it
+# The evidence that a closure needs, as `_Zeros` measures it. A day's is a multiple of what `Search` asks for an effect.
+_BY_FLAG, _BY_DAY = 5.0, 2.5
 _MOST_EVIDENCE = 4.0  # of one day, so that no single outage passes for a rule
 
 
@@ -25,7 +36,7 @@ def closed_phases(y: Tensor, period: int) -> Tensor:
     return closed & ((zero * ~closed).sum(dim=1, keepdim=True) < 0.2 * (seen * ~closed).sum(dim=1, keepdim=True))
 
 
-class Zeros:
+class _Zeros:
     """Judges whether `(series, time)` values are 0 at some steps for a reason.
 
     Args:
@@ -53,3 +64,46 @@ class Zeros:
         """The same for each row of `(kinds, days)` marks."""
         marks = marks[:, : len(self._daily)].double()
         return marks @ self._daily * (marks @ self._zeros.double() >= _ALWAYS * marks @ self._counts.double())
+
+
+def closing_flags(block: Block, period: int, days: Tensor, labelled: Container[str]) -> Iterator[Flag]:
+    """The labels, and the values of columns that have only two, at which the series are always 0."""
+    zeros = _Zeros(block.y, period, days)
+    for name, column in block.steps.columns.items():
+        values = column[block.seen & ~column.isnan()].unique().tolist()
+        if len(values) == 2 or (len(values) > 2 and name in labelled):
+            at_zeros = column[zeros.zero & ~column.isnan()].unique().tolist()
+            yield from (Flag(name, value) for value in at_zeros if zeros.at_steps(column == value) > _BY_FLAG)
+
+
+def closing_days(y: Tensor, period: int, days: Tensor, almanac: Almanac, yearly: bool) -> list[Event]:
+    """The same for the days of the calendar. `days` count from the almanac's first."""
+    found, search = list[Event](), Search(almanac)
+    if yearly:
+        telling, size = ~y.isnan() & ~closed_phases(y, period), almanac.last - almanac.first + 1
+        found = _off_seasons(
+            almanac, *(np.bincount(days[each], minlength=size) for each in (telling, telling & (y == 0)))
+        )
+    for event in found:
+        y = y.masked_fill(torch.from_numpy(almanac.counts(event))[days] > 0, torch.nan)
+    marks, needs = torch.from_numpy(search.marks), _BY_DAY * torch.from_numpy(search.needs)
+    while search.events and (evidence := _Zeros(y, period, days).on_days(marks) - needs).max() > 0:
+        found.append(search.events[best := int(evidence.argmax())])
+        y = y.masked_fill(marks[best][days] > 0, torch.nan)
+    return found
+
+
+def _off_seasons(almanac: Almanac, seen: np.ndarray, zeros: np.ndarray) -> list[Event]:
+    """The stretches in which all values are 0 in at least two years, from how many each day has, and of them zeros."""
+    days = pd.DataFrame({"years": seen > 0, "seen": seen, "zeros": zeros}).groupby(almanac.within("date")).sum()
+    days = days[days.years > 0]
+    closed = (days.zeros == days.seen).to_numpy()
+    if closed.all() or days.zeros[~closed].sum() > _MOST_ZEROS * days.seen[~closed].sum():
+        return []  # it is a slow seller, or has only lately begun or ceased to sell
+    days, closed = days.iloc[order := np.roll(np.arange(len(days)), -closed.argmin())], closed[order]
+    runs = np.flatnonzero(np.diff(np.r_[False, closed, False])).reshape(-1, 2)
+    return [
+        Event("dates", int(days.index[first]), until=int(days.index[end - 1]) + 1)
+        for first, end in runs
+        if (days.years.iloc[first:end] > 1).sum() >= _SHORTEST
+    ]

@@ -30,17 +30,21 @@ class Event(NamedTuple):
         kind, value: Which of `Almanac.kinds` has which value on them, or "holiday" and its name.
         offset: Steps from those days to the ones that are meant.
         workdays: Whether it counts only from Monday to Friday.
+        until: For the kind "dates", which start at `value`: the first date after them.
     """
 
     kind: str
     value: int | str
     offset: int = 0
     workdays: bool = False
+    until: int = 0
 
     @property
     def part(self) -> str:
         """The part of a forecast that its effect belongs to."""
-        return {"holiday": HOLIDAYS, "easter": HOLIDAYS, "date": YEAR, "weekday of a month": YEAR}.get(self.kind, MONTH)
+        if self.kind in ("holiday", "easter"):
+            return HOLIDAYS
+        return YEAR if self.kind in ("date", "dates", "weekday of a month") else MONTH
 
 
 class Almanac:
@@ -87,10 +91,21 @@ class Almanac:
                     found[key][(date - start).days] = True
         return found
 
+    def within(self, kind: str) -> np.ndarray:
+        """One of the `kinds`, from the first day to the last."""
+        return self.kinds[kind][self._margin : -self._margin]
+
+    def _days_of(self, event: Event) -> np.ndarray:
+        if event.kind == "holiday":
+            return self.holidays[str(event.value)]
+        if event.kind == "dates":
+            first = int(event.value)
+            return (self.kinds["date"] - first) % 1300 < (event.until - first) % 1300
+        return self.kinds[event.kind] == event.value
+
     def counts(self, event: Event) -> np.ndarray:
         """For each day, how many of the event's days the step of that date holds."""
-        days = self.holidays[str(event.value)] if event.kind == "holiday" else self.kinds[event.kind] == event.value
-        size = self.last - self.first + 1
+        days, size = self._days_of(event), self.last - self.first + 1
         if self.length == 1:
             days = np.roll(days, event.offset) & ~days if event.offset else days
             return (days & (self.kinds["weekday"] < 5) if event.workdays else days)[self._margin :][:size].astype(float)

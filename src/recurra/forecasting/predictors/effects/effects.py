@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.forecasting.predictors.effects.terms import Number, Term
+from recurra.forecasting.predictors.effects.terms import Days, Number, Term
 from recurra.store.records import stored
 
 _LARGEST_LOG = 30.0
@@ -43,6 +44,17 @@ class Effects:
         return replace(
             self, terms=(*self.terms, *terms), coefficients=coefficients, variances=np.pad(self.variances, added)
         )
+
+    def inverse(self) -> Self:
+        """The effects that undo these. They leave closed steps as they are."""
+        coefficients = np.where(self.coefficients == CLOSED, 0, -self.coefficients)
+        return replace(self, coefficients=coefficients, variances=0 * self.variances)
+
+    @cached_property
+    def closing_days(self) -> Tensor | None:
+        """Which columns mark days of the calendar as closed, if any do."""
+        days = [isinstance(term, Days) for term in self.terms for _ in term.parts]
+        return torch.from_numpy(found) if (found := (self.coefficients[0] == CLOSED) & days).any() else None
 
     def design(self, known: Mapping[str, Tensor], clock: Tensor | None) -> Tensor:
         """The `(batch, time, columns)` regressors."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,14 +11,15 @@ from torch import Tensor
 from recurra.data.calendar import YEAR, mean_span, step_span
 from recurra.data.clock import DAY, WEEK, local_clock
 from recurra.data.panel import Panel
-from recurra.forecasting.predictors.base import Steps
 from recurra.forecasting.predictors.effects import days
-from recurra.forecasting.predictors.effects.closures import Zeros, closed_phases
+from recurra.forecasting.predictors.effects.block import Block
+from recurra.forecasting.predictors.effects.closures import closed_phases, closing_days, closing_flags
 from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
 from recurra.forecasting.predictors.effects.effects import Effects
 from recurra.forecasting.predictors.effects.regression import Regression, Sample
 from recurra.forecasting.predictors.effects.residuals import standing_out
-from recurra.forecasting.predictors.effects.terms import Days, Flag, Hours, Labels, Number, Term, Waves
+from recurra.forecasting.predictors.effects.stretches import stretches
+from recurra.forecasting.predictors.effects.terms import Days, Hours, Labels, Number, Term, Waves
 from recurra.forecasting.predictors.steps import PanelSteps
 
 # Rows to choose the scale by, and to fit the pooled coefficients on. More would change little and take longer.
@@ -33,27 +33,6 @@ _MOST_LABELS = 50
 _SEARCHED_ALONE = 12  # up to this many series are each searched for events of their own
 # The evidence that a group of columns needs, in standard deviations. The user chose the covariates, so they need least.
 _COVARIATE, _CALENDAR, _NAMED = 2.0, 3.0, 1.5
-# The evidence that a closure needs, as `Zeros` measures it. A day's is a multiple of what `Search` asks for an effect.
-_CLOSED_BY_FLAG, _CLOSED_BY_DAY = 5.0, 2.5
-
-
-class Block(NamedTuple):
-    """The latest steps of some series, with the values of one target as `(series, time)`."""
-
-    series: np.ndarray
-    steps: Steps
-    y: Tensor
-
-    def design(self, terms: Sequence[Term]) -> Tensor:
-        return torch.cat([term.columns(self.steps.columns, self.steps.clock) for term in terms], dim=2).mT.contiguous()
-
-    def marked(self, terms: Sequence[Term]) -> Tensor:
-        """Whether any column of the terms is set at each step."""
-        return self.design(terms).any(dim=1) if terms else torch.zeros_like(self.seen)
-
-    @property
-    def seen(self) -> Tensor:
-        return ~self.y.isnan()
 
 
 class Fitter:
@@ -92,23 +71,15 @@ class Fitter:
 
     def _closures(self, block: Block) -> list[Term]:
         """The values of flags and labels, and then the days of the calendar, at which the series are always 0."""
-        found, almanac, clock = list[Term](), self._almanac(block), block.steps.clock
+        almanac, clock, labelled = self._almanac(block), block.steps.clock, self.source.reads.vocabularies
         days = self._slots(block)
         if almanac and clock is not None:
             days = (clock // DAY - almanac.first).clamp(0, almanac.last - almanac.first)
-        zeros = Zeros(block.y, self.period, days)
-        for name in self.panel.roles.future:
-            column = block.steps.columns[name]
-            values = column[block.seen & ~column.isnan()].unique().tolist()
-            if 1 < len(values) <= (_MOST_LABELS if name in self.source.reads.vocabularies else 2):
-                found += [Flag(name, value) for value in values if zeros.at_steps(column == value) > _CLOSED_BY_FLAG]
-        if almanac and almanac.length == 1 and (search := Search(almanac)).events:
-            y, events = block.y.masked_fill(block.marked(found), torch.nan), list[Event]()
-            marks, needs = torch.from_numpy(search.marks), _CLOSED_BY_DAY * torch.from_numpy(search.needs)
-            while (evidence := Zeros(y, self.period, days).on_days(marks) - needs).max() > 0:
-                events.append(search.events[best := int(evidence.argmax())])
-                y = y.masked_fill(marks[best][days] > 0, torch.nan)
-            found += [almanac.widened().term(events)] if events else []
+        found: list[Term] = [*closing_flags(block, self.period, days, labelled)]
+        if almanac and almanac.length == 1:
+            y = block.y.masked_fill(block.marked(found), torch.nan)
+            if events := closing_days(y, self.period, days, almanac, self.yearly):
+                found.append(almanac.widened().term(events))
         return found
 
     def _open_effects(self, block: Block) -> Effects | None:
@@ -121,6 +92,7 @@ class Fitter:
         multiplicative, smoothing = self._choose_scale(trial, block, almanac, events)
         sample = self._sample(block, multiplicative)
         if almanac:
+            events = events + self._stretches(block, sample, almanac)
             events = events + self._search(block, sample, almanac, events, multiplicative, smoothing)
         if not (terms := self._terms(block, multiplicative, almanac, events)):
             return None
@@ -263,6 +235,16 @@ class Fitter:
             found.append((cost, multiplicative, fit))
         _, multiplicative, fit = min(found, key=lambda each: each[0])
         return multiplicative, min(fit.best_smoothing(), self.fastest)
+
+    def _stretches(self, block: Block, sample: Sample, almanac: Almanac) -> list[Event]:
+        """Those that any of a few series has."""
+        if not self.yearly or almanac.length > 1 or block.steps.clock is None:
+            return []
+        found, dates = list[Event](), (block.steps.clock // DAY - almanac.first).numpy()
+        for row in range(0, len(dates), -(-len(dates) // _SEARCHED_ALONE)):
+            daily = pd.Series(sample.y[row].numpy()).groupby(dates[row]).mean()
+            found += stretches(almanac, daily.reindex(range(almanac.last - almanac.first + 1)).to_numpy())
+        return list(dict.fromkeys(found))
 
     def _search(
         self,

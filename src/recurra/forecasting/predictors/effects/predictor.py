@@ -37,13 +37,14 @@ class Adjustment(Predictor):
     vocabularies: dict[str, list[str]]
     series: tuple[str, ...]
 
-    histories = frozenset({"adjusted"})
-
     def __post_init__(self) -> None:
         terms = [term for each in self.effects if each for term in each.terms]
         names = dict.fromkeys(term.name for term in terms if isinstance(term, Covariate))
         self._numbers = [name for name in names if name not in self.vocabularies]
         labels = {name: self.vocabularies[name] for name in names if name in self.vocabularies}
+        closing = (i for i, each in enumerate(self.effects) if each and each.closing_days is not None)
+        self._defied = {target: f"defied{target}" for target in closing}
+        self.histories = frozenset(["adjusted", *self._defied.values()])
         self.reads = Reads(
             future=(*self._numbers, *labels),
             vocabularies=labels,
@@ -69,14 +70,11 @@ class Adjustment(Predictor):
 
     def inverse(self) -> "Adjustment":
         """The adjustment that undoes this one."""
-        opposite = (
-            each and replace(each, coefficients=-each.coefficients, variances=0 * each.variances)
-            for each in self.effects
-        )
-        return replace(self, effects=tuple(opposite))
+        return replace(self, effects=tuple(each and each.inverse() for each in self.effects))
 
     def blank(self) -> State:
         sizes = {"adjusted": (0, len(self.effects)), "last": (1, len(self._numbers)), "known": (1, len(self._numbers))}
+        sizes |= dict.fromkeys(self._defied.values(), (1, 1))
         return {key: torch.zeros(size, dtype=torch.float64) for key, size in sizes.items()}
 
     def workload(self) -> tuple[int, int]:
@@ -90,9 +88,14 @@ class Adjustment(Predictor):
             filled = fill_forward(torch.where(state["known"] > 0, state["last"], torch.nan), latest)[:, 1:]
             columns = columns | dict(zip(self._numbers, filled.unbind(2), strict=True))
             state = state | {"last": filled[:, -1:].nan_to_num(), "known": (~filled[:, -1:].isnan()).double()}
-        for y, effects in zip(steps.y.unbind(2), self.effects, strict=True):
+        for target, (y, effects) in enumerate(zip(steps.y.unbind(2), self.effects, strict=True)):
             if effects:
-                total = effects.total(effects.design(columns, steps.clock), steps.series)
+                design = effects.design(columns, steps.clock)
+                if (closing := effects.closing_days) is not None:
+                    key = self._defied[target]
+                    state = state | {key: _tallied(state[key], y, (design * closing).sum(dim=2) > 0)}
+                    design = _reopened(design, closing, state[key][:, 1:])
+                total = effects.total(design, steps.series)
                 y = y / total.where(total > 0, torch.nan) if effects.multiplicative else y - total
             adjusted.append(y)
         return state | {"adjusted": torch.stack(adjusted, dim=2)}
@@ -100,8 +103,10 @@ class Adjustment(Predictor):
     def predict(self, state: State, ahead: Steps) -> Distribution:
         """The effects of the steps ahead, as factors or amounts, with their uncertainty."""
         found = []
-        for effects in self.effects:
+        for target, effects in enumerate(self.effects):
             design = (own := effects or next(filter(None, self.effects))).design(ahead.columns, ahead.clock)
+            if effects and (closing := effects.closing_days) is not None:
+                design = _reopened(design, closing, state[self._defied[target]])
             both = torch.stack([own.total(design, ahead.series), own.variance(design, ahead.series).sqrt()])
             found.append(both if effects else torch.zeros_like(both))
         return Distribution.normal(*torch.stack(found, dim=2).unbind(0))
@@ -117,6 +122,18 @@ class Adjustment(Predictor):
         adjusted = panel.with_grid(replace(panel.grid, values=values))
         adjusted.lengths = panel.lengths  # a series may end on closed steps
         return adjusted
+
+
+def _tallied(tally: Tensor, y: Tensor, closed: Tensor) -> Tensor:
+    """A `(batch, 1, 1)` tally, continued. It rises with each value on a closed day, and falls slowly with each 0."""
+    totals = (((y > 0).double() - (y == 0).double() / 4) * closed)[..., None].cumsum(dim=1) + tally
+    lowest = totals.cummin(dim=1).values if int(y.shape[1]) > 1 else totals
+    return torch.cat([tally, totals - lowest.clamp(max=0)], dim=1)
+
+
+def _reopened(design: Tensor, closing: Tensor, tally: Tensor) -> Tensor:
+    """The design without the calendar's closures, for series that have shown that they do not keep to them."""
+    return design * ~((tally >= 2) & closing)
 
 
 @stored("adjusted")
