@@ -59,6 +59,16 @@ CALENDARS = {
         100 + 80 * t.isin(pd.date_range("2021", "2025", freq="BME")),
         50,
     ),
+    "a payday before the weekend": (
+        t := days("2021", "2024-06-05"),
+        100 + 100 * t.isin([pd.offsets.BDay().rollback(day) for day in t[t.day == 25]]),
+        120,
+    ),
+    "a due date after the weekend": (
+        t := days("2021", "2024-06-05"),
+        100 + 100 * t.isin([pd.offsets.BDay().rollforward(day) for day in t[t.day == 10]]),
+        120,
+    ),
     "a fortnight in August": (t := days("2021-01-01", "2023-09-10"), 200 - 120 * ((t.month == 8) & (t.day < 15)), 60),
     "three weeks' works holiday": (t := days("2020", "2023-09-15"), 300 - 240 * ((t.month == 8) & (t.day < 22)), 70),
     "a high season over New Year": (t := days("2020-06", "2023-04"), 50 + 800 * t.month.isin([12, 1, 2]), 200),

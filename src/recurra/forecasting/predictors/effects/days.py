@@ -21,13 +21,15 @@ _CAP = 3.0  # standard deviations; no one occurrence is more evidence than this
 # The evidence that a day needs, in standard deviations. It grows with how many days of that kind are tried.
 _NAMED, _NEAR_NAMED, _UNNAMED = 2.0, 3.2, 4.0
 _MOST_EVENTS = 80
+_MOVED = {"day or Friday": -1, "day or Monday": 1}  # a day of the month that moves off the weekend, as a payday does
 
 
 class Event(NamedTuple):
     """Days that have something in common.
 
     Attributes:
-        kind, value: Which of `Almanac.kinds` has which value on them, or "holiday" and its name.
+        kind, value: Which of `Almanac.kinds` has which value on them; "holiday" and its name; "dates"; or one of
+            `_MOVED` and a day of the month.
         offset: Steps from those days to the ones that are meant.
         workdays: Whether it counts only from Monday to Friday.
         until: For the kind "dates", which start at `value`: the first date after them.
@@ -101,6 +103,11 @@ class Almanac:
         if event.kind == "dates":
             first = int(event.value)
             return (self.kinds["date"] - first) % 1300 < (event.until - first) % 1300
+        if direction := _MOVED.get(event.kind):
+            days, weekday = self.kinds["day"] == event.value, self.kinds["weekday"]
+            saturdays, sundays = days & (weekday == 5), days & (weekday == 6)
+            near, far = (saturdays, sundays)[::-direction]
+            return days & (weekday < 5) | np.roll(near, direction) | np.roll(far, 2 * direction)
         return self.kinds[event.kind] == event.value
 
     def counts(self, event: Event) -> np.ndarray:
@@ -144,7 +151,7 @@ class Almanac:
             for value in np.unique(self.kinds[kind][self.kinds[kind] != 0]).tolist():
                 for workdays in (False, True)[: 1 + (daily and kind == "date")]:
                     found[Event(kind, value, 0, workdays)] = _UNNAMED
-        return found
+        return found | {Event(kind, day): _UNNAMED for kind in _MOVED for day in range(2, 29) if daily}
 
     def term(self, events: list[Event]) -> Days:
         """The events as a term of the regression."""
