@@ -188,7 +188,7 @@ class Regression:
         self.noise = (noise_of(residuals, self.counts, self.sample.sparse) / free.sqrt()).maximum(self._floor)
         errors = residuals / self.noise
         weights = (2 / errors.abs()).clamp(max=1) if self._rounds < 2 else 1.1 / (1 + errors.square() / (3 * _TAILS))
-        usable = (count >= _FEWEST_VALUES + period) & (self.noise > 1e-90)
+        usable = (count >= _FEWEST_VALUES + period) & (self.noise > 1e-90) & (self._floor > 1e-90)  # not if constant
         self.weights = (
             torch.where(self.sample.sparse, self._rates, weights) * self.counts * usable / self.noise.square()
         )
