@@ -69,6 +69,13 @@ CALENDARS = {
         100 + 100 * t.isin([pd.offsets.BDay().rollforward(day) for day in t[t.day == 10]]),
         120,
     ),
+    "a fortnight's pay": (t := days("2022", "2024-04-20"), 100 + 100 * (np.arange(len(t)) % 14 == 6), 56),
+    "every fourth week": (t := days("2022", "2024-04-20"), 100 + 100 * (np.arange(len(t)) % 28 == 6), 56),
+    "a roster of eight days": (
+        t := days("2023-09", "2024-04-20"),
+        100 + 50 * (np.arange(len(t)) % 8 < 4) + 20 * (t.day_of_week > 4),
+        32,
+    ),
     "a fortnight in August": (t := days("2021-01-01", "2023-09-10"), 200 - 120 * ((t.month == 8) & (t.day < 15)), 60),
     "three weeks' works holiday": (t := days("2020", "2023-09-15"), 300 - 240 * ((t.month == 8) & (t.day < 22)), 70),
     "a high season over New Year": (t := days("2020-06", "2023-04"), 50 + 800 * t.month.isin([12, 1, 2]), 200),

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from recurra.data.calendar import YEAR, local_tick, mean_span
 from recurra.data.clock import local_clock
@@ -10,7 +11,7 @@ from recurra.data.panel import Panel
 from recurra.data.seasons import detect_seasons
 
 LONGEST_SEASON = 2016  # a week of five minutes
-_COMPARED_SERIES = 12
+_COMPARED_SERIES, _SEARCHED_DAYS = 12, 1000
 # With whole-number times, these seasons are most often a day, whose long season is a week, or a week in a year.
 _LIKELY_LONG = {24: 168, 48: 336, 96: 672, 7: 364}
 
@@ -36,7 +37,8 @@ class Seasons(NamedTuple):
         others = (
             each for each in longer if abs(each * mean_span(panel.axis) / YEAR - 1) > 0.01 and 2 * each <= longest
         )
-        return cls(season, long, tuple(each for each in others if each != long))
+        further = _further_cycle(panel, season) if len(given) < 2 else ()
+        return cls(season, long, tuple(each for each in (*others, *further) if each != long))
 
     def tick(self, panel: Panel) -> int:
         """The length of a step if the seasons follow the local clock through daylight saving, and otherwise 0.
@@ -54,6 +56,20 @@ class Seasons(NamedTuple):
             gains.append(np.nan_to_num((plain - local) / (np.nansum(plain + local, axis=0) + 1e-100)).ravel())
         gain = np.concatenate(gains)
         return tick * bool(gain.sum() >= -2 * np.linalg.norm(gain))
+
+
+def _further_cycle(panel: Panel, week: int) -> tuple[int, ...]:
+    """A cycle of days that the calendar does not have, such as a fortnight's pay or a roster of eight days."""
+    if panel.axis.kind not in ("day", "workday") or panel.axis.step > 1 or week not in panel.axis.seasons:
+        return ()
+    histories = [pd.DataFrame(y[-_SEARCHED_DAYS:]) for y in panel.sample_histories()]
+    histories = histories[:: -(-len(histories) // _COMPARED_SERIES)]
+    rests = [(y - y.groupby(y.index % week).transform("mean")).to_numpy() for y in histories]
+    found, longest = detect_seasons(rests)[-1:], min(9 * week, max(map(len, rests)) // 4)
+    # The regression follows the month by its days, since it is no whole number of steps.
+    months = [12 * each * mean_span(panel.axis) / YEAR for each in found]
+    monthly = any(abs(each / share - 1) < 0.04 for each in months for share in (0.5, 1, 2))
+    return tuple(each for each in found if each != week and each <= longest and not monthly)
 
 
 def _cycles(panel: Panel) -> tuple[int, ...]:

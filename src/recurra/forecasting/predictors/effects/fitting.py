@@ -178,7 +178,8 @@ class Fitter:
         span = mean_span(self.panel.axis) or self.panel.axis.step
         cycles = [(days.YEAR, YEAR)] * self.yearly + [(f"season of {steps}", steps * span) for steps in self.periods]
         for name, period in cycles:
-            bands = ([harmonic for harmonic in band if 2 * harmonic * span < period * 1.001] for band in _BANDS)
+            wanted = _BANDS if name == days.YEAR else (*_BANDS, tuple(range(13, 32)))
+            bands = ([harmonic for harmonic in band if 2 * harmonic * span < period * 1.001] for band in wanted)
             terms += [Waves(name, period, tuple(band)) for band in bands if band]
         if almanac and almanac.code and step_span(self.panel.axis) < DAY:
             terms.append(almanac.hours())
@@ -259,7 +260,8 @@ class Fitter:
         if not (search := Search(almanac)).events:
             return []
         rest = sample.y
-        terms = [term for term in self._terms(block, multiplicative, almanac, events) if not isinstance(term, Waves)]
+        terms = self._terms(block, multiplicative, almanac, events)
+        terms = [term for term in terms if not (isinstance(term, Waves) and term.name == days.YEAR)]
         if terms:
             fit = self._regression(block, sample, terms, events, smoothing, multiplicative, rounds=3)
             rest = rest - fit.effect(fit.raw)
