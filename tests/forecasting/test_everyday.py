@@ -156,6 +156,16 @@ def test_heat_and_cold_both_raise_demand():
     assert_near(fitted(t, truth, 3, 14, degrees=degrees), truth, 0.06)
 
 
+@pytest.mark.parametrize("flag", [(0, 1), ("no", "yes")])
+def test_a_promotion_acts_on_the_weeks_after_it_too(flag):
+    t = pd.date_range("2021-01-04", periods=130, freq="W-MON")
+    promo = np.r_[
+        np.random.default_rng(0).random(120) < 0.12, 0, 1, 0, 0, 0, 1, 0, 0, 0, 0
+    ]  # one just before the origin
+    truth = 100 * np.exp(np.convolve(promo, [0.7, -0.35, -0.2])[:130])
+    assert_near(fitted(t, truth, 0.03 * truth, 8, promo=np.take(flag, promo)), truth, 0.06)
+
+
 def test_labels_and_a_signed_target():
     rng, t = np.random.default_rng(0), days("2023-01-01", "2023-04-30")
     kind = rng.choice(["none", "leaflet", "radio"], len(t))

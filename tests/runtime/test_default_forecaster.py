@@ -15,7 +15,7 @@ from single_steps import replays_and_equals_predict, rough
 
 import recurra as rc
 from recurra.forecasting.ensemble.judge import Judge
-from recurra.forecasting.predictors.effects.terms import Flag
+from recurra.forecasting.predictors.effects.terms import Flag, Lagged
 from recurra.forecasting.predictors.runner import Origins, forecast
 
 H, DAYS, FITTED = 5, 860, 800
@@ -32,6 +32,7 @@ def rows():
         price, promo = rng.uniform(1, 2, len(days)), rng.choice(["none", "sale"], len(days), p=[0.8, 0.2])
         calendar = 0.3 * np.sin(days.day_of_year / 58) + 0.5 * (days.day == 1) - 0.8 * closed
         y = seasonal(len(days), seed=i) * np.exp(calendar.to_numpy() + 0.3 * (promo == "sale")) * price ** -(i + 0.5)
+        y *= np.where(np.roll(promo, 2) == "sale", 0.8, 1) * np.roll(price, 1) ** 0.3
         promo[i::37] = "shut"
         y[(promo == "shut") | ((days.day == 28) & (days < "2022-03"))] = 0
         visits = y + rng.normal(size=len(y))
@@ -71,7 +72,7 @@ def test_the_fixture_has_every_part():
     for part in ("trained further", "trained on this data", "price", "promo", "time of year", "holidays", "month"):
         assert part in said
     (effects,) = fitted("all members").predictor_.adjustment.effects
-    assert Flag in map(type, effects.terms) and effects.closing_days is not None
+    assert {Flag, Lagged} <= set(map(type, effects.terms)) and effects.closing_days is not None
     assert fitted("no steps").pipeline().reads.series == ("a", "b", "c")
 
 

@@ -3,7 +3,7 @@
 No factor can describe those steps, and their zeros would distort every other effect.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -66,10 +66,13 @@ class _Zeros:
         return marks @ self._daily * (marks @ self._zeros.double() >= _ALWAYS * marks @ self._counts.double())
 
 
-def closing_flags(block: Block, period: int, days: Tensor, labelled: Container[str]) -> Iterator[Flag]:
+def closing_flags(
+    block: Block, period: int, days: Tensor, names: Sequence[str], labelled: Container[str]
+) -> Iterator[Flag]:
     """The labels, and the values of columns that have only two, at which the series are always 0."""
     zeros = _Zeros(block.y, period, days)
-    for name, column in block.steps.columns.items():
+    for name in names:
+        column = block.steps.columns[name]
         values = column[block.seen & ~column.isnan()].unique().tolist()
         if len(values) == 2 or (len(values) > 2 and name in labelled):
             at_zeros = column[zeros.zero & ~column.isnan()].unique().tolist()

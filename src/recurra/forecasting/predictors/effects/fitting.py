@@ -19,7 +19,7 @@ from recurra.forecasting.predictors.effects.effects import Effects
 from recurra.forecasting.predictors.effects.regression import Regression, Sample
 from recurra.forecasting.predictors.effects.residuals import standing_out
 from recurra.forecasting.predictors.effects.stretches import stretches
-from recurra.forecasting.predictors.effects.terms import Days, Hours, Labels, Number, Term, Waves
+from recurra.forecasting.predictors.effects.terms import LAGS, Days, Hours, Labels, Lagged, Number, Term, Waves, earlier
 from recurra.forecasting.predictors.steps import PanelSteps
 
 # Rows to choose the scale by, and to fit the pooled coefficients on. More would change little and take longer.
@@ -30,6 +30,7 @@ _BANDS = ((1,), (2, 3), (4, 5, 6), (7, 8, 9, 10, 11, 12))  # of harmonics, which
 # covariates they get less, since a wrong choice then shows in what a value beyond training does.
 _FAVOUR, _FAVOUR_WITH_COVARIATES = 0.1, 0.02
 _MOST_LABELS = 50
+_MOST_LAGGED = 8  # columns; the time grows with the square of their number
 _SEARCHED_ALONE = 12  # up to this many series are each searched for events of their own
 # The evidence that a group of columns needs, in standard deviations. The user chose the covariates, so they need least.
 _COVARIATE, _CALENDAR, _NAMED = 2.0, 3.0, 1.5
@@ -75,7 +76,7 @@ class Fitter:
         days = self._slots(block)
         if almanac and clock is not None:
             days = (clock // DAY - almanac.first).clamp(0, almanac.last - almanac.first)
-        found: list[Term] = [*closing_flags(block, self.period, days, labelled)]
+        found: list[Term] = [*closing_flags(block, self.period, days, self.panel.roles.future, labelled)]
         if almanac and almanac.length == 1:
             y = block.y.masked_fill(block.marked(found), torch.nan)
             if events := closing_days(y, self.period, days, almanac, self.yearly):
@@ -108,7 +109,9 @@ class Fitter:
                 own = Regression(self._sample(other, multiplicative), other.design(terms), smoothing, multiplicative)
                 coefficients[1 + other.series] += own.follow(fit).own.numpy()
         # The level of a forecast absorbs most of the error of a smooth cycle or a number, so those do not widen it.
-        sharp = np.concatenate([np.full(len(term.parts), not isinstance(term, Waves | Number)) for term in terms])
+        sharp = np.concatenate(
+            [np.full(len(term.parts), not isinstance(term, Waves | Number | Lagged)) for term in terms]
+        )
         used, columns = _pruned(terms, kept, almanac, events)
         return Effects(
             used,
@@ -137,7 +140,8 @@ class Fitter:
     def _steps(self, series: np.ndarray) -> Block:
         lengths = self.lengths[series]
         steps = self.source.at(series, self.panel.lengths[series] - lengths, int(lengths.max()))
-        return Block(series, steps, steps.y[..., self.target])
+        unknown = {earlier(name): steps.y.new_full((len(series), LAGS), torch.nan) for name in steps.columns}
+        return Block(series, steps._replace(columns=steps.columns | unknown), steps.y[..., self.target])
 
     def _almanac(self, block: Block) -> Almanac | None:
         if not self.dated or block.steps.clock is None or self.lengths.max() * mean_span(self.panel.axis) < 20 * DAY:
@@ -168,13 +172,17 @@ class Fitter:
         return mean.abs() * (0.01 + zeros) + 1e-100
 
     def _terms(self, block: Block, multiplicative: bool, almanac: Almanac | None, events: list[Event]) -> list[Term]:
-        terms: list[Term] = []
+        covariates: list[Number | Labels] = []
         for name in self.panel.roles.future:
             column = block.steps.columns[name].where(block.seen, torch.nan)
             if len(values := column[~column.isnan()].numpy()) and np.ptp(values):
                 within = (column - column.nanmean(dim=1, keepdim=True)).square().nanmean().item() / values.var()
                 labelled = name in self.source.reads.vocabularies
-                terms.append(_labels(name, values) if labelled else _number(name, values, multiplicative, within))
+                covariates.append(_labels(name, values) if labelled else _number(name, values, multiplicative, within))
+        straight = [replace(term, knots=()) if isinstance(term, Number) else term for term in covariates]
+        terms: list[Term] = [*covariates]
+        if sum(len(term.parts) for term in straight) <= _MOST_LAGGED:
+            terms += [Lagged(term, lag) for term in straight for lag in range(1, LAGS + 1)]
         span = mean_span(self.panel.axis) or self.panel.axis.step
         cycles = [(days.YEAR, YEAR)] * self.yearly + [(f"season of {steps}", steps * span) for steps in self.periods]
         for name, period in cycles:

@@ -12,7 +12,7 @@ from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.combining import Composite
 from recurra.forecasting.predictors.effects.effects import Effects
 from recurra.forecasting.predictors.effects.fitting import Fitter
-from recurra.forecasting.predictors.effects.terms import Covariate, Number
+from recurra.forecasting.predictors.effects.terms import LAGS, Covariate, Lagged, Number, earlier
 from recurra.forecasting.predictors.runner import chunks
 from recurra.forecasting.predictors.steps import PanelSteps, series_name, vocabularies_of
 from recurra.forecasting.predictors.tensors import fill_forward
@@ -44,13 +44,15 @@ class Adjustment(Predictor):
         labels = {name: self.vocabularies[name] for name in names if name in self.vocabularies}
         closing = (i for i, each in enumerate(self.effects) if each and each.closing_days is not None)
         self._defied = {target: f"defied{target}" for target in closing}
-        self.histories = frozenset(["adjusted", *self._defied.values()])
+        self._lagged = list(dict.fromkeys(term.name for term in terms if isinstance(term, Lagged)))
+        self.histories = frozenset(["adjusted", *self._defied.values(), *["recent"] * bool(self._lagged)])
+        plain = [term.term if isinstance(term, Lagged) else term for term in terms]
         self.reads = Reads(
             future=(*self._numbers, *labels),
             vocabularies=labels,
             series=self.series,
             clock=any(not isinstance(term, Covariate) for term in terms),
-            ranges={term.name: term.familiar for term in terms if isinstance(term, Number)},
+            ranges={term.name: term.familiar for term in plain if isinstance(term, Number)},
         )
 
     @classmethod
@@ -75,11 +77,19 @@ class Adjustment(Predictor):
     def blank(self) -> State:
         sizes = {"adjusted": (0, len(self.effects)), "last": (1, len(self._numbers)), "known": (1, len(self._numbers))}
         sizes |= dict.fromkeys(self._defied.values(), (1, 1))
+        if self._lagged:  # the values, and then whether each is known
+            sizes["recent"] = LAGS, 2 * len(self._lagged)
         return {key: torch.zeros(size, dtype=torch.float64) for key, size in sizes.items()}
 
     def workload(self) -> tuple[int, int]:
         columns = sum(len(each.parts) for each in self.effects if each)
         return 2 * columns, 50 * columns
+
+    def _with_earlier(self, columns: dict[str, Tensor], state: State) -> dict[str, Tensor]:
+        values, known = state["recent"].chunk(2, dim=2)
+        return columns | dict(
+            zip(map(earlier, self._lagged), values.where(known > 0, torch.nan).unbind(2), strict=True)
+        )
 
     def advance(self, state: State, steps: Steps) -> State:
         columns, adjusted = steps.columns, []
@@ -88,6 +98,10 @@ class Adjustment(Predictor):
             filled = fill_forward(torch.where(state["known"] > 0, state["last"], torch.nan), latest)[:, 1:]
             columns = columns | dict(zip(self._numbers, filled.unbind(2), strict=True))
             state = state | {"last": filled[:, -1:].nan_to_num(), "known": (~filled[:, -1:].isnan()).double()}
+        if self._lagged:
+            columns, latest = self._with_earlier(columns, state), torch.stack([columns[n] for n in self._lagged], dim=2)
+            latest = torch.cat([latest.nan_to_num(), (~latest.isnan()).double()], dim=2)
+            state = state | {"recent": torch.cat([state["recent"], latest], dim=1)}
         for target, (y, effects) in enumerate(zip(steps.y.unbind(2), self.effects, strict=True)):
             if effects:
                 design = effects.design(columns, steps.clock)
@@ -102,9 +116,9 @@ class Adjustment(Predictor):
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
         """The effects of the steps ahead, as factors or amounts, with their uncertainty."""
-        found = []
+        found, columns = [], self._with_earlier(ahead.columns, state) if self._lagged else ahead.columns
         for target, effects in enumerate(self.effects):
-            design = (own := effects or next(filter(None, self.effects))).design(ahead.columns, ahead.clock)
+            design = (own := effects or next(filter(None, self.effects))).design(columns, ahead.clock)
             if effects and (closing := effects.closing_days) is not None:
                 design = _reopened(design, closing, state[self._defied[target]])
             both = torch.stack([own.total(design, ahead.series), own.variance(design, ahead.series).sqrt()])

@@ -11,6 +11,8 @@ from torch import Tensor
 from recurra.data.clock import DAY, HOUR
 from recurra.store.records import stored
 
+LAGS = 3  # the steps for which a covariate may go on acting
+
 
 @stored("effect.number")
 @dataclass(frozen=True)
@@ -89,6 +91,33 @@ class Flag:
         return (known[self.name][..., None] == torch.tensor([self.value], dtype=torch.float64)).double()
 
 
+@stored("effect.lagged")
+@dataclass(frozen=True)
+class Lagged:
+    """A covariate as it was some steps before, as when sales dip after a promotion."""
+
+    term: Number | Labels
+    lag: int
+
+    @property
+    def name(self) -> str:
+        return self.term.name
+
+    @property
+    def parts(self) -> list[str]:
+        return self.term.parts
+
+    def columns(self, known: Mapping[str, Tensor], clock: Tensor | None) -> Tensor:
+        """`known` holds the `LAGS` values before the first step too, under the name that `earlier` gives."""
+        values = torch.cat([known[earlier(self.name)], known[self.name]], dim=1)
+        return self.term.columns({self.name: values[:, LAGS - self.lag : -self.lag]}, clock)
+
+
+def earlier(name: str) -> str:
+    """A name that no column has."""
+    return f"{name}\0earlier"
+
+
 @stored("effect.waves")
 @dataclass(frozen=True)
 class Waves:
@@ -147,5 +176,5 @@ class Hours:
         return self.days.columns(known, clock) * (clock[..., None] % DAY // HOUR == torch.arange(24)).double()
 
 
-Covariate = Number | Labels | Flag
+Covariate = Number | Labels | Flag | Lagged
 Term = Covariate | Waves | Days | Hours
