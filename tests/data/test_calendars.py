@@ -166,3 +166,42 @@ def test_regions_of_holidays_in_any_case_and_years_that_they_lack():
         rc.Panel(table, holidays="DE-Ulm")
     with pytest.warns(rc.DataWarning, match="'DE' are known from .* but the times run from 1900"):
         rc.Panel(rows(pd.date_range("1900", periods=30)), holidays="DE")
+
+
+EVERY_DAY = pd.date_range("2020-01-01", "2024-04-30")
+DAYS_OF_MONTHS = {
+    "1 and 15": pd.date_range("2020", "2024-04-30", freq="SMS"),
+    "15 and the last": pd.date_range("2020", "2024-04-30", freq="SME", tz="Europe/Berlin"),
+    "10 and 28": EVERY_DAY[EVERY_DAY.day.isin([10, 28])] + pd.Timedelta(hours=9),
+    "1, 11 and 21": EVERY_DAY[EVERY_DAY.day.isin([1, 11, 21])],
+}
+
+
+@pytest.mark.parametrize("name", DAYS_OF_MONTHS)
+def test_a_few_days_of_each_month_go_on(name, tmp_path):
+    times = DAYS_OF_MONTHS[name]
+    table = pd.DataFrame({"ds": times, "y": 100.0 + 5 * times.day.to_numpy().clip(max=20)})
+    data = rc.Panel(table[:-8].drop(index=20))
+    assert (str(data.axis), data.lengths[0]) == (f"every month's days {name}", len(times) - 8)
+    rc.Forecaster(6, training=rc.Training(steps=0)).fit(data).save(tmp_path / "m")
+    stream = rc.load(tmp_path / "m").stream()
+    found = stream.update(table[-8:-6])
+    assert list(found.time) == list(times[-6:])
+    np.testing.assert_allclose(found.forecast, table.y[-6:], rtol=0.02)
+    with pytest.raises(rc.InputError, match="off the grid"):
+        stream.update({"ds": times[-6] + pd.Timedelta(days=2), "y": 1})
+
+
+@pytest.mark.parametrize(("freq", "days"), [("SMS", [1, 15]), ("SME", [15, 31])])
+def test_half_months_can_be_named_and_days_can_be_kept(freq, days):
+    table = pd.DataFrame({"ds": pd.date_range("2020", periods=12, freq=freq), "y": range(12)})
+    assert list(rc.Naive(2).fit(rc.Panel(table, freq=freq)).predict().time.dt.day) == days
+    daily = rc.Naive(2).fit(rc.Panel(table, freq="D"))
+    assert daily.predict(table).time.diff()[1] == daily.predict(rc.Panel(table)).time.diff()[1] == pd.Timedelta(days=1)
+
+
+@pytest.mark.parametrize("freq", ["7D", "10D", "14D", "15D"])
+def test_a_fixed_number_of_days_is_no_days_of_the_month(freq):
+    for count in range(3, 30):
+        table = pd.DataFrame({"ds": pd.date_range("2021-02-01", periods=count, freq=freq), "y": 1})
+        assert rc.Panel(table).axis.kind == "day"

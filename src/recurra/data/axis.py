@@ -42,13 +42,14 @@ class Axis:
 
     Attributes:
         kind: What a unit is. "integer" is for whole numbers and "span" for microseconds of UTC. The others follow the
-            local calendar: "day", "workday", "month", "open" for the steps of opening hours, and "fiscal" for periods
-            of four and five weeks.
+            local calendar: "day", "workday", "month", "open" for the steps of opening hours, "fiscal" for periods
+            of four and five weeks, and "dates" for a few days of each month.
         step: Units from one row to the next.
         clock: The local time of day of a day, workday, month or fiscal period, in microseconds.
         anchor: For "workday", the open days from Monday on, as in "1111100". For "month", the day: a number, "end",
             "first workday", "last workday", or a weekday as in "2 Tue" and "last Fri". For "integer", any of
             `NAMED_SEASONS`. For a "span" that events are combined on, the unit at which one of its steps starts.
+            For "dates", the days, as in "1,11,21" or "15,31", where 31 is any month's last.
         hours, fiscal: The calendar of the kinds "open" and "fiscal".
     """
 
@@ -59,6 +60,11 @@ class Axis:
     anchor: str = ""
     hours: Hours | None = None
     fiscal: Fiscal | None = None
+
+    @property
+    def per_month(self) -> int:
+        """The units in a month, for the kinds that have a whole number of them."""
+        return self.anchor.count(",") + 1
 
     def units(self, times: pd.Index) -> np.ndarray:
         """The unit that each time falls in."""
@@ -71,6 +77,9 @@ class Axis:
         days = local_clock(times) // DAY
         if self.fiscal:
             return self.fiscal.units(days)
+        if self.kind == "dates":
+            firsts = months_of(days) * self.per_month
+            return firsts - 1 + sum(self._days(firsts + i) <= days for i in range(self.per_month))
         if self.kind == "workday":
             return np.busday_count(_MONDAY, days.astype("datetime64[D]") + 1, self.anchor) - 1
         return days if self.kind == "day" else months_of(days)
@@ -94,7 +103,10 @@ class Axis:
             return units
         if self.kind == "workday":
             return np.busday_offset(_MONDAY, units, "forward", self.anchor)
-        first, last = first_days(units), first_days(units + 1) - 1
+        months, within = np.divmod(units, self.per_month)
+        first, last = first_days(months), first_days(months + 1) - 1
+        if self.kind == "dates":
+            return np.minimum(first + np.array(self.anchor.split(","), int)[within] - 1, last)
         which, _, weekday = self.anchor.partition(" ")
         if not weekday:
             return last if which == "end" else np.minimum(first + int(which) - 1, last)
@@ -152,6 +164,8 @@ class Axis:
             cycles = (HOUR if self.step < 5 * MINUTE else 0, DAY, WEEK)
         elif self.kind == "day":
             cycles = (7,) if self.step == 1 else (364,) if self.step % 7 == 0 else ()
+        elif self.kind == "dates":
+            cycles = self.per_month, 12 * self.per_month
         else:
             cycles = {"month": (12,), "fiscal": (3, 12), "workday": (self.anchor.count("1"),)}[self.kind]
         return tuple(cycle // self.step for cycle in cycles if cycle > self.step and cycle % self.step == 0)
@@ -177,6 +191,8 @@ class Axis:
             plain = count, "day"
         elif self.kind == "workday":
             sizes, plain = {"week": count * (count == self.anchor.count("1") > 1)}, (count, "working day")
+        elif self.kind == "dates":
+            sizes, plain = {"year": 12 * self.per_month, "month": self.per_month}, (count, "step")
         else:
             sizes = {"year": 12, "quarter": 3 * (self.step % 3 == 0 or (self.kind == "fiscal" and count == 3))}
             plain = count, "fiscal period" if self.fiscal else "month"
@@ -185,6 +201,9 @@ class Axis:
         )
 
     def __str__(self) -> str:
+        if self.kind == "dates":
+            *days, last = self.anchor.replace("31", "the last").split(",")
+            return f"every month's days {', '.join(days)} and {last}"
         count, unit = _in_words(self.hours.interval) if self.hours else self._length(1)
         count = self.step if self.kind == "integer" else count
         every = f"every {unit}" if count == 1 else f"every {count} {unit}s"

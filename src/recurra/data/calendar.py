@@ -19,7 +19,7 @@ def step_span(axis: Axis) -> float:
     """About how many microseconds one step covers; 0 for whole-number times."""
     if axis.hours:
         return axis.hours.interval
-    return axis.step * {"integer": 0, "span": 1, "day": DAY, "workday": DAY}.get(axis.kind, YEAR / 12)
+    return axis.step * {"integer": 0, "span": 1, "day": DAY, "workday": DAY}.get(axis.kind, YEAR / 12 / axis.per_month)
 
 
 def mean_span(axis: Axis) -> float:

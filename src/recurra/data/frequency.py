@@ -19,6 +19,7 @@ from recurra.data.clock import (
     centred,
     commonest,
     local_clock,
+    months_of,
 )
 from recurra.data.fiscal import find_fiscal
 from recurra.data.hours import find_hours, open_weekdays
@@ -65,6 +66,8 @@ def infer_axis(times: pd.Index, series: np.ndarray) -> Axis:
             return replace(daily, kind="fiscal", fiscal=fiscal)
         if fits:
             return replace(monthly, step=_step(month_gaps))
+    if 5 <= day_gaps.min() < 25 and (anchor := _days_of_month(np.unique(days))):
+        return replace(daily, kind="dates", anchor=anchor)
     if (step := _step(day_gaps)) == 1 and day_gaps.max() > 1 and "0" in (week := open_weekdays(pd.unique(days))):
         return replace(daily, kind="workday", anchor=week)
     return replace(daily, step=step)
@@ -72,7 +75,7 @@ def infer_axis(times: pd.Index, series: np.ndarray) -> Axis:
 
 def skips_times(axis: Axis) -> bool:
     """Whether an axis is a finer one without some of its steps, as working days are days without the weekend."""
-    return axis.kind in ("open", "workday", "fiscal") or axis.anchor.endswith(WEEKDAYS)
+    return axis.kind in ("open", "workday", "fiscal", "dates") or axis.anchor.endswith(WEEKDAYS)
 
 
 def same_pace(one: Axis, other: Axis) -> bool:
@@ -81,6 +84,8 @@ def same_pace(one: Axis, other: Axis) -> bool:
     def paces(axis: Axis) -> set[tuple[str, int]]:
         if axis.hours:
             return {("span", axis.hours.interval)}
+        if axis.kind == "dates":
+            return {("day", 1)}
         weekly = {("day", 7)} if skips_times(axis) and axis.kind != "workday" else set()
         return {("day" if axis.kind == "workday" else axis.kind, axis.step)} | weekly
 
@@ -155,6 +160,15 @@ def _month_anchor(days: np.ndarray) -> str:
     return max(anchors, key=lambda anchor: _on_anchor(anchor, days))
 
 
+def _days_of_month(days: np.ndarray) -> str:
+    """The two to four days of the month that all these distinct days are, if each recurs, as with semi-monthly pay."""
+    dates = pd.DatetimeIndex((days * DAY).astype("datetime64[us]"))
+    readings = dates.day, np.where(dates.is_month_end, 31, dates.day)
+    found, counts = min((np.unique(each, return_counts=True) for each in readings), key=lambda each: len(each[0]))
+    recur = counts.min() >= max(3, np.ptp(months_of(days)) / 2)
+    return ",".join(map(str, found)) if 1 < len(found) <= 4 and recur else ""
+
+
 def named_axis(freq: object, times: pd.Index, *, keep_anchor: bool) -> Axis:
     """The axis that the user asks for: a pandas frequency or, for whole-number times, a step."""
     if not isinstance(times, pd.DatetimeIndex):
@@ -168,6 +182,9 @@ def named_axis(freq: object, times: pd.Index, *, keep_anchor: bool) -> Axis:
     if offset is not None and offset.n > 0:
         days = Axis("day", offset.n, times.tz, (_clock(times) or 0) if keep_anchor else 0)
         name = type(offset).__name__
+        if isinstance(offset, offsets.SemiMonthBegin | offsets.SemiMonthEnd) and offset.n == 1:
+            anchor = f"{offset.day_of_month},31" if "End" in name else f"1,{offset.day_of_month}"
+            return replace(days, kind="dates", anchor=anchor)
         for word, months in (("Month", 1), ("Quarter", 3), ("Year", 12)):
             if word in name and "Semi" not in name:
                 anchor = "end" if "End" in name else "1"

@@ -217,8 +217,8 @@ class SortedRows:
             off = self.times.asi8 - axis.times(units).asi8
             return units, off != 0, np.abs(off) > slack
         units, stray = axis.units(self.times), np.zeros(len(self.times), bool)
-        if axis.fiscal:
-            stray = axis.fiscal.days(units) != Axis("day").units(self.times)
+        if axis.kind in ("fiscal", "dates"):
+            stray = Axis("day").units(axis.times(units)) != Axis("day").units(self.times)
         elif axis.kind == "workday":
             stray = np.array(list(axis.anchor))[self.times.day_of_week] == "0"
         if axis.step == 1 or not (off := centred(units - units[self._firsts()][self.series], axis.step)).any():

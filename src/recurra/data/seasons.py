@@ -58,8 +58,8 @@ def detect_seasons(histories: Sequence[np.ndarray]) -> list[int]:
 
 def infer_season(axis: Axis, histories: Sequence[np.ndarray]) -> int:
     """The calendar's shortest cycle or, where it has none to offer, the data's. 1 for none."""
-    if axis.kind == "fiscal" and max(map(len, histories)) >= 24:  # a year holds the quarters' pattern too
-        return 12
+    if axis.kind in ("fiscal", "dates") and max(map(len, histories)) >= 2 * axis.seasons[-1]:
+        return axis.seasons[-1]  # a year holds the shorter pattern too
     if axis.seasons or axis.kind == "month" or (axis.kind == "integer" and axis.anchor):
         return axis.seasons[0] if axis.seasons else 1
     return next(iter(detect_seasons(histories)), 1)

@@ -75,7 +75,7 @@ def _further_cycle(panel: Panel, week: int) -> tuple[int, ...]:
 def _cycles(panel: Panel) -> tuple[int, ...]:
     """The cycles of the calendar, shortest first, or those of the data where the calendar has none of use."""
     axis, cycles = panel.axis, panel.axis.seasons
-    if axis.kind in ("month", "fiscal") or (axis.kind == "integer" and axis.anchor and not cycles):
+    if axis.kind in ("month", "fiscal", "dates") or (axis.kind == "integer" and axis.anchor and not cycles):
         return (panel.season,)
     if not cycles or cycles[0] > LONGEST_SEASON:
         return tuple(detect_seasons(panel.sample_histories()))
