@@ -245,6 +245,15 @@ def test_series_of_any_size_share_an_effect_or_keep_their_own():
     np.testing.assert_allclose(table.forecast[1::2].to_numpy() / table.forecast[::2], lifts, rtol=0.12)
 
 
+def test_each_of_many_series_has_its_own_day_of_the_month():
+    rng, t = np.random.default_rng(0), days("2022-06", "2024-03-31")
+    truth = np.array([100 + 150 * (t.day == 1 + 3 * (i % 8)) for i in range(20)])
+    y = rng.normal(truth, 4)[:, :-40]
+    table = pd.DataFrame({"unique_id": np.repeat(range(20), y.shape[1]), "ds": np.tile(t[:-40], 20), "y": y.ravel()})
+    found = rc.Forecaster(40, training=NO_STEPS).fit(table).predict()
+    np.testing.assert_allclose(found.forecast, truth[:, -40:].ravel(), rtol=0.1)
+
+
 def test_a_promotion_lifts_slow_sellers():
     rng, t = np.random.default_rng(0), days("2023-01-01", "2023-12-31")
     promo = np.c_[rng.random((40, len(t) - 2)) < 0.1, np.zeros(40), np.ones(40)]

@@ -178,8 +178,11 @@ class Almanac:
 class Search:
     """Finds the events on which residuals stand out time after time. A single spike is never taken for one."""
 
-    def __init__(self, almanac: Almanac) -> None:
+    def __init__(self, almanac: Almanac, *, monthly: bool = False) -> None:
+        """With `monthly` it takes only days of the month, on twice the evidence, so that many series can be tried."""
         needs = almanac.candidates()
+        if monthly:
+            needs = {event: 2 * need for event, need in needs.items() if event.kind in ("day", "workday", *_MOVED)}
         self.events, self.needs = list(needs), np.array(list(needs.values()))
         self.marks = np.array([almanac.counts(event) > 0 for event in needs], np.float32)
 

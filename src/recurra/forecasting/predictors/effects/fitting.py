@@ -31,7 +31,7 @@ _BANDS = ((1,), (2, 3), (4, 5, 6), (7, 8, 9, 10, 11, 12))  # of harmonics, which
 _FAVOUR, _FAVOUR_WITH_COVARIATES = 0.1, 0.02
 _MOST_LABELS = 50
 _MOST_LAGGED = 8  # columns; the time grows with the square of their number
-_SEARCHED_ALONE = 12  # up to this many series are each searched for events of their own
+_SEARCHED_ALONE = 12  # up to this many series are each searched for any events of their own
 # The evidence that a group of columns needs, in standard deviations. The user chose the covariates, so they need least.
 _COVARIATE, _CALENDAR, _NAMED = 2.0, 3.0, 1.5
 
@@ -286,8 +286,11 @@ class Fitter:
         if not daily:
             return []
         sums, counts = map(np.array, zip(*daily, strict=True))
-        views = [(sums.sum(axis=0), counts.sum(axis=0)), *(dense if 1 < len(daily) <= _SEARCHED_ALONE else [])]
-        found = (search(total / np.where(count, count, np.nan)) for total, count in views)
+        views = [(search, sums.sum(axis=0), counts.sum(axis=0))]
+        if len(daily) > 1:
+            alone = search if len(daily) <= _SEARCHED_ALONE else Search(almanac, monthly=True)
+            views += [(alone, *each) for each in dense]
+        found = (find(total / np.where(count, count, np.nan)) for find, total, count in views)
         return list(dict.fromkeys(event for each in found for event in each))
 
     @staticmethod
