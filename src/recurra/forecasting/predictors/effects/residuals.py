@@ -11,7 +11,9 @@ def standing_out(y: np.ndarray, phases: np.ndarray, window: int, *, sparse: bool
     It looks both ways, so it serves a fit and never a forecast. Medians are used, unless the series is `sparse`.
     """
     level = scipy.ndimage.uniform_filter1d if sparse else scipy.ndimage.median_filter
-    y = y - pd.Series(y - level(y, window | 1)).groupby(phases).transform("mean" if sparse else "median").to_numpy()
+    for taken in (0, 1):  # first without the level, since the median of a square wave jumps between its two values
+        rest = y - level(y, window | 1) if taken else y
+        y = y - pd.Series(rest).groupby(phases).transform("mean" if sparse else "median").to_numpy()
     residuals = y - level(y, window | 1)
     return (residuals / (typical_size(residuals) + 1e-100)).clip(-200, 200)
 
