@@ -140,6 +140,12 @@ def test_a_holiday_in_hourly_data():
     assert_near(fitted(t, truth, 3, 120, holidays="GB"), truth, 0.15)
 
 
+def test_a_day_off_in_hourly_data_needs_no_calendar():
+    t = pd.date_range("2021-01-01", "2023-12-27", freq="h")
+    truth = 100 + 80 * ((t.hour > 7) & (t.hour < 20)) * ~((t.month == 12) & (t.day == 25))
+    assert_near(fitted(t, truth, 3, 120), truth, 0.12)
+
+
 def test_half_price_in_one_short_series():
     rng, t = np.random.default_rng(0), pd.date_range("2023-01-02", periods=44, freq="W-MON")
     price = np.r_[rng.choice([1, 1, 0.9, 0.8, 0.7], 40), 1, 0.5, 1, 0.8]

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -163,9 +164,13 @@ class Almanac:
         parts = ["trading days" if event.kind == "weekday" else event.part for event in events]
         return Days(parts, self.first - 1, counts[np.unique(table, return_index=True)[1]], table.astype(np.int32))
 
-    def hours(self) -> Hours:
-        """The term for the hours of any holiday on a working day."""
-        return Hours(self.term([Event("holiday", "", 0, True)]))
+    def hours(self, events: list[Event]) -> Hours | None:
+        """The term for the hours of any holiday on a working day or, without a calendar, of these days of the year."""
+        events = [Event("holiday", "", 0, True)] if self.code else [each for each in events if each.part != MONTH]
+        if step_span(self.axis) >= DAY or not events:
+            return None
+        days = self.term(events)
+        return Hours(replace(days, parts=days.parts[:1], patterns=days.patterns.max(axis=1, keepdims=True)))
 
     def widened(self) -> "Almanac":
         """The almanac that a fitted model keeps."""

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recurra.data.calendar import YEAR, mean_span, step_span
+from recurra.data.calendar import YEAR, mean_span
 from recurra.data.clock import DAY, WEEK, local_clock
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.effects import days
@@ -189,8 +189,8 @@ class Fitter:
             wanted = _BANDS if name == days.YEAR else (*_BANDS, tuple(range(13, 32)))
             bands = ([harmonic for harmonic in band if 2 * harmonic * span < period * 1.001] for band in wanted)
             terms += [Waves(name, period, tuple(band)) for band in bands if band]
-        if almanac and almanac.code and step_span(self.panel.axis) < DAY:
-            terms.append(almanac.hours())
+        if almanac and (hours := almanac.hours(events)):
+            terms.append(hours)
         return [*terms, almanac.term(events)] if almanac and events else terms
 
     def _regression(
@@ -360,6 +360,8 @@ def _pruned(
             if isinstance(term, Days) and almanac:
                 term = almanac.widened().term([event for event, used in zip(events, kept[own], strict=True) if used])
                 own = own[kept[own]]
-            found.append(almanac.widened().hours() if isinstance(term, Hours) and almanac else term)
+            elif isinstance(term, Hours) and almanac:
+                term = almanac.widened().hours(events) or term
+            found.append(term)
             columns.append(own)
     return tuple(found), np.concatenate(columns)
