@@ -251,6 +251,17 @@ def test_series_of_any_size_share_an_effect_or_keep_their_own():
     np.testing.assert_allclose(table.forecast[1::2].to_numpy() / table.forecast[::2], lifts, rtol=0.12)
 
 
+@pytest.mark.parametrize(("freq", "age"), [("MS", 7), ("ME", 15), ("QS", 2)])
+def test_a_young_product_gets_the_year_of_its_peers(freq, age):
+    rng, t = np.random.default_rng(0), pd.date_range("2017", "2023-12-31", freq=freq)
+    truth = np.outer(50 + 10 * np.arange(12), 1 + (t.month == t.month.max()))
+    y = truth * rng.lognormal(0, 0.04, truth.shape)
+    y[0, : -3 - age], y[:, -3:] = np.nan, np.nan
+    table = pd.DataFrame({"unique_id": np.repeat(range(12), len(t)), "ds": np.tile(t, 12), "y": y.ravel()}).dropna()
+    found = rc.Forecaster(3, training=NO_STEPS).fit(table).predict()
+    np.testing.assert_allclose(found["median"], truth[:, -3:].ravel(), rtol=0.12)
+
+
 def test_each_of_many_series_has_its_own_day_of_the_month():
     rng, t = np.random.default_rng(0), days("2022-06", "2024-03-31")
     truth = np.array([100 + 150 * (t.day == 1 + 3 * (i % 8)) for i in range(20)])

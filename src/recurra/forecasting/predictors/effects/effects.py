@@ -37,12 +37,13 @@ class Effects:
         """What each column describes: a covariate's name, or a cycle or the holidays."""
         return [part for term in self.terms for part in term.parts]
 
-    def with_closures(self, terms: Sequence[Term]) -> Self:
-        """These factors, and one of 0 wherever a column of `terms` is set."""
-        added = 0, sum(len(term.parts) for term in terms)
-        coefficients = np.pad(self.coefficients, ((0, 0), added), constant_values=CLOSED)
+    def joined(self, terms: Sequence[Term], coefficients: np.ndarray) -> Self:
+        """These effects and those of further terms, whose columns all have the `(1 + series,)` or `(1,)` coefficients."""
+        count, rows = sum(len(term.parts) for term in terms), max(len(coefficients), len(self.coefficients))
+        parts = (self.coefficients, len(self.parts)), (coefficients[:, None], count)
+        table = np.hstack([np.broadcast_to(each, (rows, columns)) for each, columns in parts])
         return replace(
-            self, terms=(*self.terms, *terms), coefficients=coefficients, variances=np.pad(self.variances, added)
+            self, terms=(*self.terms, *terms), coefficients=table, variances=np.pad(self.variances, (0, count))
         )
 
     def inverse(self) -> Self:

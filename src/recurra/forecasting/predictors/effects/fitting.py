@@ -15,7 +15,8 @@ from recurra.forecasting.predictors.effects import days
 from recurra.forecasting.predictors.effects.block import Block
 from recurra.forecasting.predictors.effects.closures import closed_phases, closing_days, closing_flags
 from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
-from recurra.forecasting.predictors.effects.effects import Effects
+from recurra.forecasting.predictors.effects.effects import CLOSED, Effects
+from recurra.forecasting.predictors.effects.peers import YOUNG, common_year
 from recurra.forecasting.predictors.effects.regression import Regression, Sample
 from recurra.forecasting.predictors.effects.residuals import standing_out
 from recurra.forecasting.predictors.effects.stretches import stretches
@@ -65,10 +66,24 @@ class Fitter:
         series = self._spaced(_POOLED_ROWS)
         if closures and np.nanmin(self.panel.y[:, self.target], initial=1) == 0:
             self.closures = self._closures(self._steps(series))
-        effects = self._open_effects(self._block(series))
-        if not self.closures:
+        block = self._block(series)
+        effects = self._open_effects(block) or Effects((), True, np.zeros((1, 0)), np.zeros(0))
+        effects = self._with_common_year(effects, block).joined(self.closures, np.array([CLOSED]))
+        return effects if effects.terms else None
+
+    def _with_common_year(self, effects: Effects, block: Block) -> Effects:
+        """Where the forecasters follow the year themselves, the young series get that of the others."""
+        axis = self.panel.axis
+        if axis.kind != "month" or axis.step not in (1, 3) or not (self.calendar and effects.multiplicative):
             return effects
-        return (effects or Effects((), True, np.zeros((1, 0)), np.zeros(0))).with_closures(self.closures)
+        young = self.panel.lengths * axis.step < 12 * YOUNG
+        if not young.any() or (block.y < 0).any() or not (almanac := self._almanac(block)):
+            return effects
+        logs = self._sample(block, True).y
+        if effects.terms:
+            logs = logs - effects.total(block.design(effects.terms).mT, torch.from_numpy(1 + block.series)).log()
+        term = common_year(block, logs.numpy(), almanac)
+        return effects.joined([term], np.r_[0.0, young]) if term else effects
 
     def _closures(self, block: Block) -> list[Term]:
         """The values of flags and labels, and then the days of the calendar, at which the series are always 0."""
