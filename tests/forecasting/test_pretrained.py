@@ -170,9 +170,9 @@ def test_an_interrupted_pretraining_ends_with_the_same_weights(tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("freq", "steps", "given", "expected"),
     [
-        ("D", 300, (), (7, 0, ())),
-        ("D", 900, (), (7, 364, ())),
-        ("B", 900, (), (5, 260, ())),
+        ("D", 300, (), (7, 0, (20,))),
+        ("D", 900, (), (7, 364, (20,))),
+        ("B", 900, (), (5, 260, (20,))),
         ("h", 900, (), (24, 168, ())),
         ("h", 900, (1,), (1, 0, ())),
         ("h", 900, (12, 24, 50), (12, 24, (50,))),

@@ -38,7 +38,7 @@ class Effects:
         return [part for term in self.terms for part in term.parts]
 
     def joined(self, terms: Sequence[Term], coefficients: np.ndarray) -> Self:
-        """These effects and those of further terms, whose columns all have the `(1 + series,)` or `(1,)` coefficients."""
+        """These effects and those of more terms, whose columns all have the `(1 + series,)` or one coefficient."""
         count, rows = sum(len(term.parts) for term in terms), max(len(coefficients), len(self.coefficients))
         parts = (self.coefficients, len(self.parts)), (coefficients[:, None], count)
         table = np.hstack([np.broadcast_to(each, (rows, columns)) for each, columns in parts])
