@@ -70,3 +70,14 @@ def test_a_change_of_the_clock_is_no_anomaly_and_hides_none():
     assert list(scores[scores.unusual & (scores.time > "2024-03")].time.astype(str)) == ["2024-03-31 12:00:00+02:00"]
     streamed = rc.anomaly_stream(table[:1400]).update(table[1400:])
     np.testing.assert_allclose(streamed.score, scores.score[1400:], atol=1e-2)
+
+
+@pytest.mark.parametrize("gap", ["2024-03-28", "2024-04-02", "2024-10-27", "2024-10-27 02:00:00+01", "2024-10-29"])
+def test_a_gap_near_the_change_is_filled_by_the_clock(gap):
+    table, truth = office("2024-02-01", "2024-12-01")
+    hidden = table.ds.astype(str).str.startswith(gap)
+    both = pd.concat([table[500:].assign(unique_id="a"), table.assign(unique_id="b", y=table.y.mask(hidden))])
+    found = rc.fill(both).query("series == 'b'")
+    assert list(found.filled) == list(hidden) and hidden.any()
+    np.testing.assert_allclose(found.value[found.filled], truth[hidden], rtol=0.08)
+    np.testing.assert_array_equal(found.value[~found.filled], table.y[~hidden])

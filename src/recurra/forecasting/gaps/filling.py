@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recurra.data import slicing
+from recurra.data.clock import local_clock, ranges
 from recurra.data.grid import Grid
 from recurra.data.panel import Panel, as_panel
 from recurra.forecasting.checks import checked_levels, checked_seasons
@@ -56,19 +57,39 @@ def fill_batches(
     panel, levels = as_panel(data), checked_levels(levels)
     require_steps_within(LONGEST_SEASON, season=min(given := checked_seasons(season), default=None))
     seasons = Seasons.of(panel, given)
-    filler = Filler(panel, seasons, bound_probabilities(levels))
+    filler, tick = Filler(panel, seasons, bound_probabilities(levels)), seasons.tick(panel)
     for _, block in panel.blocks():
         whole = block.with_grid(_with_empty_ends(block))
+        slots = _local_slots(whole, tick) if tick else None
         values = np.repeat(whole.y.T[..., None], 1 + 2 * len(levels), axis=2)
         for name, own in zip(whole.roles.targets, values, strict=True):
             if len((column := Column(whole.grid.values[name], whole.grid.offsets)).gaps.firsts):
                 effects, rows = best_effects(whole, name, column, seasons), column.gaps.rows
-                found = effects.put_back(filler.fill(effects.taken_out(column)), rows)
+                found = effects.put_back(_filled(filler, effects.taken_out(column), slots), rows)
                 own[rows] = _like_the_observed(found, column, nonnegative)
         value, *bounds = values.T
         columns = {"value": value, "filled": np.isnan(whole.y) & ~np.isnan(value)}
         columns |= dict(zip(bound_names(levels), bounds, strict=True))
         yield step_table(whole.schema, whole.ids, whole.grid.starts, np.diff(whole.grid.offsets), columns)
+
+
+def _local_slots(panel: Panel, tick: int) -> np.ndarray:
+    """Each row's number on the local clock. Those of a repeated hour come twice, and a skipped hour's never."""
+    offsets, sizes = panel.grid.offsets, np.diff(panel.grid.offsets)
+    units = panel.units(np.repeat(np.arange(len(panel)), sizes), ranges(0 * sizes, sizes))
+    ticks = local_clock(panel.axis.times(units)) // tick
+    first, last = (each.reduceat(ticks, offsets[:-1]) for each in (np.minimum, np.maximum))
+    return ticks + np.repeat(np.cumsum(last + 1 - first) - last - 1, sizes)
+
+
+def _filled(filler: Filler, column: Column, slots: np.ndarray | None) -> np.ndarray:
+    """What `Filler.fill` gives. With `slots` it works on the local clock, where each day has as many steps."""
+    if slots is None:
+        return filler.fill(column)
+    values, missing = np.full(slots.max() + 1, np.nan), slots[column.gaps.rows]
+    values[slots], values[missing] = column.values, np.nan
+    local = Column(values, np.r_[np.minimum.reduceat(slots, column.offsets[:-1]), len(values)])
+    return filler.fill(local)[local.gaps.rows.searchsorted(missing)]
 
 
 def _with_empty_ends(panel: Panel) -> Grid:
