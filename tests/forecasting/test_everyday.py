@@ -226,6 +226,14 @@ def test_a_series_that_does_not_keep_to_the_closed_days_is_followed():
     np.testing.assert_allclose(model.stream().update(later[t > "2023-07-20"]).forecast, 80, rtol=0.1)
 
 
+def test_stock_that_often_runs_out_closes_no_dates_and_no_price():
+    rng, t = np.random.default_rng(0), days("2021-01-01", "2023-03-31")
+    out = (rng.random(len(t) // 14 + 1) < 0.2).repeat(14)[: len(t)] | ((t.month == 3) & (t.day < 16) & (t < "2023"))
+    price = np.where((t < "2021-01-20") | (t > "2023-03-20"), 3.5, 2.5)
+    model = fitted(t, 50 * ~(out & (t < "2022-12") | (t < "2021-01-20")), 0, 31, price=price)
+    assert (model.predict().hi_95 > 0).all()
+
+
 def test_a_late_launch_is_no_off_season():
     t = days("2020", "2023-12-31")
     truth = 100 * (t > "2023-03")

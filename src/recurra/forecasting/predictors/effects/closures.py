@@ -18,7 +18,7 @@ _ALWAYS = 0.98  # the share of the steps that must be 0
 _FEWEST_SEASONS = 4
 _SHORTEST, _MOST_ZEROS = 10, 0.3  # the days of an off season, and the share of zeros outside it
 # The evidence that a closure needs, as `_Zeros` measures it. A day's is a multiple of what `Search` asks for an effect.
-_BY_FLAG, _BY_DAY = 5.0, 2.5
+_BY_FLAG, _BY_DAY, _BY_STRETCH = 5.0, 2.5, 9.0
 _MOST_EVIDENCE = 4.0  # of one day, so that no single outage passes for a rule
 
 
@@ -69,12 +69,12 @@ class _Zeros:
 def closing_flags(
     block: Block, period: int, days: Tensor, names: Sequence[str], labelled: Container[str]
 ) -> Iterator[Flag]:
-    """The labels, and the values of columns that have only two, at which the series are always 0."""
+    """The labels, and the values of columns of 0 and 1, at which the series are always 0."""
     zeros = _Zeros(block.y, period, days)
     for name in names:
         column = block.steps.columns[name]
         values = column[block.seen & ~column.isnan()].unique().tolist()
-        if len(values) == 2 or (len(values) > 2 and name in labelled):
+        if values == [0, 1] or (len(values) > 1 and name in labelled):
             at_zeros = column[zeros.zero & ~column.isnan()].unique().tolist()
             yield from (Flag(name, value) for value in at_zeros if zeros.at_steps(column == value) > _BY_FLAG)
 
@@ -101,12 +101,14 @@ def _off_seasons(almanac: Almanac, seen: np.ndarray, zeros: np.ndarray) -> list[
     days = pd.DataFrame({"years": seen > 0, "seen": seen, "zeros": zeros}).groupby(almanac.within("date")).sum()
     days = days[days.years > 0]
     closed = (days.zeros == days.seen).to_numpy()
-    if closed.all() or days.zeros[~closed].sum() > _MOST_ZEROS * days.seen[~closed].sum():
+    if closed.all() or (share := days.zeros[~closed].sum() / days.seen[~closed].sum()) > _MOST_ZEROS:
         return []  # it is a slow seller, or has only lately begun or ceased to sell
     days, closed = days.iloc[order := np.roll(np.arange(len(days)), -closed.argmin())], closed[order]
     runs = np.flatnonzero(np.diff(np.r_[False, closed, False])).reshape(-1, 2)
-    return [
-        Event("dates", int(days.index[first]), until=int(days.index[end - 1]) + 1)
-        for first, end in runs
-        if (days.years.iloc[first:end] > 1).sum() >= _SHORTEST
-    ]
+    found = []
+    for run in (days.iloc[first:end] for first, end in runs):
+        # Zeros come in runs when stock is out, so each year counts once, and again for every two months.
+        evidence = -np.log(share + 0.01) * run.years.mean() * (1 + len(run) / 60)
+        if (run.years > 1).sum() >= _SHORTEST and evidence > _BY_STRETCH:
+            found.append(Event("dates", int(run.index[0]), until=int(run.index[-1]) + 1))
+    return found
