@@ -234,6 +234,13 @@ def test_stock_that_often_runs_out_closes_no_dates_and_no_price():
     assert (model.predict().hi_95 > 0).all()
 
 
+def test_a_very_slow_seller_has_no_special_days():
+    t = days("2021", "2024-12-31")
+    for seed in range(8):
+        sales = np.random.default_rng(seed).poisson(0.05, len(t))
+        assert fitted(t, sales, 0, 365).predict().forecast.max() < 0.5
+
+
 def test_a_late_launch_is_no_off_season():
     t = days("2020", "2023-12-31")
     truth = 100 * (t > "2023-03")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from dateutil.easter import easter
+from scipy.special import ndtri
 
 from recurra.data.axis import Axis
 from recurra.data.calendar import holiday_calendar, step_span
@@ -191,15 +192,19 @@ class Search:
         self.events, self.needs = list(needs), np.array(list(needs.values()))
         self.marks = np.array([almanac.counts(event) > 0 for event in needs], np.float32)
 
-    def __call__(self, residuals: np.ndarray) -> list[Event]:
-        """The events in the residuals of each day of the almanac, with NaN where there is none."""
+    def __call__(self, residuals: np.ndarray, *, sparse: bool = False) -> list[Event]:
+        """The events in the residuals of each day of the almanac, with NaN where there is none.
+
+        Among the zeros of `sparse` series any sale stands out, so it is evidence only as far as it is rare.
+        """
         seen = ~np.isnan(residuals)
         if not self.events or seen.sum() < 20 or not (noise := 1.25 * typical_size(residuals[seen])):
             return []
         marks, left = self.marks[:, seen], residuals[seen] / noise
+        cap = min(_CAP, -ndtri((left > _CAP).mean() / 2)) if sparse else _CAP
         counts, needs, found = marks.sum(axis=1), self.needs.copy(), list[Event]()
         needs[counts < 1 + (needs > _NAMED)] = np.inf
-        evidence = np.abs(marks @ left.clip(-_CAP, _CAP).astype(np.float32)) / counts.clip(min=1) ** 0.5
+        evidence = np.abs(marks @ left.clip(-cap, cap).astype(np.float32)) / counts.clip(min=1) ** 0.5
         while len(found) < _MOST_EVENTS and (evidence - needs).max() > 0:
             best = (evidence - needs).argmax()
             needs[best], own = np.inf, left[days := marks[best] > 0]
@@ -209,5 +214,5 @@ class Search:
             ):
                 found.append(self.events[best])
                 left[days] -= effect
-                evidence = np.abs(marks @ left.clip(-_CAP, _CAP).astype(np.float32)) / counts.clip(min=1) ** 0.5
+                evidence = np.abs(marks @ left.clip(-cap, cap).astype(np.float32)) / counts.clip(min=1) ** 0.5
         return found

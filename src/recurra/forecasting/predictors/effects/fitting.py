@@ -305,7 +305,7 @@ class Fitter:
         if len(daily) > 1:
             alone = search if len(daily) <= _SEARCHED_ALONE else Search(almanac, monthly=True)
             views += [(alone, *each) for each in dense]
-        found = (find(total / np.where(count, count, np.nan)) for find, total, count in views)
+        found = (find(total / np.where(count, count, np.nan), sparse=not dense) for find, total, count in views)
         return list(dict.fromkeys(event for each in found for event in each))
 
     @staticmethod
