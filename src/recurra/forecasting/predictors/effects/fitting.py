@@ -53,7 +53,7 @@ class Fitter:
         self.lengths = panel.lengths.clip(max=int(np.clip(_YEARS * YEAR / span, 100, _LONGEST)) if span else _LONGEST)
         self.dated = span > 0 and (calendar or panel.holidays is not None)
         self.yearly = calendar and 0 < span < YEAR / 20 and int(self.lengths.max()) * span >= 1.8 * YEAR
-        self.calendar, self.closures = calendar, list[Term]()
+        self.calendar, self.closures, self.lagged = calendar, list[Term](), list[Lagged]()
         # A level that moved within days would leave nothing to tell the slow effects by.
         self.fastest = 0.2 * span / DAY if 0 < span < DAY < self.lengths.max() * span / 14 else 1.0
         if self.yearly and not panel.roles.future and _returns(panel, target, max(1, round(WEEK / span))):
@@ -107,6 +107,7 @@ class Fitter:
             return None
         multiplicative, smoothing = self._choose_scale(trial, block, almanac, events)
         sample = self._sample(block, multiplicative)
+        self.lagged = self._lagged(block, sample, multiplicative, smoothing)
         if almanac:
             events = events + self._stretches(block, sample, almanac)
             events = events + self._search(block, sample, almanac, events, multiplicative, smoothing)
@@ -186,18 +187,27 @@ class Fitter:
         mean, zeros = block.y.nansum(dim=1, keepdim=True) / count, (block.y == 0).sum(dim=1, keepdim=True) / count
         return mean.abs() * (0.01 + zeros) + 1e-100
 
-    def _terms(self, block: Block, multiplicative: bool, almanac: Almanac | None, events: list[Event]) -> list[Term]:
-        covariates: list[Number | Labels] = []
+    def _covariates(self, block: Block, multiplicative: bool) -> Iterator[Number | Labels]:
         for name in self.panel.roles.future:
             column = block.steps.columns[name].where(block.seen, torch.nan)
             if len(values := column[~column.isnan()].numpy()) and np.ptp(values):
                 within = (column - column.nanmean(dim=1, keepdim=True)).square().nanmean().item() / values.var()
                 labelled = name in self.source.reads.vocabularies
-                covariates.append(_labels(name, values) if labelled else _number(name, values, multiplicative, within))
-        straight = [replace(term, knots=()) if isinstance(term, Number) else term for term in covariates]
-        terms: list[Term] = [*covariates]
-        if sum(len(term.parts) for term in straight) <= _MOST_LAGGED:
-            terms += [Lagged(term, lag) for term in straight for lag in range(1, LAGS + 1)]
+                yield _labels(name, values) if labelled else _number(name, values, multiplicative, within)
+
+    def _lagged(self, block: Block, sample: Sample, multiplicative: bool, smoothing: float) -> list[Lagged]:
+        """The delayed effects that show. They are tried apart, so that the rest take no evidence from a covariate."""
+        terms = list(self._covariates(block, multiplicative))
+        straight = [replace(term, knots=()) if isinstance(term, Number) else term for term in terms]
+        if not 0 < sum(len(term.parts) for term in straight) <= _MOST_LAGGED:
+            return []
+        tried = [Lagged(term, lag) for term in straight for lag in range(1, LAGS + 1)]
+        fit = self._regression(block, sample, [*terms, *tried], [], smoothing, multiplicative, rounds=3)
+        kept = ((fit.priors.pooled > 0) | (fit.priors.own > 0)).split([len(term.parts) for term in (*terms, *tried)])
+        return [term for term, own in zip(tried, kept[len(terms) :], strict=True) if own.any()]
+
+    def _terms(self, block: Block, multiplicative: bool, almanac: Almanac | None, events: list[Event]) -> list[Term]:
+        terms: list[Term] = [*self._covariates(block, multiplicative), *self.lagged]
         span = mean_span(self.panel.axis) or self.panel.axis.step
         cycles = [(days.YEAR, YEAR)] * self.yearly + [(f"season of {steps}", steps * span) for steps in self.periods]
         for name, period in cycles:
