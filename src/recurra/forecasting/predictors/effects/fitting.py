@@ -53,7 +53,7 @@ class Fitter:
         self.lengths = panel.lengths.clip(max=int(np.clip(_YEARS * YEAR / span, 100, _LONGEST)) if span else _LONGEST)
         self.dated = span > 0 and (calendar or panel.holidays is not None)
         self.yearly = calendar and 0 < span < YEAR / 20 and int(self.lengths.max()) * span >= 1.8 * YEAR
-        self.calendar, self.closures, self.lagged = calendar, list[Term](), list[Lagged]()
+        self.calendar, self.closures, self.lags = calendar, list[Term](), set[tuple[str, int]]()
         # A level that moved within days would leave nothing to tell the slow effects by.
         self.fastest = 0.2 * span / DAY if 0 < span < DAY < self.lengths.max() * span / 14 else 1.0
         if self.yearly and not panel.roles.future and _returns(panel, target, max(1, round(WEEK / span))):
@@ -106,8 +106,10 @@ class Fitter:
         if not block.seen.any() or not (almanac or self._terms(block, False, None, [])):
             return None
         multiplicative, smoothing = self._choose_scale(trial, block, almanac, events)
+        self.lags = self._lags(block, multiplicative, smoothing)
+        if self.lags:
+            multiplicative, smoothing = self._choose_scale(trial, block, almanac, events)
         sample = self._sample(block, multiplicative)
-        self.lagged = self._lagged(block, sample, multiplicative, smoothing)
         if almanac:
             events = events + self._stretches(block, sample, almanac)
             events = events + self._search(block, sample, almanac, events, multiplicative, smoothing)
@@ -195,19 +197,19 @@ class Fitter:
                 labelled = name in self.source.reads.vocabularies
                 yield _labels(name, values) if labelled else _number(name, values, multiplicative, within)
 
-    def _lagged(self, block: Block, sample: Sample, multiplicative: bool, smoothing: float) -> list[Lagged]:
-        """The delayed effects that show. They are tried apart, so that the rest take no evidence from a covariate."""
-        terms = list(self._covariates(block, multiplicative))
-        straight = [replace(term, knots=()) if isinstance(term, Number) else term for term in terms]
-        if not 0 < sum(len(term.parts) for term in straight) <= _MOST_LAGGED:
-            return []
-        tried = [Lagged(term, lag) for term in straight for lag in range(1, LAGS + 1)]
+    def _lags(self, block: Block, multiplicative: bool, smoothing: float) -> set[tuple[str, int]]:
+        """The delays that show. They are tried apart, so that the rest take no evidence from their covariate."""
+        terms, sample = list(self._covariates(block, multiplicative)), self._sample(block, multiplicative)
+        tried = _lagged(terms)
+        if not 0 < sum(len(term.parts) for term in tried) <= LAGS * _MOST_LAGGED or _thin(sample):
+            return set()
         fit = self._regression(block, sample, [*terms, *tried], [], smoothing, multiplicative, rounds=3)
         kept = ((fit.priors.pooled > 0) | (fit.priors.own > 0)).split([len(term.parts) for term in (*terms, *tried)])
-        return [term for term, own in zip(tried, kept[len(terms) :], strict=True) if own.any()]
+        return {(term.name, term.lag) for term, own in zip(tried, kept[len(terms) :], strict=True) if own.any()}
 
     def _terms(self, block: Block, multiplicative: bool, almanac: Almanac | None, events: list[Event]) -> list[Term]:
-        terms: list[Term] = [*self._covariates(block, multiplicative), *self.lagged]
+        covariates = list(self._covariates(block, multiplicative))
+        terms: list[Term] = [*covariates, *(each for each in _lagged(covariates) if (each.name, each.lag) in self.lags)]
         span = mean_span(self.panel.axis) or self.panel.axis.step
         cycles = [(days.YEAR, YEAR)] * self.yearly + [(f"season of {steps}", steps * span) for steps in self.periods]
         for name, period in cycles:
@@ -315,7 +317,8 @@ class Fitter:
         if len(daily) > 1:
             alone = search if len(daily) <= _SEARCHED_ALONE else Search(almanac, monthly=True)
             views += [(alone, *each) for each in dense]
-        found = (find(total / np.where(count, count, np.nan), sparse=not dense) for find, total, count in views)
+        thin = _thin(sample)
+        found = (find(total / np.where(count, count, np.nan), sparse=thin) for find, total, count in views)
         return list(dict.fromkeys(event for each in found for event in each))
 
     @staticmethod
@@ -339,6 +342,11 @@ class Fitter:
                 share *= share > 0.5
             shares += [share] * len(term.parts)
         return torch.tensor(shares, dtype=torch.float64)
+
+
+def _thin(sample: Sample) -> bool:
+    """Whether it is only a few slow sellers, in which a handful of sales can pass for an effect."""
+    return bool(sample.sparse.all()) and len(sample.y) <= _SEARCHED_ALONE
 
 
 def _returns(panel: Panel, target: int, week: int) -> bool:
@@ -368,6 +376,11 @@ def _number(name: str, values: np.ndarray, multiplicative: bool, within: float) 
     return Number(
         name, logarithmic, float(values.min()), float(np.ptp(values)), float(np.median(shares)), tuple(knots.tolist())
     )
+
+
+def _lagged(terms: Sequence[Number | Labels]) -> list[Lagged]:
+    straight = (replace(term, knots=()) if isinstance(term, Number) else term for term in terms)
+    return [Lagged(term, lag) for term in straight for lag in range(1, LAGS + 1)]
 
 
 def _labels(name: str, codes: np.ndarray) -> Labels:
