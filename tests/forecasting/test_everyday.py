@@ -241,6 +241,14 @@ def test_a_very_slow_seller_has_no_special_days():
         assert fitted(t, sales, 0, 365).predict().forecast.max() < 0.5
 
 
+def test_a_flag_without_an_effect_does_not_move_a_very_slow_seller():
+    t = pd.date_range("2021", periods=1002)
+    for seed in range(5, 10):
+        sales = np.random.default_rng(seed).poisson(0.04, len(t))
+        off, on = fitted(t, sales, 0, 2, flag=np.r_[t.day[:-2] <= 10, 0, 1]).predict().forecast
+        assert on > 0 and abs(on - off) < 0.05
+
+
 def test_a_late_launch_is_no_off_season():
     t = days("2020", "2023-12-31")
     truth = 100 * (t > "2023-03")

@@ -47,23 +47,23 @@ class _Zeros:
         self.seen, self.zero, self.days = ~y.isnan(), y == 0, days
         chances = (_by_phase(self.zero.double(), period) + 0.5) / (_by_phase(self.seen.double(), period) + 0.5)
         self.surprises = -chances.log()
-        size = int(days.max()) + 1
-        self._counts, self._zeros = (torch.bincount(days[each], minlength=size) for each in (self.seen, self.zero))
-        self._daily = torch.bincount(days.flatten(), (self.surprises * self.zero).flatten(), size).clamp(
-            max=_MOST_EVIDENCE
-        )
+        # The values above 0 that each step may bring, less the one that it has: a small share of those to be expected.
+        self.allowance = ((1 - _ALWAYS) * (1 - chances) - (y > 0).double()) * self.seen
+
+    def _daily(self, x: Tensor) -> Tensor:
+        return torch.bincount(self.days.flatten(), x.flatten())
+
+    def _evidence(self, marked: Tensor) -> Tensor:
+        return self._daily(self.surprises * marked).clamp(max=_MOST_EVIDENCE)
 
     def at_steps(self, marked: Tensor) -> float:
         """Minus the logarithm of the chance that the marked steps are all 0 by luck, or 0 if they are not."""
-        zero = marked & self.zero
-        if not zero.any() or zero.sum() < _ALWAYS * (marked & self.seen).sum():
-            return 0.0
-        return torch.bincount(self.days[zero], self.surprises[zero]).clamp(max=_MOST_EVIDENCE).sum().item()
+        return (self._evidence(marked & self.zero).sum() * (self.allowance[marked].sum() >= 0)).item()
 
     def on_days(self, marks: Tensor) -> Tensor:
         """The same for each row of `(kinds, days)` marks."""
-        marks = marks[:, : len(self._daily)].double()
-        return marks @ self._daily * (marks @ self._zeros.double() >= _ALWAYS * marks @ self._counts.double())
+        marks = marks[:, : int(self.days.max()) + 1].double()
+        return marks @ self._evidence(self.zero) * (marks @ self._daily(self.allowance) >= 0)
 
 
 def closing_flags(

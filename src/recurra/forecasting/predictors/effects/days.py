@@ -195,16 +195,21 @@ class Search:
     def __call__(self, residuals: np.ndarray, *, sparse: bool = False) -> list[Event]:
         """The events in the residuals of each day of the almanac, with NaN where there is none.
 
-        Among the zeros of `sparse` series any sale stands out, so it is evidence only as far as it is rare.
+        Among the zeros of `sparse` series any sale stands out, so it counts only as far as it is rare. A 0 does not.
         """
         seen = ~np.isnan(residuals)
         if not self.events or seen.sum() < 20 or not (noise := 1.25 * typical_size(residuals[seen])):
             return []
         marks, left = self.marks[:, seen], residuals[seen] / noise
-        cap = min(_CAP, -ndtri((left > _CAP).mean() / 2)) if sparse else _CAP
+        low, high = (0, min(_CAP, -ndtri((left > _CAP).mean() / 2))) if sparse else (-_CAP, _CAP)
         counts, needs, found = marks.sum(axis=1), self.needs.copy(), list[Event]()
         needs[counts < 1 + (needs > _NAMED)] = np.inf
-        evidence = np.abs(marks @ left.clip(-cap, cap).astype(np.float32)) / counts.clip(min=1) ** 0.5
+
+        def weighed() -> np.ndarray:
+            scores = left.clip(low, high).astype(np.float32)
+            return np.abs(marks @ (scores - sparse * scores.mean())) / counts.clip(min=1) ** 0.5
+
+        evidence = weighed()
         while len(found) < _MOST_EVENTS and (evidence - needs).max() > 0:
             best = (evidence - needs).argmax()
             needs[best], own = np.inf, left[days := marks[best] > 0]
@@ -214,5 +219,5 @@ class Search:
             ):
                 found.append(self.events[best])
                 left[days] -= effect
-                evidence = np.abs(marks @ left.clip(-cap, cap).astype(np.float32)) / counts.clip(min=1) ** 0.5
+                evidence = weighed()
         return found
