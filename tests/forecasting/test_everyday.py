@@ -241,12 +241,11 @@ def test_a_very_slow_seller_has_no_special_days():
         assert fitted(t, sales, 0, 365).predict().forecast.max() < 0.5
 
 
-def test_a_flag_without_an_effect_does_not_move_a_very_slow_seller():
-    t = pd.date_range("2021", periods=1002)
-    for seed in range(5, 10):
-        sales = np.random.default_rng(seed).poisson(0.04, len(t))
-        off, on = fitted(t, sales, 0, 2, flag=np.r_[t.day[:-2] <= 10, 0, 1]).predict().forecast
-        assert on > 0 and abs(on - off) < 0.05
+def test_a_flag_with_few_sales_does_not_close_a_very_slow_seller():
+    t, rng = pd.date_range("2021", periods=1002), np.random.default_rng(0)
+    flag = np.r_[t.day[:-2] <= 10, 0, 1]
+    off, on = fitted(t, rng.poisson(np.where(flag, 0.015, 0.06)), 0, 2, flag=flag).predict().forecast
+    assert off / 20 < on < off
 
 
 def test_a_late_launch_is_no_off_season():

@@ -132,6 +132,9 @@ class Regression:
             self.priors = Priors(*(torch.stack(self.priors) * ~failing[:, groups]))
             evidence = self._learn_priors(groups)
         self._solve()
+        for _ in range(2 if self.relative and self.sample.sparse.any() else 0):  # Newton's steps for what is left
+            self._weigh()
+            self._solve()
 
     def follow(self, other: "Regression") -> Self:
         """Estimate only the deviations of these series from the pooled coefficients of others."""
