@@ -1,4 +1,4 @@
-"""Finds when series are closed: the flags, holidays and phases of the season at which they are always 0.
+"""Finds when series are closed: the flags and the days of the calendar at which they are always 0.
 
 No factor can describe those steps, and their zeros would distort every other effect.
 """
@@ -10,30 +10,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recurra.forecasting.predictors.effects.block import Block
+from recurra.forecasting.predictors.effects.block import ALWAYS, Block, by_phase, closed_phases
 from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
 from recurra.forecasting.predictors.effects.terms import Flag
 
-_ALWAYS = 0.98  # the share of the steps that must be 0
-_FEWEST_SEASONS = 4
 _SHORTEST, _MOST_ZEROS = 10, 0.3  # the days of an off season, and the share of zeros outside it
 # The evidence that a closure needs, as `_Zeros` measures it. A day's is a multiple of what `Search` asks for an effect.
 _BY_FLAG, _BY_DAY, _BY_STRETCH = 5.0, 2.5, 9.0
 _MOST_EVIDENCE = 4.0  # of one day, so that no single outage passes for a rule
-
-
-def _by_phase(x: Tensor, period: int) -> Tensor:
-    """For each of `(series, time)` steps, the sum over those of its series that share its phase."""
-    phases = torch.arange(x.shape[1]) % period
-    return x.new_zeros(len(x), period).index_add_(1, phases, x)[:, phases]
-
-
-def closed_phases(y: Tensor, period: int) -> Tensor:
-    """Whether each step is in a phase at which its series is always 0, as on Sundays, while it seldom is otherwise."""
-    zero, seen = (y == 0).double(), (~y.isnan()).double()
-    counts = _by_phase(seen, period)
-    closed = (_by_phase(zero, period) >= _ALWAYS * counts) & (counts >= _FEWEST_SEASONS)
-    return closed & ((zero * ~closed).sum(dim=1, keepdim=True) < 0.2 * (seen * ~closed).sum(dim=1, keepdim=True))
 
 
 class _Zeros:
@@ -45,10 +29,10 @@ class _Zeros:
 
     def __init__(self, y: Tensor, period: int, days: Tensor) -> None:
         self.seen, self.zero, self.days = ~y.isnan(), y == 0, days
-        chances = (_by_phase(self.zero.double(), period) + 0.5) / (_by_phase(self.seen.double(), period) + 0.5)
+        chances = (by_phase(self.zero.double(), period) + 0.5) / (by_phase(self.seen.double(), period) + 0.5)
         self.surprises = -chances.log()
         # The values above 0 that each step may bring, less the one that it has: a small share of those to be expected.
-        self.allowance = ((1 - _ALWAYS) * (1 - chances) - (y > 0).double()) * self.seen
+        self.allowance = ((1 - ALWAYS) * (1 - chances) - (y > 0).double()) * self.seen
 
     def _daily(self, x: Tensor) -> Tensor:
         return torch.bincount(self.days.flatten(), x.flatten())

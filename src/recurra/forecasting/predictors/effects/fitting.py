@@ -12,19 +12,18 @@ from recurra.data.calendar import YEAR, mean_span
 from recurra.data.clock import DAY, WEEK, local_clock
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.effects import days
-from recurra.forecasting.predictors.effects.block import Block
-from recurra.forecasting.predictors.effects.closures import closed_phases, closing_days, closing_flags
+from recurra.forecasting.predictors.effects.block import POOLED_ROWS, Block, Blocks
+from recurra.forecasting.predictors.effects.closures import closing_days, closing_flags
 from recurra.forecasting.predictors.effects.days import Almanac, Event, Search
 from recurra.forecasting.predictors.effects.effects import CLOSED, Effects
 from recurra.forecasting.predictors.effects.peers import YOUNG, common_year
 from recurra.forecasting.predictors.effects.regression import Regression, Sample
 from recurra.forecasting.predictors.effects.residuals import standing_out
 from recurra.forecasting.predictors.effects.stretches import stretches
-from recurra.forecasting.predictors.effects.terms import LAGS, Days, Hours, Labels, Lagged, Number, Term, Waves, earlier
+from recurra.forecasting.predictors.effects.terms import LAGS, Days, Hours, Labels, Lagged, Number, Term, Waves
 from recurra.forecasting.predictors.steps import PanelSteps
 
-# Rows to choose the scale by, and to fit the pooled coefficients on. More would change little and take longer.
-_TRIAL_ROWS, _POOLED_ROWS = 12_000, 60_000
+_TRIAL_ROWS = 12_000  # to choose the scale by
 _YEARS, _LONGEST = 10, 40_000  # the latest years and steps of a series that are used, since effects change over time
 _BANDS = ((1,), (2, 3), (4, 5, 6), (7, 8, 9, 10, 11, 12))  # of harmonics, which are judged together
 # Effects that multiply stay sound when the level changes, so they get this much log-likelihood for each step. With
@@ -53,22 +52,23 @@ class Fitter:
         self.lengths = panel.lengths.clip(max=int(np.clip(_YEARS * YEAR / span, 100, _LONGEST)) if span else _LONGEST)
         self.dated = span > 0 and (calendar or panel.holidays is not None)
         self.yearly = calendar and 0 < span < YEAR / 20 and int(self.lengths.max()) * span >= 1.8 * YEAR
-        self.calendar, self.closures, self.lags = calendar, list[Term](), set[tuple[str, int]]()
+        self.calendar, self.lags = calendar, set[tuple[str, int]]()
         # A level that moved within days would leave nothing to tell the slow effects by.
         self.fastest = 0.2 * span / DAY if 0 < span < DAY < self.lengths.max() * span / 14 else 1.0
         if self.yearly and not panel.roles.future and _returns(panel, target, max(1, round(WEEK / span))):
             self.fastest = min(1.0, 0.05 * span / DAY)  # the year is slower still, and no covariate needs a quick level
         # A year of weeks is no whole number of steps, so the regression has to describe it.
-        self.period = 1 if (self.yearly and span > 2 * DAY) or self.lengths.max() < 3 * period else period
+        period = 1 if (self.yearly and span > 2 * DAY) or self.lengths.max() < 3 * period else period
+        self.blocks = Blocks(source, target, self.lengths, period)
 
     def fit(self, closures: bool) -> Effects | None:
         """None if nothing has an effect. With `closures`, steps that are always 0 get a factor of 0."""
-        series = self._spaced(_POOLED_ROWS)
+        series = self.blocks.spaced(POOLED_ROWS)
         if closures and np.nanmin(self.panel.y[:, self.target], initial=1) == 0:
-            self.closures = self._closures(self._steps(series))
-        block = self._block(series)
+            self.blocks.closures = self._closures(self.blocks.whole(series))
+        block = self.blocks.open(series)
         effects = self._open_effects(block) or Effects((), True, np.zeros((1, 0)), np.zeros(0))
-        effects = self._with_common_year(effects, block).joined(self.closures, np.array([CLOSED]))
+        effects = self._with_common_year(effects, block).joined(self.blocks.closures, np.array([CLOSED]))
         return effects if effects.terms else None
 
     def _with_common_year(self, effects: Effects, block: Block) -> Effects:
@@ -79,7 +79,7 @@ class Fitter:
         young = self.panel.lengths * axis.step < 12 * YOUNG
         if not young.any() or (block.y < 0).any() or not (almanac := self._almanac(block)):
             return effects
-        logs = self._sample(block, True).y
+        logs = self.blocks.sample(block, True).y
         if effects.terms:
             logs = logs - effects.total(block.design(effects.terms).mT, torch.from_numpy(1 + block.series)).log()
         term = common_year(block, logs.numpy(), almanac)
@@ -88,13 +88,13 @@ class Fitter:
     def _closures(self, block: Block) -> list[Term]:
         """The values of flags and labels, and then the days of the calendar, at which the series are always 0."""
         almanac, clock, labelled = self._almanac(block), block.steps.clock, self.source.reads.vocabularies
-        days = self._slots(block)
+        days = self.blocks.slots(block)
         if almanac and clock is not None:
             days = (clock // DAY - almanac.first).clamp(0, almanac.last - almanac.first)
-        found: list[Term] = [*closing_flags(block, self.period, days, self.panel.roles.future, labelled)]
+        found: list[Term] = [*closing_flags(block, self.blocks.period, days, self.panel.roles.future, labelled)]
         if almanac and almanac.length == 1:
             y = block.y.masked_fill(block.marked(found), torch.nan)
-            if events := closing_days(y, self.period, days, almanac, self.yearly):
+            if events := closing_days(y, self.blocks.period, days, almanac, self.yearly):
                 found.append(almanac.widened().term(events))
         return found
 
@@ -102,14 +102,14 @@ class Fitter:
         """Those at the steps at which the series are not closed."""
         almanac = self._almanac(block)
         events = almanac.general_events() if almanac else []
-        trial = block if block.y.numel() <= 1.5 * _TRIAL_ROWS else self._block(self._spaced(_TRIAL_ROWS))
+        trial = block if block.y.numel() <= 1.5 * _TRIAL_ROWS else self.blocks.open(self.blocks.spaced(_TRIAL_ROWS))
         if not block.seen.any() or not (almanac or self._terms(block, False, None, [])):
             return None
         multiplicative, smoothing = self._choose_scale(trial, block, almanac, events)
         self.lags = self._lags(block, multiplicative, smoothing)
         if self.lags:
             multiplicative, smoothing = self._choose_scale(trial, block, almanac, events)
-        sample = self._sample(block, multiplicative)
+        sample = self.blocks.sample(block, multiplicative)
         if almanac:
             events = events + self._stretches(block, sample, almanac)
             events = events + self._search(block, sample, almanac, events, multiplicative, smoothing)
@@ -123,8 +123,10 @@ class Fitter:
         coefficients = np.tile(fit.pooled.numpy(), (1 + len(self.panel) * bool(fit.priors.own[kept].any()), 1))
         if len(coefficients) > 1:
             coefficients[1 + block.series] += fit.own.numpy()
-            for other in self._others(block.series):
-                own = Regression(self._sample(other, multiplicative), other.design(terms), smoothing, multiplicative)
+            for other in self.blocks.others(block.series):
+                own = Regression(
+                    self.blocks.sample(other, multiplicative), other.design(terms), smoothing, multiplicative
+                )
                 coefficients[1 + other.series] += own.follow(fit).own.numpy()
         # The level of a forecast absorbs most of the error of a smooth cycle or a number, so those do not widen it.
         sharp = np.concatenate(
@@ -138,29 +140,6 @@ class Fitter:
             (fit.variances.numpy().clip(min=0) * sharp)[columns],
         )
 
-    def _spaced(self, rows: int) -> np.ndarray:
-        """Evenly spaced series with about this many rows in all, the longest among them."""
-        count = int(np.clip(rows // self.lengths.max(), 8, len(self.panel)))
-        return np.unique(np.r_[np.linspace(0, len(self.panel) - 1, count).round().astype(int), self.lengths.argmax()])
-
-    def _others(self, series: np.ndarray) -> Iterator[Block]:
-        rest = np.setdiff1d(np.arange(len(self.panel)), series)
-        rest = rest[self.lengths[rest].argsort()]
-        parts = np.unique(np.cumsum(self.lengths[rest]) // _POOLED_ROWS, return_index=True)[1]
-        return (self._block(np.sort(part)) for part in np.split(rest, parts[1:]) if len(part))
-
-    def _block(self, series: np.ndarray) -> Block:
-        """The steps of these series, with those at which they are closed as missing."""
-        block = self._steps(series)
-        y = block.y.masked_fill(block.marked(self.closures), torch.nan)
-        return block._replace(y=y.masked_fill(closed_phases(y, self.period), torch.nan))
-
-    def _steps(self, series: np.ndarray) -> Block:
-        lengths = self.lengths[series]
-        steps = self.source.at(series, self.panel.lengths[series] - lengths, int(lengths.max()))
-        unknown = {earlier(name): steps.y.new_full((len(series), LAGS), torch.nan) for name in steps.columns}
-        return Block(series, steps._replace(columns=steps.columns | unknown), steps.y[..., self.target])
-
     def _almanac(self, block: Block) -> Almanac | None:
         if not self.dated or block.steps.clock is None or self.lengths.max() * mean_span(self.panel.axis) < 20 * DAY:
             return None
@@ -168,26 +147,6 @@ class Fitter:
         first = local_clock(axis.times(last - (self.lengths - 1) * axis.step)).min() // DAY
         end = local_clock(axis.times(last)).max() // DAY
         return Almanac(axis, self.panel.holidays, int(first), int(end), self.calendar)
-
-    def _sample(self, block: Block, multiplicative: bool) -> Sample:
-        y, count = block.y, block.seen.sum(dim=1, keepdim=True).clamp(min=1)
-        zeros, mean = (y == 0).sum(dim=1, keepdim=True) / count, y.nansum(dim=1, keepdim=True) / count + 1e-100
-        sparse = zeros > 0.3
-        if multiplicative:  # among many zeros, the value over its mean stands in for the logarithm
-            y = torch.where(sparse, y / mean, (y.clamp(min=0) + self._shift(block)).log())
-        return Sample(y, sparse, self.period, self._slots(block))
-
-    def _slots(self, block: Block) -> Tensor:
-        positions = np.arange(block.y.shape[1]) + (self.panel.lengths - self.lengths)[block.series, None]
-        slots = pd.factorize(self.panel.units(block.series[:, None], positions).ravel())[0]
-        return torch.from_numpy(slots).view_as(block.y)
-
-    @staticmethod
-    def _shift(block: Block) -> Tensor:
-        """What is added before the logarithm: next to nothing, or more the more zeros there are."""
-        count = block.seen.sum(dim=1, keepdim=True).clamp(min=1)
-        mean, zeros = block.y.nansum(dim=1, keepdim=True) / count, (block.y == 0).sum(dim=1, keepdim=True) / count
-        return mean.abs() * (0.01 + zeros) + 1e-100
 
     def _covariates(self, block: Block, multiplicative: bool) -> Iterator[Number | Labels]:
         for name in self.panel.roles.future:
@@ -199,7 +158,7 @@ class Fitter:
 
     def _lags(self, block: Block, multiplicative: bool, smoothing: float) -> set[tuple[str, int]]:
         """The delays that show. They are tried apart, so that the rest take no evidence from their covariate."""
-        terms, sample = list(self._covariates(block, multiplicative)), self._sample(block, multiplicative)
+        terms, sample = list(self._covariates(block, multiplicative)), self.blocks.sample(block, multiplicative)
         tried = _lagged(terms)
         if not 0 < sum(len(term.parts) for term in tried) <= LAGS * _MOST_LAGGED or _thin(sample):
             return set()
@@ -254,9 +213,9 @@ class Fitter:
         """Whether effects multiply, which they do unless the likelihood is clearly against it, and the smoothing."""
         y, start, found = self.panel.y[:, self.target], min(0.15, self.fastest), []
         # Adding would turn the zeros of counts into other values.
-        zeros = self.closures or (y == 0).mean() > 0.05
+        zeros = self.blocks.closures or (y == 0).mean() > 0.05
         for multiplicative in [False] if (y < 0).any() else [True] if zeros else [False, True]:
-            sample = self._sample(trial, multiplicative)
+            sample = self.blocks.sample(trial, multiplicative)
             if terms := self._terms(block, multiplicative, almanac, events):
                 fit = self._regression(trial, sample, terms, events, start, multiplicative, rounds=3)
             else:
@@ -264,7 +223,7 @@ class Fitter:
             cost = fit.log_noise()
             if multiplicative:
                 stretch = torch.where(
-                    sample.sparse, trial.y.nanmean(dim=1, keepdim=True) + 1e-100, trial.y + self._shift(trial)
+                    sample.sparse, trial.y.nanmean(dim=1, keepdim=True) + 1e-100, trial.y + self.blocks.shift(trial)
                 )
                 favour = _FAVOUR_WITH_COVARIATES if self.panel.roles.future else _FAVOUR
                 cost += ((stretch.log() - favour) * fit.counts).nansum().item() - 3
@@ -306,7 +265,7 @@ class Fitter:
         for values, own, when, sparse in zip(rest.numpy(), seen, dates, sample.sparse[:, 0].tolist(), strict=True):
             if own.sum() >= 20:
                 window = max(9, round(29 * own.sum() / (np.ptp(when[own]) + 1)))  # about a month
-                residuals = standing_out(values[own], np.flatnonzero(own) % self.period, window, sparse=sparse)
+                residuals = standing_out(values[own], np.flatnonzero(own) % self.blocks.period, window, sparse=sparse)
                 daily.append((np.bincount(when[own], residuals, size), np.bincount(when[own], minlength=size)))
                 if not sparse:
                     dense.append(daily[-1])
