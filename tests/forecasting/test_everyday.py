@@ -188,8 +188,9 @@ def test_a_shop_that_is_marked_closed_sells_nothing_and_keeps_its_level(flag):
     model = fitted(t, truth, 0.05 * truth, 21, open=np.take(flag, trading), promo=promo)
     assert_near(model, truth, 0.05)
     assert not model.predict().hi_95[~trading[-21:]].any() and "one-off" not in model.notes_[-1]
-    parts = model.explain().groupby("time").effect.sum()
-    np.testing.assert_allclose(parts, model.predict().forecast, atol=1e-6)
+    parts = model.explain().pivot(index="time", columns="part", values="effect")
+    np.testing.assert_allclose(parts.sum(axis=1), model.predict().forecast, atol=1e-6)
+    assert list(parts.open < -4000) == list(~trading[-21:]) and not parts.open[trading[-21:]].any()
 
 
 @pytest.mark.parametrize("calendar", ["DE", None])

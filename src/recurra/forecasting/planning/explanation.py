@@ -21,7 +21,7 @@ from recurra.forecasting.planning.outlook import Outlook
 from recurra.forecasting.predictors.base import Predictor, State, Steps
 from recurra.forecasting.predictors.effects import days
 from recurra.forecasting.predictors.effects.predictor import Adjusted
-from recurra.forecasting.predictors.effects.terms import Covariate
+from recurra.forecasting.predictors.effects.terms import Covariate, Flag, Term
 from recurra.forecasting.predictors.runner import Origins, at_origins
 from recurra.forecasting.predictors.steps import StepMaker
 
@@ -131,9 +131,13 @@ def _switched_off(pipeline: Pipeline, panel: Panel, origins: Origins) -> tuple[n
 
 
 def _typical(pipeline: Pipeline, panel: Panel) -> dict[str, np.ndarray]:
-    """Each series' typical value of each `future` column: 0 for a flag, the commonest label, or else the median."""
+    """Each series' typical value of each `future` column: 0 for a flag, the commonest label, or else the median.
+
+    A flag whose 0 closes the series is typically 1.
+    """
     rows, series = ranges(panel.grid.offsets[:-1], panel.lengths), np.repeat(np.arange(len(panel)), panel.lengths)
     maker, found = StepMaker(pipeline.reads, panel.axis), {}
+    closures = [term for term in _terms(pipeline.predictor.inner) if isinstance(term, Flag)]
     for name in pipeline.future:
         values = pd.Series(maker.column(panel.grid, name)[rows], series, name="value")
         if name in pipeline.reads.vocabularies:
@@ -141,16 +145,19 @@ def _typical(pipeline: Pipeline, panel: Panel) -> dict[str, np.ndarray]:
             typical = pairs.groupby("index").value.last()
         else:
             flags = (values.isin([0, 1]) | values.isna()).groupby(level=0).all()
-            typical = values.groupby(level=0).median().mask(flags, 0)
+            typical = values.groupby(level=0).median().mask(flags, float(Flag(name, 0) in closures))
         found[name] = typical.reindex(range(len(panel))).to_numpy(float, copy=True)
     return found
 
 
+def _terms(predictor: Predictor) -> list[Term]:
+    effects = predictor.adjustment.effects if isinstance(predictor, Adjusted) else ()
+    return [term for each in effects if each for term in each.terms]
+
+
 def _calendar_parts(predictor: Predictor) -> list[str]:
     """What a regression reads of the calendar."""
-    effects = predictor.adjustment.effects if isinstance(predictor, Adjusted) else ()
-    terms = (term for each in effects if each for term in each.terms if not isinstance(term, Covariate))
-    return [part for term in terms for part in term.parts]
+    return [part for term in _terms(predictor) if not isinstance(term, Covariate) for part in term.parts]
 
 
 def _without(predictor: Predictor, parts: frozenset[str]) -> Predictor:
