@@ -88,7 +88,8 @@ class PretrainedNetwork(Module):
             paths = (far_levels - bounded((past.take(past.levels, starts) - level) / scale)) * growth
             paths = paths * far_count.clamp(max=1)
             far_shapes = far_shapes - _one_off(far_shapes, far_count, _ORDINARY_SHAPE) * (far_count > 2)
-            excess = _one_off(paths, far_count, _ORDINARY_PATH)
+            # The first path of a short series starts before its data, so two weeks cannot be compared as two years can.
+            excess = _one_off(paths, far_count, _ORDINARY_PATH) * (far_count > (1 if long > 20 * season else 3))
             far_levels, paths = far_levels - excess / growth, paths - excess
         far_middle, path = _middle_of_four(far_shapes), _middle_of_four(paths)
         zero, mean = torch.zeros_like(middle), shapes.mean(dim=3, keepdim=True)
