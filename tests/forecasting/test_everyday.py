@@ -217,6 +217,16 @@ def test_a_series_that_is_closed_for_part_of_each_year(name):
     assert_near(fitted(times, truth, 0.04 * truth, horizon), truth, 0.12, atol=8 * (name == "a school"))
 
 
+def test_each_of_several_products_comes_back_in_its_own_season():
+    rng, t = np.random.default_rng(0), days("2021", "2024-08-31")
+    truth = np.array([80 * t.month.isin([(5 + i + k) % 12 + 1 for k in range(3)]) for i in range(8)])
+    y = (truth * rng.lognormal(0, 0.05, truth.shape))[:, :-150]
+    table = pd.DataFrame({"unique_id": np.repeat(range(8), y.shape[1]), "ds": np.tile(t[:-150], 8), "y": y.ravel()})
+    found = rc.Forecaster(150, training=NO_STEPS).fit(table).predict().forecast.to_numpy().reshape(8, -1)
+    np.testing.assert_allclose(found[:3].sum(axis=1), truth[:3, -150:].sum(axis=1), rtol=0.25)
+    assert found[3:6].max() < 20  # their seasons begin later
+
+
 def test_a_series_that_does_not_keep_to_the_closed_days_is_followed():
     t, truth, _ = OFF_SEASONS["before it opens"]
     model = fitted(t[:-150], truth[:-150], 0.04 * truth[:-150], 14)

@@ -11,6 +11,7 @@ from torch import Tensor
 from recurra.estimator import rebuilt
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
+from recurra.forecasting.predictors.pretrained.dormancy import awakened
 from recurra.forecasting.predictors.pretrained.inputs import LEVELS, SLOPES, STEP_INPUTS, Origins, Past, describe
 from recurra.forecasting.predictors.pretrained.network import PROBABILITIES, PretrainedNetwork
 from recurra.forecasting.predictors.pretrained.statistics import Cycles, advance_statistics, blank_statistics
@@ -122,5 +123,8 @@ class Pretrained(Predictor):
         level, scale, first, *_, moved = frame.split(1, dim=2)
         even = (found - found.flip(2)).sign() * torch.minimum(found.abs(), found.flip(2).abs())
         found = torch.where(moved > 0, found, even)  # so that a constant is its own mean
-        quantiles = (level + first + scale * found).reshape(-1, self.targets, self.horizon, len(PROBABILITIES))
+        quantiles = level + first + scale * found
+        if self.long_season > 20 * self.season:
+            quantiles = awakened(quantiles[:, None], past, frame, self._steps, self.cycles)
+        quantiles = quantiles.reshape(-1, self.targets, self.horizon, len(PROBABILITIES))
         return Distribution(quantiles[..., len(PROBABILITIES) // 2], quantiles, PROBABILITIES)
