@@ -85,7 +85,7 @@ def _one_off_events(panel: Panel, reader: Pretrained, among_others: bool, after:
             if reader.tick:
                 steps = local_clock(panel.axis.times(panel.units(np.array(series), positions))) // reader.tick
             sizes = _sizes(y, steps % season, season)
-            if week:  # a weekend stands out among days, but not among weeks
+            if week and np.abs(sizes).max() > _ONE_OFF:  # a weekend stands out among days, but not among weeks
                 weekly = _sizes(y, steps % week, season)
                 sizes = np.where(np.abs(weekly) < np.abs(sizes), weekly, sizes)
             edges = np.flatnonzero(np.diff(np.r_[0, np.abs(sizes) > _ONE_OFF / 2, 0])).reshape(-1, 2)
