@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from dateutil.easter import easter
-from scipy.special import ndtri
 
 from recurra.data.axis import Axis
 from recurra.data.calendar import holiday_calendar, step_span
@@ -201,7 +201,7 @@ class Search:
         if not self.events or seen.sum() < 20 or not (noise := 1.25 * typical_size(residuals[seen])):
             return []
         marks, left = self.marks[:, seen], residuals[seen] / noise
-        low, high = (0, min(_CAP, -ndtri((left > _CAP).mean() / 2))) if sparse else (-_CAP, _CAP)
+        low, high = (0, min(_CAP, -scipy.special.ndtri((left > _CAP).mean() / 2))) if sparse else (-_CAP, _CAP)
         counts, needs, found = marks.sum(axis=1), self.needs.copy(), list[Event]()
         needs[counts < 1 + (needs > _NAMED)] = np.inf
 
