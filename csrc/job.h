@@ -111,10 +111,12 @@ struct DenseGradients {
 
 constexpr Index kTaps = 9, kRivals = 8;
 
-// Groups of rival causal filters at several dilations. Each group reads its own mix of the inputs and of their means.
+// Groups of rival causal filters at several dilations. Each group reads its own mix of the inputs' running means.
 struct Filters {
     Index batch, steps, memory, inputs, levels, groups;  // `memory` is over kTaps times each dilation
     const Index* dilations;   // (levels)
+    const Index* strides;     // (levels): only the outputs at the multiples of these steps of a sequence are counted
+    const Index* before;      // (batch), the steps of each sequence that came before x; null for none
     const Index* lengths;     // (batch); null if all rows are full
     const float* x;           // (batch, memory + steps, inputs)
     const float* mixes;       // (levels, 2 inputs, groups)

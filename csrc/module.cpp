@@ -125,18 +125,22 @@ const Index* checked(const std::optional<Array<const Index, 1>>& lengths, Index 
 }
 
 void count_filters(std::size_t variant, Index threads, Array<const float, 3> x, std::vector<Index> dilations,
-                   Array<const float, 3> mixes, Array<const float, 4> kernels, Array<const float, 3> thresholds,
+                   std::vector<Index> strides, Array<const float, 3> mixes, Array<const float, 4> kernels,
+                   Array<const float, 3> thresholds, std::optional<Array<const Index, 1>> before,
                    std::optional<Array<const Index, 1>> lengths, Array<double, 5> counts) {
     const Index batch = x.shape(0), span = x.shape(1), inputs = x.shape(2), levels = dilations.size(), groups = mixes.shape(2);
     for (const Index dilation : dilations)
         if (dilation < 1 || dilation > dilations.back() || dilation > (span - 1) / kTaps)
             throw nb::value_error("Expected dilations from 1 up to the last, which x must span.");
+    if (!std::equal(strides.begin(), strides.end(), dilations.begin(), dilations.end(), [](Index s, Index d) { return 1 <= s && s <= d; }))
+        throw nb::value_error("Expected a stride for each dilation, from 1 up to it.");
     const Index memory = levels ? kTaps * dilations.back() + 1 : 0, steps = span - memory;
     require_shape(mixes, {levels, 2 * inputs, groups}, "Expected mixes of shape (levels, 2 inputs, groups).");
     require_shape(kernels, {levels, kTaps, kRivals, groups}, "Expected kernels of shape (levels, 9, 8, groups).");
     require_shape(thresholds, {levels, kRivals, groups}, "Expected thresholds of shape (levels, 8, groups).");
     require_shape(counts, {batch, 3, levels, groups, kRivals}, "Expected counts of shape (batch, 3, levels, groups, 8).");
-    const Filters job{batch, steps, memory, inputs, levels, groups, dilations.data(), checked(lengths, batch, steps),
+    const Filters job{batch, steps, memory, inputs, levels, groups, dilations.data(), strides.data(),
+                      checked(before, batch, INT64_MAX), checked(lengths, batch, steps),
                       x.data(), mixes.data(), kernels.data(), thresholds.data(), counts.data(), threads, parallel_for};
     const Kernel& chosen = kernel(variant);
     const nb::gil_scoped_release others_may_run;
@@ -222,5 +226,6 @@ NB_MODULE(_core, m) {
     m.def("pooling_forward", pooling<&Kernel::pooling_forward>, nb::call_guard<nb::gil_scoped_release>());
     m.def("pooling_backward", pooling<&Kernel::pooling_backward>, nb::call_guard<nb::gil_scoped_release>());
     m.def("count_filters", count_filters, nb::arg("variant"), nb::arg("threads"), nb::arg("x"), nb::arg("dilations"),
-          nb::arg("mixes"), nb::arg("kernels"), nb::arg("thresholds"), nb::arg("lengths").none(), nb::arg("counts").noconvert());
+          nb::arg("strides"), nb::arg("mixes"), nb::arg("kernels"), nb::arg("thresholds"), nb::arg("before").none(),
+          nb::arg("lengths").none(), nb::arg("counts").noconvert());
 }

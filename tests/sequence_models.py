@@ -25,6 +25,12 @@ def numbers():
     return [*X, X[0][:1], X[3][:3]], np.r_[y, y[:2]]
 
 
+def long_numbers():
+    """Long enough that the filter bank skips outputs."""
+    X, y = numbers()
+    return [np.tile(x, (9, 1)) for x in X], y
+
+
 def field_recordings():
     """With levels of their own, gaps and a wild reading. The label is a rule on one step, which suits trees."""
     X, _ = numbers()
@@ -77,6 +83,7 @@ def regressor(network=None, **settings):
 POOLED = rc.Conv(4, 3, stride=2, pool=2, dilations=(1, 2))
 MODELS = {
     "default": (classifier(), numbers),
+    "long cases": (classifier(), long_numbers),
     "stack": (classifier(rc.Recurrent("lstm", (7, 5), dropout=0.2), readout="last", normalization="none"), numbers),
     "bilstm": (classifier(rc.Recurrent(hidden=(6, 4), bidirectional=True, conv=POOLED)), numbers),
     "pooled gru": (classifier(rc.Recurrent("gru", 6, layer_norm=True, conv=POOLED), batching=rc.Batching(7)), numbers),

@@ -18,9 +18,11 @@ def count_filters(
     threads: int,
     x: np.ndarray,
     dilations: Sequence[int],
+    strides: Sequence[int],
     mixes: np.ndarray,
     kernels: np.ndarray,
     thresholds: np.ndarray,
+    before: np.ndarray | None,
     lengths: np.ndarray | None,
     counts: np.ndarray,
 ) -> None: ...

@@ -21,12 +21,14 @@ class FilterWeights(NamedTuple):
     """Contiguous tensors, with a *level* for each of some rising dilations.
 
     Attributes:
+        strides: For each level. Only the outputs at the multiples of this step of a sequence are counted.
         mixes: `(levels, 2 * inputs, groups)`: what each group reads of the inputs' means between its taps, and then of
-            the inputs themselves.
+            their means over a stride.
         kernels, thresholds: `(levels, TAPS, RIVALS, groups)` and `(levels, RIVALS, groups)`.
     """
 
     dilations: list[int]
+    strides: list[int]
     mixes: Tensor
     kernels: Tensor
     thresholds: Tensor
@@ -35,8 +37,8 @@ class FilterWeights(NamedTuple):
         """`(batch, (TAPS - 1) * dilation + time, groups)`, from the `x` of `counts` and its float64 running sums."""
         dilation = self.dilations[level]
         start = memory_of(self.dilations) - (TAPS - 1) * dilation
-        means = (sums[:, start:] - sums[:, start - dilation - 1 : -dilation - 1]) / (dilation + 1)
-        return torch.cat([means.float(), x[:, start:]], dim=2) @ self.mixes[level]
+        means = [(sums[:, start:] - sums[:, start - n : -n]) / n for n in (dilation + 1, self.strides[level])]
+        return torch.cat(means, dim=2).float() @ self.mixes[level]
 
     def filtered(self, read: Tensor, level: int, dilation: int) -> Tensor:
         """The `(groups, RIVALS, batch, time)` outputs for what has been `read`."""
@@ -44,13 +46,14 @@ class FilterWeights(NamedTuple):
         taps = torch.stack([x[..., i * dilation : (i + 1 - TAPS) * dilation or None] for i in range(TAPS)], dim=1)
         return (self.kernels[level].permute(2, 1, 0) @ taps.flatten(2)).view(x.shape[0], RIVALS, x.shape[1], -1)
 
-    def counts(self, x: Tensor, lengths: Tensor | None) -> Tensor:
+    def counts(self, x: Tensor, before: Tensor | None, lengths: Tensor | None) -> Tensor:
         """How often each filter passes its threshold, the sum of the steps at which it does, and how often it wins.
 
         A pass counts from 0 at the threshold to 1 at 1 above it. A win counts from 0 at 1 below the group's best to 1.
 
         Args:
             x: `(batch, memory + time, inputs)`.
+            before: `(batch,)`: how many steps of each sequence came before these `time`. None stands for none.
             lengths: `(batch,)`: how many of the `time` steps are not padding. None stands for all.
 
         Returns:
@@ -61,15 +64,18 @@ class FilterWeights(NamedTuple):
             steps = len(x) * (x.shape[1] - memory_of(self.dilations))
             threads = max(1, min(torch.get_num_threads(), steps // _TASK_STEPS))
             arrays = self.mixes.numpy(), self.kernels.numpy(), self.thresholds.numpy()
-            given, ends = x.contiguous().numpy(), None if lengths is None else lengths.numpy()
-            _backend._core.count_filters(variant, threads, given, self.dilations, *arrays, ends, counts.numpy())
+            starts, ends = (None if each is None else each.numpy() for each in (before, lengths))
+            given = x.contiguous().numpy(), self.dilations, self.strides
+            _backend._core.count_filters(variant, threads, *given, *arrays, starts, ends, counts.numpy())
             return counts
         sums, parts = x.double().cumsum(dim=1), []
-        for level, dilation in enumerate(self.dilations):
+        for level, (dilation, stride) in enumerate(zip(self.dilations, self.strides, strict=True)):
             y = self.filtered(self.read(x, sums, level), level, dilation)
             times, passes = torch.arange(y.shape[3]), (y - self.thresholds[level].T[..., None, None]).clamp(0, 1)
             wins = (y - (y.amax(dim=1, keepdim=True) - 1)).relu()
+            counted = (times if before is None else times + before[:, None]) % stride == 0
             if lengths is not None:
-                passes, wins = (each.where(times < lengths[:, None], 0) for each in (passes, wins))
+                counted = counted & (times < lengths[:, None])
+            passes, wins = passes.where(counted, 0), wins.where(counted, 0)
             parts.append(torch.stack([passes.sum(dim=3), (passes * times.float()).sum(dim=3), wins.sum(dim=3)]))
         return torch.stack(parts).permute(4, 1, 0, 2, 3).double()

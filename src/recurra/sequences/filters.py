@@ -25,6 +25,7 @@ MOST_CASES = 1500  # the readout's fit takes time in the cube of the cases
 STEPS_AT_ONCE = 8192  # enough to hide the fixed cost of a call
 _GROUPS = 64  # as in Hydra
 _DILATIONS = 10  # from 1 to at most 256, each is then less than twice the one before
+_COUNTED = 64  # wide filters change slowly, so outputs are skipped as long as a typical case keeps this many
 _SHARPNESS = 4  # a count goes from 0 to 1 over one in this many standard deviations
 _BUDGET = 3e9  # outputs of filters in a fit, which take a few seconds; past it there are fewer groups
 _BALANCES = (0.03, 0.25, 0.5, 0.75, 0.97)  # the weight of the filters on values, against those on changes
@@ -41,12 +42,14 @@ class Filters:
         mixes: `(dilations, inputs, groups)`: the few channels whose sum each group reads.
         kernels: `(dilations, groups, rivals, taps)`.
         thresholds: `(dilations, groups, rivals, 1)`.
+        strides: For each dilation, the steps between the outputs that are counted. None stands for 1.
     """
 
     dilations: list[int]
     mixes: np.ndarray
     kernels: np.ndarray
     thresholds: np.ndarray
+    strides: list[int] | None = None
 
     @classmethod
     def draw(
@@ -68,7 +71,8 @@ class Filters:
         kernels /= np.abs(kernels).sum(axis=3, keepdims=True)
         kernels[:, ::4] += 0.1 * generator.normal(size=kernels[:, ::4, :, :1].shape)  # these see the level too
         dilations = np.geomspace(1, widest, _DILATIONS).round().astype(int).tolist()
-        raw = cls(dilations, mixes.astype(np.float32), kernels.astype(np.float32), np.zeros((0, 0, 0, 1)))
+        strides = np.clip(int(np.median(lengths)) // _COUNTED, 1, dilations).tolist()
+        raw = cls(dilations, mixes.astype(np.float32), kernels.astype(np.float32), np.zeros((0, 0, 0, 1)), strides)
 
         padded = [F.pad(torch.from_numpy(x)[None], (0, 0, memory_of(dilations), 0)) for x in sample]
         histories, scales, thresholds = [(x, x.double().cumsum(dim=1)) for x in padded], [], []
@@ -86,11 +90,13 @@ class Filters:
 
     @cached_property
     def _weights(self) -> FilterWeights:
-        # Three groups in four read the mean between their taps, so that noise does not pass for shape.
+        # Three groups in four read the mean between their taps, so that noise does not pass for shape. The fourth
+        # reads the mean over a stride, so that it misses no step.
         plain = np.arange(self.mixes.shape[2]) % 4 == 3
         mixes = np.concatenate([self.mixes * ~plain, self.mixes * plain], axis=1)
         parts = mixes, self.kernels.swapaxes(1, 3), self.thresholds[..., 0].swapaxes(1, 2)
-        return FilterWeights(self.dilations, *(torch.tensor(each).float().contiguous() for each in parts))
+        strides = self.strides or [1] * len(self.dilations)
+        return FilterWeights(self.dilations, strides, *(torch.tensor(each).float().contiguous() for each in parts))
 
     def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[list[Tensor], State]:
         """Read `(batch, time, inputs)`, and return three `(batch, filters)` features and this part of the state.
@@ -99,14 +105,18 @@ class Filters:
         """
         count, memory = state.get("count"), memory_of(self.dilations)
         seen = torch.cat([state["filter_inputs"], x], dim=1) if state else F.pad(x, (0, 0, memory, 0))
-        counts = self._weights.counts(seen, lengths)
+        counts = self._weights.counts(seen, count, lengths)
         if count is not None:
             passes, late, wins = counts.unbind(1)
             counts = torch.stack([passes, late + passes * count.view(-1, 1, 1, 1), wins], dim=1)
             counts = counts + state["filter_counts"].permute(0, 4, 1, 2, 3)
-        share = 1 / counted_steps(x, count, lengths).double()[:, None]
-        passes, late, wins = counts.flatten(2).unbind(1)
-        features = [passes * share, late * share.square(), (wins * share + 1e-3).sqrt()]
+        steps, strides = (
+            counted_steps(x, count, lengths).view(-1, 1, 1, 1),
+            torch.tensor(self._weights.strides).view(-1, 1, 1),
+        )
+        share = 1 / ((steps + strides - 1) // strides).double()
+        passes, late, wins = counts.unbind(1)
+        features = [each.flatten(1) for each in (passes * share, late * (share / steps), (wins * share + 1e-3).sqrt())]
         return features, {"filter_inputs": seen[:, x.shape[1] :], "filter_counts": counts.permute(0, 2, 3, 4, 1)}
 
     def features(self, cases: Iterable[np.ndarray]) -> np.ndarray:
