@@ -14,7 +14,7 @@ public:
     PoolingTask(const Pooling& job, Arena& arena)
         : job_(job), depth_(job.taps * job.inputs + 1), width_(round_up(job.outputs, kLanes)),
           at_once_(most(1, kPooledRows / job.pool)), weights_(Matrix::packed(arena, depth_, width_)),
-          windows_(arena.take_rows(at_once_ * job.pool, depth_)), values_(arena.take_rows(at_once_ * job.pool, width_)) {}
+          windows_(arena.take_rows(at_once_ * job.pool, depth_ + 2)), values_(arena.take_rows(at_once_ * job.pool, width_)) {}
 
     void forward(Index task, const float* weight, const float* bias, float* y, float* winners) const {
         each_weight([&](float& ours, Index at, Index unit) {
@@ -75,6 +75,9 @@ private:
                     const Rows to = windows_.from_column(tap * inputs);
                     Index r = 0;
                     for (; r < least(-from, count * job_.pool); ++r) clear(to[r], inputs);
+                    // A few inputs go as one short vector. The next tap, or the bias, overwrites what is too much.
+                    const Index whole = inputs < 4 ? least(count * job_.pool, job_.steps - from - 3) : 0;
+                    for (; r < whole; ++r) store(to[r], load<Quad>(x + (from + r) * inputs));
                     for (; r < count * job_.pool; ++r) copy(to[r], x + (from + r) * inputs, inputs);
                 }
                 for (Index r = 0; r < count * job_.pool; ++r) windows_[r][depth_ - 1] = 1.f;

@@ -29,13 +29,16 @@ pytestmark = pytest.mark.parametrize("variant", FUSED)
 def test_outputs_gradients_and_state(variant, sizes, conv, from_end, count):
     torch.manual_seed(0)
     x, layer = torch.randn(sizes), conv.build(sizes[2])
+    for each in (x, *layer.parameters()):  # sums of these are exact, so that rounding cannot pick another maximum
+        each.data = (each.data * 256).round() / 256
     first = (sizes[1] - 1) % conv.pool * from_end
     with kernel(variant), threads(count):
         y, state = layer(x, None, first)
         found = torch.autograd.grad(y, list(layer.parameters()), dy := torch.randn_like(y))
     assert y.grad_fn.name() == "_PoolingBackward"
     with kernel("reference"):
-        assert_close(state, layer(x, None, first)[1])
+        *pasts, recent = layer(x, None, first)[1]
+        assert_close(state, [*pasts, recent.relu()])
 
     parts = [
         F.conv1d(F.pad(x.double().mT, (each.memory, 0)), each.weight, each.bias, dilation=each.dilation)

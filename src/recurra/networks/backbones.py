@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -184,8 +184,8 @@ class PooledConvolutions(Module):
         pasts = [end[:, reach - each.memory :] for each in layers]
         if not self.memory:
             return y, [*pasts, y[:, :0]]
-        with torch.no_grad():
-            recent = torch.cat([each._filter(end[:, -each.memory - self.memory :]) for each in layers], dim=2)
+        with torch.no_grad():  # these have been through the ReLU, which changes no later output
+            recent = cast(Tensor, pooled_convolutions(end, weights, biases, dilations, 1, 0))[:, -self.memory :]
             recent[:, : max(0, self.memory - x.shape[1])] = 0
         return y, [*pasts, recent]
 
