@@ -158,6 +158,31 @@ inline void add_row_product(Index depth, Index columns, Rows a, Matrix b, Matrix
     if (rest < columns) tiles_of<false, 1, 7>(1, (columns - rest) / kLanes, pass, 1, a.data, b.from(0, rest), c.from(0, rest));
 }
 
+// c += a b^T for the few `columns` rows of b, which come in pairs. Such a product would fill only a part of a vector, so
+// here the lanes run along the depth, which is a whole number of vectors.
+inline void add_narrow_product(Index rows, Index depth, Index columns, Rows a, Rows b, Rows c) {
+    constexpr int high = kLanes / 2;
+    for (Index r = 0; r < rows; r += high) {
+        const float* left[high];
+#pragma GCC unroll 8
+        for (int i = 0; i < high; ++i) left[i] = a[least(r + i, rows - 1)];
+        for (Index j = 0; j < columns; j += 2) {
+            Vec sums[kLanes] = {};
+            for (Index k = 0; k < depth; k += kLanes) {
+                const Vec first = b(j, k), second = b(j + 1, k);
+#pragma GCC unroll 8
+                for (int i = 0; i < high; ++i) {
+                    const Vec v = in_register(load(left[i] + k));
+                    sums[2 * i] += v * first, sums[2 * i + 1] += v * second;
+                }
+            }
+            float totals[kLanes];
+            store(totals, sum_each(sums));
+            for (Index i = 0; i < least(high, rows - r); ++i) store(c[r + i] + j, load<Pair>(c[r + i] + j) + load<Pair>(totals + 2 * i));
+        }
+    }
+}
+
 // to += v w^T, where w is a caller's row-major (units, width) matrix and `to` is padded to whole
 // vectors. It reads w once, so for a row or two it costs less than packing w does.
 inline void add_plain_product(float* to, const float* v, const float* w, Index units, Index width) {

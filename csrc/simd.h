@@ -23,6 +23,7 @@ constexpr Index kLine = 16;  // floats in a cache line
 
 typedef float Vec __attribute__((vector_size(4 * kLanes), may_alias));
 typedef std::int32_t Bits __attribute__((vector_size(4 * kLanes)));
+typedef float Pair __attribute__((vector_size(8)));
 typedef float Quad __attribute__((vector_size(16)));
 
 constexpr Index least(Index a, Index b) { return a < b ? a : b; }
@@ -43,6 +44,14 @@ RECURRA_INLINE V load(const float* from) {
 template <class V>
 RECURRA_INLINE void store(float* to, V v) {
     __builtin_memcpy(to, &v, sizeof v);
+}
+
+// Keeps the compiler from loading a value again for each use.
+RECURRA_INLINE Vec in_register(Vec v) {
+#if defined(__AVX2__) && RECURRA_LANES == 8 || defined(__AVX512F__)
+    asm("" : "+v"(v));
+#endif
+    return v;
 }
 
 RECURRA_INLINE Vec splat(float value) { return value - Vec{}; }

@@ -94,27 +94,48 @@ private:
 // A matrix that takes the gradients of some blocks back to a part of the operand.
 struct Pullback {
     Index at;     // first column of those blocks
-    Index depth;  // their width
+    Index blocks, units, block;  // their number, and the width of each without and with its padding
     Index width;  // of the part
+    Index tiled;  // its columns that `matrix` holds, with any padding
     Matrix matrix;
+    Rows rest;  // the other columns, transposed
 
-    Pullback(Arena& arena, Index first, Index deep, Index wide)
-        : at(first), depth(deep), width(wide), matrix(Matrix::packed(arena, deep, wide)) {}
+    Pullback(Arena& arena, Index first, Index count, Index each, Index wide)
+        : at(first), blocks(count), units(each), block(round_up(each, kLanes)), width(wide), tiled(tiled_columns()),
+          matrix(Matrix::packed(arena, depth(), tiled)), rest(arena.take_rows(round_up(most(0, width - tiled), 2), depth())) {}
 
-    // Copies `count` rows of a row-major matrix to rows `first` on, and zeroes up to `padded` rows.
-    void pack(const float* from, Index count, Index first, Index padded) const {
-        for (Index u = 0; u < padded; ++u)
-            for (Index j = 0; j < width; j += kLanes)
-                store(matrix.at(first + u, j), u < count ? load_first(from + u * width + j, least(kLanes, width - j)) : Vec{});
+    Index depth() const { return blocks * block; }
+
+    // Copies block b from the rows of a row-major matrix, and zeroes the padding.
+    void pack(const float* from, Index b) const {
+        for (Index u = 0; u < block; ++u)
+            for (Index j = 0; j < tiled; j += kLanes)
+                store(matrix.at(b * block + u, j), u < units ? load_first(from + u * width + j, least(kLanes, width - j)) : Vec{});
+        for (Index j = tiled; j < round_up(width, 2); ++j)
+            for (Index u = 0; u < block; ++u) rest[j - tiled][b * block + u] = u < units && j < width ? from[u * width + j] : 0.f;
     }
 
     void pack_blocks(const Layout& layout, const float* from) const {
-        for (Index k = 0; k < depth; k += layout.block)
-            pack(from + layout.weight_row((at + k) / layout.block) * width, layout.spec.hidden, k, layout.block);
+        for (Index b = 0; b < blocks; ++b) pack(from + layout.weight_row(at / block + b) * width, b);
     }
 
     void apply(Index rows, Rows gradients, Rows to, bool accumulate = false, Ahead ahead = {}) const {
-        multiply(rows, depth, round_up(width, kLanes), gradients.from_column(at), matrix, to, accumulate, ahead);
+        const Rows from = gradients.from_column(at);
+        // It pays to take the blocks one by one if that skips a few rows of padding in each.
+        const Index parts = block - units >= 4 ? blocks : 1, share = ahead.count / parts;
+        for (Index b = 0; tiled && b < parts; ++b)
+            multiply(rows, depth() / parts - (block - units), tiled, from.from_column(b * block), matrix.from(b * block, 0), to,
+                     accumulate || b, {ahead.data + b * share, share});
+        if (tiled >= width) return;
+        for (Index r = 0; !accumulate && r < rows; ++r) to(r, tiled) = Vec{};
+        add_narrow_product(rows, depth(), width - tiled, from, rest, to.from_column(tiled));
+    }
+
+private:
+    // A last vector that is partly empty costs a multiply-add for each row. Adding up a column's lanes costs about six.
+    Index tiled_columns() const {
+        const Index left = width % kLanes;
+        return round_up(left, 2) * (depth() / kLanes + 6) < blocks * units ? width - left : round_up(width, kLanes);
     }
 };
 
@@ -125,16 +146,16 @@ struct Pullbacks {
     // The gradient of a projection's output follows the blocks.
     Pullbacks(const Layout& l, Arena& arena)
         : affine(l, arena),
-          state(arena, l.is_gru() * l.block, (l.blocks - l.is_gru()) * l.block, l.output),
-          input(arena, 0, l.gates * l.block, l.spec.input),
-          extra(arena, l.spec.projection ? l.blocks * l.block : 0,
-                l.spec.projection ? l.output : l.spec.cell == Cell::gru_reset_before ? l.block : 0, l.spec.hidden) {}
+          state(arena, l.is_gru() * l.block, l.blocks - l.is_gru(), l.spec.hidden, l.output),
+          input(arena, 0, l.gates, l.spec.hidden, l.spec.input),
+          extra(arena, l.spec.projection ? l.blocks * l.block : 0, l.spec.projection || l.spec.cell == Cell::gru_reset_before,
+                l.spec.projection ? l.output : l.spec.hidden, l.spec.hidden) {}
 
     void pack(const Layout& layout, const Weights& w, bool with_input) const {
         affine.pack(layout, w);
         state.pack_blocks(layout, w.hh);
         if (with_input) input.pack_blocks(layout, w.ih);
-        if (layout.spec.projection) extra.pack(w.hr, layout.output, 0, layout.output);
+        if (layout.spec.projection) extra.pack(w.hr, 0);
         else extra.pack_blocks(layout, w.hh);
     }
 };
