@@ -15,7 +15,8 @@ public:
     DenseTask(const Dense& job, Arena& arena)
         : job_(job), inputs_(round_up(job.inputs, kLanes)), outputs_(round_up(job.outputs, kLanes)),
           weights_(Matrix::packed(arena, job.inputs, outputs_)), pullback_(Matrix::packed(arena, job.outputs, inputs_)),
-          bias_(arena.take(outputs_)), dx_(arena.take_rows(kDenseRows, inputs_)), values_(arena.take_rows(kDenseRows, outputs_)) {}
+          bias_(arena.take(outputs_)), shared_(arena.take(job.threads > 1 ? (job.inputs + 1) * job.outputs : 0)),
+          dx_(arena.take_rows(kDenseRows, inputs_)), values_(arena.take_rows(kDenseRows, outputs_)) {}
 
     void forward(Index task, float* y) const {
         for_each_share(task, [&](Index member, Index begin, Index end) {
@@ -61,18 +62,32 @@ public:
                 multiply(rows, job_.outputs, inputs_, values_, pullback_, dx_, false, {dx, rows * job_.inputs});
                 for (Index r = 0; r < rows; ++r) copy(dx + r * job_.inputs, dx_[r], job_.inputs);
             }
-            const Index place = task * job_.members + member;
-            move<false>(io.weight + place * job_.inputs * job_.outputs, weights_, false);
-            copy(io.bias + place * job_.outputs, bias_, job_.outputs);
+            const bool opens = begin == member * job_.rows;
+            const Index size = job_.inputs * job_.outputs;
+            move<false>(opens ? io.weight + member * size : shared_, weights_, false);
+            copy(opens ? io.bias + member * job_.outputs : shared_ + size, bias_, job_.outputs);
         });
     }
 
+    // Once all tasks are done: adds the gradients of a member whose first rows were an earlier task's.
+    void add_shared(Index task, const DenseGradients& io) const {
+        const Index member = first_row(task) / job_.rows, size = job_.inputs * job_.outputs;
+        if (first_row(task) == member * job_.rows) return;
+        for (Index i = 0; i < size; ++i) io.weight[member * size + i] += shared_[i];
+        for (Index i = 0; i < job_.outputs; ++i) io.bias[member * job_.outputs + i] += shared_[size + i];
+    }
+
 private:
-    // Calls body(member, begin, end) for the task's share of each member's rows. None is empty.
+    Index first_row(Index task) const { return task * job_.members * job_.rows / job_.threads; }
+
+    // Calls body(member, begin, end) for each member that has rows in the task's share. A share is one stretch of all the
+    // rows, as in PyTorch's operators, so that few tasks pack the same weights.
     template <class Body>
     void for_each_share(Index task, Body body) const {
-        for (Index member = 0, first = 0; member < job_.members; ++member, first += job_.rows)
-            body(member, first + task * job_.rows / job_.threads, first + (task + 1) * job_.rows / job_.threads);
+        for (Index begin = first_row(task), end; begin < first_row(task + 1); begin = end) {
+            const Index member = begin / job_.rows;
+            body(member, begin, end = least((member + 1) * job_.rows, first_row(task + 1)));
+        }
     }
 
     // Calls body(column, read, write) for each vector of a caller's row. `read` and `write` stay within that row.
@@ -108,7 +123,7 @@ private:
     const Dense& job_;
     Index inputs_, outputs_;  // padded
     Matrix weights_, pullback_;
-    float* bias_;
+    float *bias_, *shared_;
     Rows dx_, values_;
 };
 

@@ -87,7 +87,7 @@ struct Backward {
 
 // y = relu(x w + b) mask, for each of several members that have their own weights and their own rows of x.
 struct Dense {
-    Index members, rows, inputs, outputs;  // `rows` are each member's, and no fewer than `threads`
+    Index members, rows, inputs, outputs;  // `rows` are each member's; in all there are no fewer than `threads`
     bool outputs_first;                    // a member's weights are (outputs, inputs), not (inputs, outputs)
     bool relu;
     const float* x;
@@ -100,7 +100,7 @@ struct Dense {
     ParallelFor parallel_for;
 };
 
-// All are contiguous. Those of the weights and biases come once for each thread, to be added up. `x` may be null.
+// All are contiguous. `x` may be null.
 struct DenseGradients {
     const float* output;  // of the forward pass
     const float* y;
@@ -153,7 +153,7 @@ struct Kernel {
     Index (*filters_scratch)(const Filters&);
     void (*count_filters)(const Filters&, float* scratch);
     Index (*pooling_scratch)(const Pooling&);
-    // The winners may be null. Each thread gives its own gradients, as for a dense layer.
+    // The winners may be null. Each thread gives its own gradients, to be added up.
     void (*pooling_forward)(const Pooling&, const float* weight, const float* bias, float* y, float* winners, float* scratch);
     void (*pooling_backward)(const Pooling&, const float* dy, const float* winners, float* weight, float* bias, float* scratch);
     float (*spin)(Index rounds, Index* flops);  // multiply-adds in registers, to measure the peak

@@ -110,6 +110,8 @@ void dense_forward(const Dense& job, float* y, float* scratch) {
 
 void dense_backward(const Dense& job, const DenseGradients& io, float* scratch) {
     each_task<DenseTask>(job, scratch, [&](DenseTask& task, Index index) { task.backward(index, io); });
+    Arena arena{scratch};
+    for (Index index = 0; index < job.threads; ++index) DenseTask(job, arena).add_shared(index, io);
 }
 
 void count_filters(const Filters& job, float* scratch) {

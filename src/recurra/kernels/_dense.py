@@ -12,6 +12,7 @@ from recurra.kernels._spec import ShapeError
 
 _FEWEST_ROWS = 16  # of each member; for fewer, packing the weights costs more than it saves
 _TASK_WORK = 1 << 20  # multiply-adds; a smaller share takes less time than waking a thread
+_MOVING = 16  # multiply-adds that take as long as reading or writing a value
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool = False, mask: Tensor | None = None) -> Tensor:
@@ -36,7 +37,8 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool = False, ma
     ):
         raise ShapeError(f"Float32 input of shape {tuple(x.shape)} does not fit this layer's weights, bias or mask.")
     rows, each = rows if rows.stride(1) == 1 else rows.contiguous(), len(rows) // members
-    threads = max(1, min(torch.get_num_threads(), each // _FEWEST_ROWS, rows.numel() * outputs // _TASK_WORK))
+    work = len(rows) * (inputs + _MOVING) * (outputs + _MOVING)
+    threads = max(1, min(torch.get_num_threads(), len(rows) // _FEWEST_ROWS, work // _TASK_WORK))
     mask, steps = (None, 1) if mask is None else (mask.expand(*x.shape[:-2], 1, outputs), x.shape[-2])
     sizes = variant, threads, members, each, inputs, outputs, weight.dim() == 2, relu, rows.stride(0), steps
     others = (tensor if tensor is None else tensor.contiguous() for tensor in (weight, bias, mask))
@@ -76,12 +78,13 @@ class _Dense(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, mask, y = ctx.saved_tensors
-        _, threads, members, _, _, outputs, *_ = ctx.sizes
+        _, _, members, _, _, outputs, *_ = ctx.sizes
         dy, dx = dy.contiguous(), x.new_empty(x.shape) if ctx.needs_input_grad[1] else None
-        sums = x.new_empty(threads, *weight.shape), x.new_empty(threads, members * outputs)
-        _backend._core.dense_backward(ctx.sizes, _addresses(x, weight, bias, mask), _addresses(y, dy, dx, *sums))
-        by_weight, by_bias = (each[0] if threads == 1 else each.sum(dim=0) for each in sums)
-        return None, dx, by_weight, None if bias is None else by_bias.view_as(bias), None
+        by_weight, by_bias = x.new_empty(weight.shape), x.new_empty(members * outputs if bias is None else bias.shape)
+        _backend._core.dense_backward(
+            ctx.sizes, _addresses(x, weight, bias, mask), _addresses(y, dy, dx, by_weight, by_bias)
+        )
+        return None, dx, by_weight, None if bias is None else by_bias, None
 
 
 _apply_directly = super(torch.autograd.Function, _Dense).apply
