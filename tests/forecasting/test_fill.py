@@ -7,6 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import frame, seasonal
+from scipy import sparse
+from scipy.signal import lfilter
+from scipy.sparse.linalg import lsqr
 
 import recurra as rc
 
@@ -74,6 +77,19 @@ def test_bounds_hold_their_share_and_values_match_the_best_rule(kind, length):
         assert inside[found.filled].mean() == pytest.approx(level / 100, abs=tolerance)
     cycle = 10 * np.sin(2 * np.pi * np.arange(8000) / 7) * (kind == "season")
     best = 0 if kind == "noise" else cycle + pd.Series(hidden - cycle).interpolate()
+    assert error(found, y) < 1.12 * error(found.assign(value=best), y)
+
+
+def test_departures_that_last_for_days_are_filled_nearly_as_well_as_their_true_law_allows():
+    steps, lags = 12_000, np.convolve([1, -0.9], np.r_[1, np.zeros(23), -0.6])
+    departures = lfilter([1], lags, np.random.default_rng(0).normal(size=steps))
+    y = 100 + 20 * np.sin(2 * np.pi * np.arange(steps) / 24) + departures
+    rows = np.arange(300, steps - 300, 229)[:, None] + np.arange(24)
+    # The conditional mean is what makes the shocks smallest.
+    shocks = sparse.diags_array(lags, offsets=-np.arange(len(lags)), shape=(steps, steps)).tocsc()
+    best = y.copy()
+    best[rows.ravel()] -= lsqr(shocks[:, rows.ravel()], shocks @ departures)[0]
+    found = rc.fill(frame(with_gaps(y, rows)), season=24)
     assert error(found, y) < 1.12 * error(found.assign(value=best), y)
 
 

@@ -64,8 +64,7 @@ class DefaultLearner:
 
     def __init__(self, panel: Panel, seasons: Seasons, settings: Settings, nonnegative: bool, run: Run) -> None:
         self.seasons, self.settings, self.nonnegative, self.run = seasons, settings, nonnegative, run
-        period = seasons.long if 0 < seasons.long <= 7 * seasons.season else seasons.season
-        self.adjustment = run.ranks.agree(Adjustment.fit(panel, period, seasons.others, settings.calendar))
+        self.adjustment = run.ranks.agree(Adjustment.fit(panel, seasons.period, seasons.others, settings.calendar))
         self.panel = self.adjustment.applied(panel) if self.adjustment else panel
         self.horizon, self.targets, self.training = settings.horizon, panel.y.shape[1], settings.training
 

@@ -40,6 +40,11 @@ class Seasons(NamedTuple):
         further = _further_cycle(panel, season) if len(given) < 2 else ()
         return cls(season, long, tuple(each for each in (*others, *further) if each != long))
 
+    @property
+    def period(self) -> int:
+        """The long season if it is no more than a week of days, and otherwise the season."""
+        return self.long if 0 < self.long <= 7 * self.season else self.season
+
     def tick(self, panel: Panel) -> int:
         """The length of a step if the seasons follow the local clock through daylight saving, and otherwise 0.
 

@@ -8,10 +8,11 @@ from recurra.data.panel import Panel
 from recurra.forecasting.distribution import Probabilities
 from recurra.forecasting.ensemble.seasons import Seasons
 from recurra.forecasting.gaps.estimates import BothWays, Forecast, Interpolator
+from recurra.forecasting.gaps.kriging import kriged
 from recurra.forecasting.gaps.layout import Column, trial
 
 _FURTHEST = 4.0  # standard deviations; an interpolation that strays further from the forecasts rests on an outlier
-_PENALTY = 3.0  # on the squared weights, so that a handful of trial gaps moves the forecasts little
+_PENALTY = 12.0  # on the squared weights, so that a handful of trial gaps moves the forecasts little
 _PRIOR_CASES = 10  # the network's own bounds count as much as this many trial gaps
 # The bounds' least and largest factor. Errors that need a larger one had forecasts without width, which none can mend.
 _FACTORS = 0.02, 3.0
@@ -39,7 +40,7 @@ class Filler:
     def __init__(self, like: Panel, seasons: Seasons, probabilities: Probabilities) -> None:
         self._forecaster = BothWays(like, seasons.season, seasons.long, probabilities)
         self._interpolator = Interpolator(like.axis, seasons.season, seasons.long)
-        self._probabilities = np.array(probabilities)
+        self._seasons, self._probabilities = seasons, np.array(probabilities)
 
     def fill(self, column: Column) -> np.ndarray:
         """A row for each of `column.gaps.rows`, with the value and then its bounds."""
@@ -59,7 +60,8 @@ class Filler:
 
     def _estimates(self, column: Column) -> Estimates:
         gaps, forecast = column.gaps, self._forecaster.forecast(column)
-        moves = self._interpolator.moves(column, forecast.median) / forecast.deviation[:, None]
+        by_kriging = kriged(column, forecast.median, self._seasons.season, self._seasons.period) - forecast.median
+        moves = np.c_[self._interpolator.moves(column, forecast.median), by_kriging] / forecast.deviation[:, None]
         bands = np.where(np.logical_and(*column.sides(gaps)), gaps.bands, -1)
         moves = np.nan_to_num(moves).clip(-_FURTHEST, _FURTHEST)
         return Estimates(forecast, moves, gaps.per_row(bands), gaps.per_row(gaps.lengths**-0.75))

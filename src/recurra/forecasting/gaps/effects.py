@@ -44,16 +44,15 @@ def best_effects(panel: Panel, target: str, column: Column, seasons: Seasons) ->
         )
 
     ones, zeros = np.ones(len(column.values)), np.zeros(len(column.values))
-    period = seasons.long if 0 < seasons.long <= 7 * seasons.season else seasons.season
     observed, candidates = with_values(column.values), [KnownEffects(ones, zeros)]
     observed = observed.select(np.flatnonzero(observed.lengths))
     for calendar in (False, True):
-        if adjustment := Adjustment.fit(observed, period, seasons.others, calendar, closures=False):
+        if adjustment := Adjustment.fit(observed, seasons.period, seasons.others, calendar, closures=False):
             if any(each and each.multiplicative for each in adjustment.effects):
                 candidates.append(KnownEffects(1 / adjustment.applied(with_values(ones)).y[:, 0], zeros))
             else:
                 candidates.append(KnownEffects(ones, -adjustment.applied(with_values(zeros)).y[:, 0]))
-    return min(candidates, key=lambda effects: _error(column, effects, period))
+    return min(candidates, key=lambda effects: _error(column, effects, seasons.period))
 
 
 def _known_columns(panel: Panel, column: Column) -> tuple[str, ...]:

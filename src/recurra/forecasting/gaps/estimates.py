@@ -119,7 +119,7 @@ class Interpolator:
     def moves(self, column: Column, forecast: np.ndarray) -> np.ndarray:
         """`(missing values, ways)`: each estimate less the forecast, or NaN if it lacks the values that it needs."""
         rows, gaps = column.gaps.rows, Gaps(*map(column.gaps.per_row, column.gaps))
-        parts = np.split(np.arange(len(rows)), range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        parts = in_parts(np.arange(len(rows)))
         found = (list(self._moves(column, gaps.select(part), rows[part], forecast[part])) for part in parts)
         return np.concatenate([np.stack(ways, axis=1) for ways in found])
 
@@ -145,6 +145,11 @@ class Interpolator:
                 yield own + middle_mean(values - line(shifts, out), 1)
         if self._other_years is not None:
             yield typical(column.take(gaps.series, rows[:, None] + self._other_years))
+
+
+def in_parts(rows: np.ndarray) -> list[np.ndarray]:
+    """Parts so small that some hundred numbers for each row are light on memory."""
+    return np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
 
 
 def middle_mean(values: np.ndarray, most: int) -> np.ndarray:
