@@ -102,6 +102,28 @@ def test_counts_get_counts(rate):
     assert (found.lo_95.le(y) & found.hi_95.ge(y))[found.filled].mean() > 0.88
 
 
+@pytest.mark.parametrize("length", [1, 100])
+def test_nights_stay_at_zero_and_do_not_widen_the_days(length):
+    steps = np.arange(24 * 120)
+    sun = np.maximum(0, -np.cos(2 * np.pi * steps / 24) - 0.1)
+    y = 30 * sun * np.random.default_rng(0).uniform(0.6, 1.4, len(steps))
+    hidden = steps % (4 * length + 7) >= 3 * length + 7
+    found = rc.fill(frame(with_gaps(y, hidden)))
+    assert not found.value[sun == 0].any()
+    day = found[hidden & (sun > 0.5)]
+    assert (day.lo_80.le(y[day.index]) & day.hi_80.ge(y[day.index])).mean() == pytest.approx(0.8, abs=0.1)
+    assert (day.hi_80 - day.lo_80).mean() < 1.3 * (30 * sun[day.index] * 0.8 * 0.8).mean()
+
+
+def test_mostly_dry_days_are_filled_as_dry_with_bounds_that_allow_rain():
+    random = np.random.default_rng(0)
+    y = (random.random(2000) < 0.25) * random.exponential(5, 2000)
+    found = rc.fill(frame(with_gaps(y, slice(5, None, 9)))).query("filled")
+    assert (found.value == 0).mean() > 0.95
+    assert (found.lo_80 == 0).all()
+    assert found.hi_80.mean() == pytest.approx(np.quantile(y, 0.9), rel=0.3)
+
+
 def test_negative_values_come_only_if_they_have_been_seen_or_are_allowed():
     data = frame(with_gaps(np.r_[np.arange(40.5, 0, -1), np.zeros(15)], slice(-15, None)))
     assert rc.fill(data).lo_95.min() == 0

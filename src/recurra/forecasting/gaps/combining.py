@@ -16,6 +16,7 @@ _PENALTY = 12.0  # on the squared weights, so that a handful of trial gaps moves
 _PRIOR_CASES = 10  # the network's own bounds count as much as this many trial gaps
 # The bounds' least and largest factor. Errors that need a larger one had forecasts without width, which none can mend.
 _FACTORS = 0.02, 3.0
+_ROOM = 1.3  # deviations between a median and the floor, which an 80% interval needs
 _ROUNDS = 15  # of reweighting, which takes least squares to least absolute errors
 
 
@@ -37,33 +38,38 @@ class Estimates(NamedTuple):
 class Filler:
     """Fills a column whose known effects have been taken out."""
 
-    def __init__(self, like: Panel, seasons: Seasons, probabilities: Probabilities) -> None:
-        self._forecaster = BothWays(like, seasons.season, seasons.long, probabilities)
+    def __init__(self, like: Panel, seasons: Seasons, probabilities: Probabilities, nonnegative: bool) -> None:
+        self._forecaster = BothWays(like, seasons.season, seasons.long, probabilities, nonnegative)
         self._interpolator = Interpolator(like.axis, seasons.season, seasons.long)
         self._seasons, self._probabilities = seasons, np.array(probabilities)
 
     def fill(self, column: Column) -> np.ndarray:
         """A row for each of `column.gaps.rows`, with the value and then its bounds."""
         real = self._estimates(column)
-        values, deviations, distances, least = real.forecast
+        values, deviations, distances, least, _ = real.forecast
         if (inner := np.logical_and(*column.sides(column.gaps))).any():
             hidden, actual = trial(column, column.gaps.select(inner))
             tried = self._estimates(hidden)
             errors = (actual[hidden.gaps.rows] - tried.forecast.median) / tried.forecast.deviation
-            for band in np.intersect1d(tried.bands[judged := ~np.isnan(errors) & (tried.bands >= 0)], real.bands):
+            # Where the floor is likely, as in a shop at night, an error says little of how good the forecast was.
+            room = (tried.forecast.median - tried.forecast.floor) / tried.forecast.deviation
+            judged = ~np.isnan(errors) & (tried.bands >= 0) & (room > 0)
+            for band in np.intersect1d(tried.bands[judged], real.bands):
                 own, rows = judged & (tried.bands == band), real.bands == band
                 weights = _weights(tried.moves[own], errors[own], tried.cases[own])
                 values[rows] += deviations[rows] * (real.moves[rows] @ weights)
-                bounds = tried.forecast.distances[own] / tried.forecast.deviation[own, None]
-                distances[rows] *= self._factors(errors[own] - tried.moves[own] @ weights, bounds, tried.cases[own])
+                if (own := own & (room > _ROOM)).any():
+                    bounds = tried.forecast.distances[own] / tried.forecast.deviation[own, None]
+                    distances[rows] *= self._factors(errors[own] - tried.moves[own] @ weights, bounds, tried.cases[own])
         return np.c_[values, values[:, None] + _nested(distances, least)]
 
     def _estimates(self, column: Column) -> Estimates:
         gaps, forecast = column.gaps, self._forecaster.forecast(column)
-        by_kriging = kriged(column, forecast.median, self._seasons.season, self._seasons.period) - forecast.median
-        moves = np.c_[self._interpolator.moves(column, forecast.median), by_kriging] / forecast.deviation[:, None]
+        median = forecast.median.clip(forecast.floor)
+        by_kriging = kriged(column, median, self._seasons.season, self._seasons.period) - median
+        moves = np.c_[self._interpolator.moves(column, median), by_kriging] / forecast.deviation[:, None]
         bands = np.where(np.logical_and(*column.sides(gaps)), gaps.bands, -1)
-        moves = np.nan_to_num(moves).clip(-_FURTHEST, _FURTHEST)
+        moves = np.nan_to_num(moves).clip(-_FURTHEST, _FURTHEST) * (median > forecast.floor)[:, None]
         return Estimates(forecast, moves, gaps.per_row(bands), gaps.per_row(gaps.lengths**-0.75))
 
     def _factors(self, errors: np.ndarray, distances: np.ndarray, cases: np.ndarray) -> np.ndarray:

@@ -30,12 +30,14 @@ class Forecast(NamedTuple):
 
     Attributes:
         least: The part of those distances that comes from a jump within the gap, which no calibration may take away.
+        floor: 0 in a series that cannot be negative, and otherwise minus infinity. A quantile below it stands for it.
     """
 
     median: np.ndarray
     deviation: np.ndarray
     distances: np.ndarray
     least: np.ndarray
+    floor: np.ndarray
 
 
 class BothWays:
@@ -44,11 +46,14 @@ class BothWays:
     Args:
         like: A panel on the data's time axis.
         probabilities: Those of the bounds.
+        nonnegative: Whether a series that is never negative is taken to be unable to be.
     """
 
-    def __init__(self, like: Panel, season: int, long_season: int, probabilities: Probabilities) -> None:
+    def __init__(
+        self, like: Panel, season: int, long_season: int, probabilities: Probabilities, nonnegative: bool
+    ) -> None:
         self._like, self._seasons, self._network = like, (season, long_season), shipped_network()
-        self._probabilities = (0.5, 0.1, 0.9, *probabilities)
+        self._probabilities, self._nonnegative = (0.5, 0.1, 0.9, *probabilities), nonnegative
 
     def forecast(self, column: Column) -> Forecast:
         """The mean of the two forecasts, each weighted by the inverse of its variance."""
@@ -60,8 +65,11 @@ class BothWays:
         variances = [((each[:, 2] - each[:, 1]) / _WIDTH).clip(min=_TINY) ** 2 for each in (forward, backward)]
         # A side that has only ever been 0 has no width, but knows no more of the gap than the other side does.
         variances = [np.where(own < 1e-24 * sum(variances), sum(variances), own) for own in variances]
+        floor = np.where(column.everywhere(column.values >= 0) & self._nonnegative, 0, -np.inf)[
+            gaps.per_row(gaps.series)
+        ]
         # If they differ by more than their widths allow, the series has jumped at some step of the gap.
-        jump = ((forward[:, 0] - backward[:, 0]) ** 2 - sum(variances)).clip(min=0)
+        jump = ((forward[:, 0].clip(floor) - backward[:, 0].clip(floor)) ** 2 - sum(variances)).clip(min=0)
         through = (gaps.rows - gaps.per_row(gaps.firsts) + 1) / gaps.per_row(gaps.lengths + 1)
         share = (variances[0] + through * jump) / (sum(variances) + jump)
         mean, doubt = forward + share[:, None] * (backward - forward), np.sqrt(through * (1 - through) * jump)
@@ -71,6 +79,7 @@ class BothWays:
             np.hypot((mean[:, 2] - mean[:, 1]) / _WIDTH, doubt).clip(min=_TINY),
             np.hypot(mean[:, 3:] - mean[:, :1], doubt[:, None] * scores) * np.sign(scores),
             doubt[:, None] * scores,
+            floor,
         )
 
     @torch.no_grad()
@@ -100,7 +109,7 @@ class BothWays:
         return found
 
     def _predictor(self, horizon: int) -> Pretrained:
-        return Pretrained(self._network, *self._seasons, 1, horizon, nonnegative=True)
+        return Pretrained(self._network, *self._seasons, 1, horizon, self._nonnegative)
 
 
 class Interpolator:

@@ -57,7 +57,7 @@ def fill_batches(
     panel, levels = as_panel(data), checked_levels(levels)
     require_steps_within(LONGEST_SEASON, season=min(given := checked_seasons(season), default=None))
     seasons = Seasons.of(panel, given)
-    filler, tick = Filler(panel, seasons, bound_probabilities(levels)), seasons.tick(panel)
+    filler, tick = Filler(panel, seasons, bound_probabilities(levels), nonnegative), seasons.tick(panel)
     for _, block in panel.blocks():
         whole = block.with_grid(_with_empty_ends(block))
         slots = _local_slots(whole, tick) if tick else None
