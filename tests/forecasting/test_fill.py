@@ -140,6 +140,19 @@ def test_another_column_that_is_known_in_the_gap_is_used(role):
     assert error(found[found.target == "y"], y) < 0.2 * error(rc.fill(data), y)
 
 
+def test_days_that_a_flag_or_the_calendar_closes_are_filled_with_zeros():
+    random, days = np.random.default_rng(0), pd.date_range("2015-01-01", "2020-12-31")
+    opened = random.random(len(days)) > 0.1
+    y = random.normal(100, 5, len(days)) * opened * ((days.month != 12) | (days.day != 25))
+    data = pd.DataFrame({"ds": days, "y": y, "opened": opened * 1})
+    data.loc[data.ds.between("2018-12-01", "2019-01-20"), "y"] = np.nan
+    found = rc.fill(rc.Panel(data, future="opened")).query("filled")
+    closed = y[found.index] == 0
+    assert closed.sum() > 3
+    assert not found[ORDERED][closed].any(axis=None)
+    np.testing.assert_allclose(found[["lo_80", "value", "hi_80"]][~closed].mean(), [93.6, 100, 106.4], atol=2)
+
+
 def test_a_holiday_in_a_gap_is_filled_as_one():
     days = pd.date_range("2015-01-01", "2020-12-31")
     y = 100 + np.random.default_rng(0).normal(size=len(days)) - 60 * ((days.month == 12) & (days.day == 25))

@@ -19,14 +19,14 @@ _JUDGED_ROWS = 50_000
 
 
 class KnownEffects(NamedTuple):
-    """A factor and an amount for each row of a column."""
+    """A factor and an amount for each row of a column. The factor is 0 where a series is closed."""
 
     factors: np.ndarray
     amounts: np.ndarray
 
     def taken_out(self, column: Column) -> Column:
-        """The column without them."""
-        return Column(column.values / self.factors - self.amounts, column.offsets)
+        """The column without them. A closed step says nothing of the others, so it is missing."""
+        return Column(column.values / np.where(self.factors > 0, self.factors, np.nan) - self.amounts, column.offsets)
 
     def put_back(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Undo `taken_out`, for `(n, k)` values at `(n,)` rows."""
@@ -47,9 +47,13 @@ def best_effects(panel: Panel, target: str, column: Column, seasons: Seasons) ->
     observed, candidates = with_values(column.values), [KnownEffects(ones, zeros)]
     observed = observed.select(np.flatnonzero(observed.lengths))
     for calendar in (False, True):
-        if adjustment := Adjustment.fit(observed, seasons.period, seasons.others, calendar, closures=False):
+        if adjustment := Adjustment.fit(observed, seasons.period, seasons.others, calendar):
             if any(each and each.multiplicative for each in adjustment.effects):
-                candidates.append(KnownEffects(1 / adjustment.applied(with_values(ones)).y[:, 0], zeros))
+                inverses, given = (
+                    adjustment.applied(with_values(y)).y[:, 0] for y in (ones, np.nan_to_num(column.values))
+                )
+                closed = np.isnan(given) & ~np.isnan([zeros, *(grid.values[name] for name in names)]).any(axis=0)
+                candidates.append(KnownEffects(np.nan_to_num(1 / inverses, nan=1) * ~closed, zeros))
             else:
                 candidates.append(KnownEffects(ones, -adjustment.applied(with_values(zeros)).y[:, 0]))
     return min(candidates, key=lambda effects: _error(column, effects, seasons.period))

@@ -65,8 +65,9 @@ def fill_batches(
         for name, own in zip(whole.roles.targets, values, strict=True):
             if len((column := Column(whole.grid.values[name], whole.grid.offsets)).gaps.firsts):
                 effects, rows = best_effects(whole, name, column, seasons), column.gaps.rows
-                found = effects.put_back(_filled(filler, effects.taken_out(column), slots), rows)
-                own[rows] = _like_the_observed(found, column, nonnegative)
+                found, plain = np.zeros_like(own), effects.taken_out(column)
+                found[plain.gaps.rows] = _filled(filler, plain, slots)
+                own[rows] = _like_the_observed(effects.put_back(found[rows], rows), column, nonnegative)
         value, *bounds = values.T
         columns = {"value": value, "filled": np.isnan(whole.y) & ~np.isnan(value)}
         columns |= dict(zip(bound_names(levels), bounds, strict=True))

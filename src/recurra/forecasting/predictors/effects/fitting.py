@@ -61,10 +61,10 @@ class Fitter:
         period = 1 if (self.yearly and span > 2 * DAY) or self.lengths.max() < 3 * period else period
         self.blocks = Blocks(source, target, self.lengths, period)
 
-    def fit(self, closures: bool) -> Effects | None:
-        """None if nothing has an effect. With `closures`, steps that are always 0 get a factor of 0."""
+    def fit(self) -> Effects | None:
+        """None if nothing has an effect. Steps that are always 0 get a factor of 0."""
         series = self.blocks.spaced(POOLED_ROWS)
-        if closures and np.nanmin(self.panel.y[:, self.target], initial=1) == 0:
+        if np.nanmin(self.panel.y[:, self.target], initial=1) == 0:
             self.blocks.closures = self._closures(self.blocks.whole(series))
         block = self.blocks.open(series)
         effects = self._open_effects(block) or Effects((), True, np.zeros((1, 0)), np.zeros(0))

@@ -56,17 +56,13 @@ class Adjustment(Predictor):
         )
 
     @classmethod
-    def fit(
-        cls, panel: Panel, period: int, periods: tuple[int, ...], calendar: bool, closures: bool = True
-    ) -> "Adjustment | None":
-        """None if nothing has an effect. The arguments are those of `Fitter` and its `fit`."""
+    def fit(cls, panel: Panel, period: int, periods: tuple[int, ...], calendar: bool) -> "Adjustment | None":
+        """None if nothing has an effect. The arguments are those of `Fitter`."""
         future = panel.roles.future
         labels = vocabularies_of(panel, future)
         clock = bool(periods) or (panel.axis.kind != "integer" and (calendar or panel.holidays is not None))
         source = PanelSteps(Reads(future=future, vocabularies=labels, clock=clock), panel)
-        effects = tuple(
-            Fitter(source, target, period, periods, calendar).fit(closures) for target in range(panel.y.shape[1])
-        )
+        effects = tuple(Fitter(source, target, period, periods, calendar).fit() for target in range(panel.y.shape[1]))
         deviates = any(each and len(each.coefficients) > 1 for each in effects)
         return cls(effects, labels, tuple(map(series_name, panel.ids)) * deviates) if any(effects) else None
 
