@@ -36,6 +36,9 @@ _LONG_SERIES, _LONG_WITH_COVARIATES = 500, 200
 # Steps. On a series this long a network learns the covariates well by itself. It then errs otherwise than the
 # regression, which makes their blend better than either.
 _AMPLE_SERIES = 5000
+# A trained network with a smaller share is not worth finishing and running. One that reads more columns may matter at
+# only a few steps ahead.
+_LEAST_SHARE, _LEAST_SHARE_WITH_MORE = 0.2, 0.1
 _STEPS_FOR_HOURS, _ERRORS_FOR_HOURS = 80_000, 120_000  # each takes about a second or two
 
 
@@ -98,7 +101,7 @@ class DefaultLearner:
                 judged = learner.learn()
                 trained = judge.quantiles(reading(judged.predictor, restoring))
                 weights, checks = self.run.ranks.agree(judge.weights(quantiles, trained)), learner.checks
-                if weights.mean() >= 0.1:
+                if weights.mean() >= (_LEAST_SHARE_WITH_MORE if self._reads_more else _LEAST_SHARE):
                     quantiles = quantiles + weights[:, None] * pull(quantiles, trained)
                     ensemble = replace(ensemble, trained=learner.finish(judged), weights=weights, restoring=restoring)
         return Fit(self.adjustment, self._calibrated(ensemble, judge, quantiles), checks)
@@ -155,12 +158,17 @@ class DefaultLearner:
             quantiles = judge.start
         return judge.by_phase(quantiles)
 
-    def _trains(self, size: int, cases: float) -> bool:
-        """Whether to try a network of the data's own. Only it reads other columns and targets, which lowers the bar."""
+    @property
+    def _reads_more(self) -> bool:
+        """Whether there are columns or other targets that only a network of the data's own can read."""
         roles = self.panel.roles
-        if roles.past or self.targets > 1 or (roles.static and len(self.panel) > 1):
+        return bool(roles.past or self.targets > 1 or (roles.static and len(self.panel) > 1))
+
+    def _trains(self, size: int, cases: float) -> bool:
+        """Whether to try a network of the data's own."""
+        if self._reads_more:
             return cases >= _CASES_TO_TRAIN / 10
-        long = np.median(self.panel.lengths) >= (_LONG_WITH_COVARIATES if roles.future else _LONG_SERIES)
+        long = np.median(self.panel.lengths) >= (_LONG_WITH_COVARIATES if self.panel.roles.future else _LONG_SERIES)
         return cases >= _CASES_TO_TRAIN and size >= _FEWEST_TO_TRAIN and bool(long)
 
     def _alone(self, pretrained: Pretrained) -> Ensemble:

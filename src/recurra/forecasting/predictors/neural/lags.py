@@ -75,7 +75,7 @@ class Lags(NamedTuple):
 
     def squashed(self) -> Tensor:
         """The inputs as the network takes them."""
-        return self.inputs / (1 + self.inputs.abs() * _SQUASH)
+        return self.inputs / self.inputs.new_ones(()).add(self.inputs.abs(), alpha=_SQUASH)
 
 
 def _trailing_mean(values: Tensor, count: int) -> Tensor:
