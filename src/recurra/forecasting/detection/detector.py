@@ -1,6 +1,7 @@
 """`anomalies` and `anomaly_stream`: from data to scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from recurra.data.calendar import local_tick
 from recurra.data.panel import Panel, as_panel
-from recurra.data.seasons import detect_seasons
+from recurra.data.seasons import detect_seasons, rival_seasons
 from recurra.errors import InputError
 from recurra.forecasting.detection.scorer import SCORED, THRESHOLD, Scorer
 from recurra.forecasting.detection.stream import AnomalyStream, scores_table
@@ -36,6 +37,7 @@ class Detector(Model):
     predictor_: Scorer
     seasons_: tuple[int, int]
     seasonal_from_: int
+    _first_seasons: tuple[int, int]  # those that are followed before that
 
     def __init__(self, season: int | Sequence[int] | None = None, threshold: float = THRESHOLD) -> None:
         self.season, self.threshold = season, threshold
@@ -48,13 +50,16 @@ class Detector(Model):
         found, self.seasonal_from_ = list(axis.seasons), 0
         if axis.kind in ("day", "workday") and len(found) == 1 and found[0] <= 7:
             found.append(52 * found[0])
-        if not (given or found or axis.kind == "month"):
-            found, self.seasonal_from_ = _earliest_seasons(panel)
-        # Unlike a forecaster's, the choice must not depend on how long the series turn out to be.
-        season, *longer = given or [each for each in found if each <= LONGEST_SEASON] or [1]
-        multiples = (each for each in longer or found if 1 < season < each <= LONGEST_SEASON and each % season == 0)
-        self.seasons_ = season, max(multiples, default=0)
-        return Scorer(*self.seasons_, len(panel.roles.targets), self.threshold, local_tick(axis, season))
+        self._first_seasons = self.seasons_ = _followed(given, found)
+        if not (given or axis.kind == "month") and (axis.kind == "span" or not found):
+            own, self.seasonal_from_ = _earliest_seasons(
+                panel, partial(rival_seasons, axis) if found else detect_seasons
+            )
+            self.seasons_ = _followed(given, own or found)
+        return self._scorer(self.seasons_, panel)
+
+    def _scorer(self, seasons: tuple[int, int], panel: Panel) -> Scorer:
+        return Scorer(*seasons, len(panel.roles.targets), self.threshold, local_tick(panel.axis, seasons[0]))
 
     def batches(self, panel: Panel) -> Iterator[pd.DataFrame]:
         """The scores of a panel, some series at a time."""
@@ -62,8 +67,7 @@ class Detector(Model):
             found, offsets = np.stack([block.y] * 3, axis=-1), block.grid.offsets
             passes = [(self.predictor_, block.lengths)]
             if self.seasonal_from_:
-                plain = Scorer(1, 0, block.y.shape[1], self.threshold)
-                passes.append((plain, block.lengths.clip(max=self.seasonal_from_)))
+                passes.append((self._scorer(self._first_seasons, block), block.lengths.clip(max=self.seasonal_from_)))
             for scorer, lengths in passes:
                 for series, first, steps, state in chunks(scorer, PanelSteps(scorer.reads, block), lengths):
                     positions = first + np.arange(steps.y.shape[1])
@@ -87,11 +91,18 @@ class Detector(Model):
         return self._identity
 
 
-def _earliest_seasons(panel: Panel) -> tuple[list[int], int]:
+def _followed(given: Sequence[int], found: list[int]) -> tuple[int, int]:
+    """The season and the long season. Unlike a forecaster's, they must not depend on the series' final length."""
+    season, *longer = given or [each for each in found if each <= LONGEST_SEASON] or [1]
+    multiples = (each for each in longer or found if 1 < season < each <= LONGEST_SEASON and each % season == 0)
+    return season, max(multiples, default=0)
+
+
+def _earliest_seasons(panel: Panel, search: Callable[[list[np.ndarray]], list[int]]) -> tuple[list[int], int]:
     """The seasons in the shortest start of the series that shows any, and its length."""
     histories = panel.sample_histories()
     for length in _SEARCHED_AT:
-        if found := detect_seasons([history[:length] for history in histories if len(history) >= length]):
+        if found := search([history[:length] for history in histories if len(history) >= length]):
             return found, length
     return [], 0
 

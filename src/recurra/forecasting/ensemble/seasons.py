@@ -8,7 +8,7 @@ import pandas as pd
 from recurra.data.calendar import YEAR, local_tick, mean_span
 from recurra.data.clock import local_clock
 from recurra.data.panel import Panel
-from recurra.data.seasons import detect_seasons
+from recurra.data.seasons import detect_seasons, rival_seasons
 
 LONGEST_SEASON = 2016  # a week of five minutes
 _COMPARED_SERIES, _SEARCHED_DAYS = 12, 1000
@@ -84,6 +84,8 @@ def _cycles(panel: Panel) -> tuple[int, ...]:
         return (panel.season,)
     if not cycles or cycles[0] > LONGEST_SEASON:
         return tuple(detect_seasons(panel.sample_histories()))
+    if axis.kind == "span" and (own := rival_seasons(axis, panel.sample_histories())):
+        return tuple(own)
     if axis.kind in ("day", "workday") and cycles[0] <= 7:
         return cycles[0], 52 * cycles[0]
     if len(cycles) > 2 and cycles[1] <= min(LONGEST_SEASON, panel.lengths.max() // 3):
