@@ -57,6 +57,10 @@ class Generator:
             y = self.economic(job.season, length)
         else:
             y = self.operational(job.season, job.long_season, length)
+        if 0 < job.long_season <= 7 * job.season and job.season > 10 and self._chance(0.3):
+            y = y * self._opening_times(job.season, job.long_season // job.season, length)
+        elif job.season in (12, 52) and self._chance(0.04):
+            y = y * self._selling_season(job.season, length)
         return self.recorded(self.disturbed(y, job.season), job.season)
 
     def economic(self, season: int, length: int) -> np.ndarray:
@@ -263,6 +267,31 @@ class Generator:
             days = (clock - random.integers(steps)) % steps < self._pick(1, 1, 1, 2, 4, 9)
             year[days] += np.clip(random.normal(-0.7, 1) * (2 * noise + week), -2.5, 1.5)
         return year
+
+    def _opening_times(self, season: int, days: int, length: int) -> np.ndarray:
+        """1 while an office, a shop or a plant is open, and 0 or little on its days off and perhaps at night."""
+        random = self.random
+        day, hour = np.divmod(np.arange(length) + random.integers(days * season), season)
+        idle = self._pick(0, self._between(0.01, 0.4))
+        week = np.where(np.arange(days) < days - min(days - 1, self._pick(1, 2, 2, 2, 2, 3, 5, 6)), 1.0, 0)
+        if self._chance(0.25):  # a short or quiet day before those
+            week[week.argmin() - 1] = random.uniform(0.2, 0.8)
+        holidays = random.random(day[-1] + 1) < 0.04 * self._chance(0.6)
+        if self._chance(0.1):  # a shutdown, as between Christmas and New Year
+            holidays[(at := random.integers(len(holidays))) : at + round(self._between(3, 16))] = True
+        hours = np.ones(season)
+        if self._chance(0.75):
+            inside = 1 - np.abs((np.arange(season) + 0.5) / season - 0.5) / random.uniform(0.12, 0.4)
+            hours = (inside * self._pick(1e3, self._between(1, 6))).clip(0, 1)
+        return idle + (1 - idle) * week[day % days] * ~holidays[day] * hours[hour]
+
+    def _selling_season(self, season: int, length: int) -> np.ndarray:
+        """1 at the height of a season such as that of Christmas goods or ice cream, and 0 or little outside it."""
+        random, count = self.random, length // season + 2
+        middles = season / 2 + random.normal(size=(count, 1)) * season * self._between(0.001, 0.02)
+        inside = 1 - np.abs(np.arange(season) - middles) / max(1, season * self._between(0.04, 0.35))
+        bumps = (inside * self._between(1, 4)).clip(0, 1).ravel()[random.integers(season) :][:length]
+        return bumps + self._pick(0, self._between(0.005, 0.2))
 
     def _uneven(self, noise: np.ndarray, season: int) -> np.ndarray:
         """Noise whose size may follow the season."""

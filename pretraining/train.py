@@ -1,7 +1,9 @@
-"""Pretrains the forecaster on generated series: python pretraining/train.py FOLDER [--steps N] [--seed N]
+"""Pretrains the forecaster on generated series.
+
+    python pretraining/train.py FOLDER [--steps N] [--seed N] [--start FILE]
 
 It saves its progress in FOLDER, and goes on from there when it is started again. The result is
-FOLDER/weights.safetensors.
+FOLDER/weights.safetensors. With --start it trains the weights in FILE further, at a lower rate.
 """
 
 import argparse
@@ -23,6 +25,7 @@ _JOBS = 3  # kinds of series in a gradient step
 _POSITIONS, _LONGEST_READ = 1280, 160  # steps that the LSTM reads of each kind, and of one series
 _LARGEST_CELL = 5.0  # a cell of the LSTM that grows past this is penalised, since it is one that never forgets
 _RATE, _MATRIX_RATE = 0.002, 0.0025
+_FURTHER = 0.2  # of those rates, for weights that have been trained before
 _BFLOAT16 = torch.backends.cpu.get_cpu_capability() == "AVX512"  # where it speeds the head up
 
 
@@ -47,10 +50,12 @@ def job_loss(network: PretrainedNetwork, generator: Generator, stale: list[Tenso
     return loss + 0.003 * (reading.state[1].abs() - _LARGEST_CELL).clamp(min=0).square().mean()
 
 
-def train(folder: Path, steps: int = STEPS, seed: int = 0, save_every: int = 250) -> None:
+def train(folder: Path, steps: int = STEPS, seed: int = 0, save_every: int = 250, start: Path | None = None) -> None:
     """Muon trains the hidden matrices and AdamW the rest. The rate holds for a fifth of the run, then falls to zero."""
     torch.manual_seed(seed)
     network, generator, stale, done = PretrainedNetwork(), Generator(np.random.default_rng(seed)), list[Tensor](), 0
+    if start:
+        network.load_state_dict(safetensors.torch.load_file(start))
     named = dict(network.named_parameters())
     hidden = [name for name in named if named[name].ndim == 2 and not name.startswith(("out", "growing"))]
     optimizers = [
@@ -70,7 +75,8 @@ def train(folder: Path, steps: int = STEPS, seed: int = 0, save_every: int = 250
             losses.append(loss.item())
         if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
             for optimizer, rate in zip(optimizers, (_MATRIX_RATE, _RATE), strict=True):
-                optimizer.param_groups[0]["lr"] = rate * min(step / 60, 1, (1 - (step - 1) / steps) / 0.8)
+                share = min(step / 60, 1, (1 - (step - 1) / steps) / 0.8) * (_FURTHER if start else 1)
+                optimizer.param_groups[0]["lr"] = rate * share
                 optimizer.step()
         if step % save_every == 0 or step == steps:
             print(f"step {step}: median loss {np.median(losses):.4f}, {time.process_time():.0f} s", flush=True)
@@ -85,6 +91,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--start", type=Path)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     train(**vars(parser.parse_args()))

@@ -58,6 +58,15 @@ def test_a_rise_too_slow_for_any_one_step_to_show_is_unusual():
     assert (found.actual - found.expected > 8).all()
 
 
+def test_a_drift_over_hundreds_of_steps_is_unusual_and_a_steady_trend_is_not():
+    steps = np.arange(2200)
+    found = rc.anomalies(hourly(cycle(2200) + (steps - 1600).clip(0, 400) / 12)).query("unusual")
+    assert 0 < len(found) < 20
+    assert found.index.isin(range(1700, 2000)).all()
+    assert (found.actual - found.expected > 4).all()
+    assert not unusual(cycle(2200) + steps / 12)
+
+
 def test_clean_series_of_many_kinds_are_seldom_unusual():
     random, steps = np.random.default_rng(0), np.arange(1000)
     gappy = random.normal(size=1000).cumsum()
@@ -82,6 +91,12 @@ def test_clean_series_of_many_kinds_are_seldom_unusual():
     assert counts.max() <= 5, counts.to_dict()
     assert found.unusual.mean() < 0.002, counts.to_dict()
     assert found.expected[found.series == "rare counts"].min() >= 0
+
+
+def test_monday_morning_is_not_unusual_in_an_office():
+    steps = np.arange(168 * 8)
+    y = ((steps % 168 < 120) & (abs(steps % 24 - 13) < 5)) * np.random.default_rng(0).normal(50, 3, len(steps))
+    assert not [at for at in unusual(y) if at > 2 * 168 and at % 168 < 24]
 
 
 def test_a_series_may_wander_during_a_gap_but_not_without_limit():
@@ -119,6 +134,15 @@ def test_no_score_depends_on_later_values_or_on_whether_there_are_any(table, cut
     expected = rc.anomalies(table(y))[:cut]
     assert_alike(rc.anomalies(table(y[:cut])), expected)
     assert_alike(rc.anomalies(table(np.r_[y[:cut], np.full(100, 1000)]))[:cut], expected)
+
+
+def test_a_machines_own_cycle_is_followed_once_it_has_been_seen():
+    y = np.arange(1500) % 37 + np.random.default_rng(0).normal(0, 0.3, 1500)
+    y[1200] += 5
+    data = frame(y).assign(ds=pd.date_range("2024-01-01", periods=1500, freq="min"))
+    found = rc.anomalies(data)
+    assert found[400:].query("unusual").index.tolist() == [1200]
+    assert_alike(found[:300], rc.anomalies(data[:300]))
 
 
 def test_the_season_of_numbered_steps_is_found():

@@ -90,6 +90,11 @@ CALENDARS = {
         100 + 40 * np.sin(t.hour / 24 * 2 * np.pi) * (t.day_of_week < 5),
         336,
     ),
+    "a machine's 37 minutes": (
+        pd.date_range("2024-01-01", periods=3000, freq="min"),
+        100 + 3 * (np.arange(3000) % 37),
+        120,
+    ),
     "a growing year of weeks": (
         t := pd.date_range("2020-01-05", periods=170, freq="W"),
         (200 + np.arange(170) / 2) * (1 + 0.3 * yearly(t)),
@@ -102,6 +107,24 @@ CALENDARS = {
 def test_cycles_are_found_and_carried_on(name):
     times, truth, horizon = CALENDARS[name]
     assert_near(fitted(times, truth, 3, horizon), truth, 0.12)
+
+
+def test_a_small_cycle_of_the_readings_own_does_not_displace_the_day():
+    t = pd.date_range("2024-01-01", periods=2000, freq="15min")
+    truth = 100 + 40 * np.sin(np.arange(2000) / 96 * 2 * np.pi) + 10 * (np.arange(2000) % 7 == 0)
+    assert fitted(t, truth, 1, 96).season_ == 96
+
+
+@pytest.mark.parametrize("idle", [0, 0.1])
+@pytest.mark.parametrize(("freq", "steps"), [("h", 24), ("15min", 96)])
+@pytest.mark.parametrize("day_off", [None, "2024-01-22", "2024-02-02"])
+def test_an_office_comes_back_in_full_on_monday(idle, freq, steps, day_off):
+    t = pd.date_range("2024-01-01", periods=36 * steps, freq=freq)
+    opened = (t.day_of_week < 5) & (t.hour >= 8) & (t.hour < 18) & (t.normalize() != day_off)
+    truth = 100 * np.where(opened, 1, idle)
+    found = fitted(t, truth, 0.05 * truth, steps).predict().forecast.to_numpy()
+    assert found[opened[-steps:]].mean() == pytest.approx(100, rel=0.15 if day_off else 0.05)
+    np.testing.assert_allclose(found[~opened[-steps:]].mean(), 100 * idle, atol=3)
 
 
 def test_a_list_of_seasons_that_do_not_divide_each_other():
@@ -255,7 +278,9 @@ def test_a_very_slow_seller_has_no_special_days():
 def test_a_flag_with_few_sales_does_not_close_a_very_slow_seller():
     t, rng = pd.date_range("2021", periods=1002), np.random.default_rng(0)
     flag = np.r_[t.day[:-2] <= 10, 0, 1]
-    off, on = fitted(t, rng.poisson(np.where(flag, 0.015, 0.06)), 0, 2, flag=flag).predict().forecast
+    sales = rng.poisson(np.where(flag, 0.015, 0.06))
+    sales[[-45, -12]] = 1  # without a sale for months, both forecasts would be all but 0
+    off, on = fitted(t, sales, 0, 2, flag=flag).predict().forecast
     assert off / 20 < on < off
 
 

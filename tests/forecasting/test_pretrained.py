@@ -18,6 +18,7 @@ import recurra as rc
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.ensemble.seasons import Seasons
 from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
+from recurra.forecasting.predictors.pretrained.predictor import shipped_network
 from recurra.forecasting.predictors.pretrained.statistics import Cycles, advance_statistics, blank_statistics
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "pretraining"))
@@ -156,6 +157,14 @@ def test_generated_series_have_the_season_of_their_job():
     assert at[12] > 0.05 > abs(at[7])
 
 
+def test_pretraining_can_go_on_from_given_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(train, "_POSITIONS", 160)
+    safetensors.torch.save_file(start := shipped_network().state_dict(), tmp_path / "start")
+    train.train(tmp_path, 1, start=tmp_path / "start")
+    found = safetensors.torch.load_file(tmp_path / "weights.safetensors")
+    assert 0 < max((found[name] - weight).abs().max() for name, weight in start.items()) < 1e-3
+
+
 def test_an_interrupted_pretraining_ends_with_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(train, "_POSITIONS", 160)
     monkeypatch.setattr(train, "_JOBS", 1)
@@ -173,7 +182,9 @@ def test_an_interrupted_pretraining_ends_with_the_same_weights(tmp_path, monkeyp
         ("D", 300, (), (7, 0, (20,))),
         ("D", 900, (), (7, 364, (20,))),
         ("B", 900, (), (5, 260, (20,))),
-        ("h", 900, (), (24, 168, ())),
+        ("h", 900, (), (20, 0, ())),
+        ("h", 190, (), (24, 0, ())),
+        ("h", 900, (24, 168), (24, 168, ())),
         ("h", 900, (1,), (1, 0, ())),
         ("h", 900, (12, 24, 50), (12, 24, (50,))),
         ("min", 900, (), (60, 0, ())),
