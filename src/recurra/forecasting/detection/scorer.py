@@ -26,7 +26,7 @@ _FEWEST_ERRORS, _WARM_UP = np.array([6, 48, 256]), np.array([8, 60, 300])
 _WINDOW, _EXCEEDED = 1000, 0.01  # an error is large if only this share of those in so many steps were larger
 _TAIL = 0.995  # the quantile of the forecast, and its mirror image, that an error is measured by
 _HIGHEST = 1e6  # the score of any change in a series that has only ever been 0
-_DAMPING = 0.75  # below 1, so that a score as high as the one that it follows stays above the threshold
+_DAMPING = 0.85  # below 1, so that a score as high as the one that it follows stays above the threshold
 _WILDEST = 10  # times the largest change so far; the network would take hundreds of steps to forget a larger one
 _TINY = 1e-150
 
