@@ -178,7 +178,8 @@ class Bank:
 
     @cached_property
     def _tensors(self) -> tuple[list[Tensor], Tensor]:
-        return [torch.tensor(self.weight[kind::3]).double() for kind in range(3)], torch.tensor(self.bias)
+        # The products are faster if each output's weights lie together.
+        return [torch.tensor(self.weight[kind::3].T.copy()).double().T for kind in range(3)], torch.tensor(self.bias)
 
     def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """`(batch, outputs)` scores in float64, and the filters' state."""
