@@ -61,9 +61,8 @@ def rival_seasons(axis: Axis, histories: Sequence[np.ndarray]) -> list[int]:
     """The cycles of readings that keep to a rhythm of their own and not to the clock's, as a machine or the tide does.
 
     The main one must make up most of the variance, and repeat far more closely than the hour, the day or the week.
+    `axis` is one of readings by the hour or finer.
     """
-    if axis.kind != "span" or not axis.seasons:
-        return []
     columns = [column[-20 * LONGEST_SEASON :] for history in histories for column in history.T]
     columns = [y / size for y in columns[:: 1 + len(columns) // 6] if (size := pd.Series(y).std()) > 0]
     found = detect_seasons([y[:, None] for y in columns])

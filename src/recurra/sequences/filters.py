@@ -110,10 +110,8 @@ class Filters:
             passes, late, wins = counts.unbind(1)
             counts = torch.stack([passes, late + passes * count.view(-1, 1, 1, 1), wins], dim=1)
             counts = counts + state["filter_counts"].permute(0, 4, 1, 2, 3)
-        steps, strides = (
-            counted_steps(x, count, lengths).view(-1, 1, 1, 1),
-            torch.tensor(self._weights.strides).view(-1, 1, 1),
-        )
+        steps = counted_steps(x, count, lengths).view(-1, 1, 1, 1)
+        strides = torch.tensor(self._weights.strides).view(-1, 1, 1)
         share = 1 / ((steps + strides - 1) // strides).double()
         passes, late, wins = counts.unbind(1)
         features = [each.flatten(1) for each in (passes * share, late * (share / steps), (wins * share + 1e-3).sqrt())]

@@ -124,8 +124,7 @@ class Scorer(Predictor):
         missed = (ages - own.highest("age_when_seen", ages[:, 1:] * ~np.isnan(y)))[:, 1:, :, None, None]
         latest = np.concatenate([self._forecasts(after, steps), missed.repeat(len(_LEADS), axis=3)], axis=4)
         forecasts = own.continued("forecasts", latest * started[..., None, None])
-        made = _at_origins(forecasts)
-        median, below, above, missed = np.moveaxis(made, -1, 0)
+        median, below, above, missed = np.moveaxis(_at_origins(forecasts), -1, 0)
         median = np.where(own.total("below_zero", y < 0)[:, :-1, :, None] > 0, median, median.clip(min=0))
         errors = np.where(above > 0, y[..., None] - median, np.nan)
         if self.inner.tick:  # a far forecast from before a change of the clock was one for another hour

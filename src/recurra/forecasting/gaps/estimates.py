@@ -65,9 +65,8 @@ class BothWays:
         variances = [((each[:, 2] - each[:, 1]) / _WIDTH).clip(min=_TINY) ** 2 for each in (forward, backward)]
         # A side that has only ever been 0 has no width, but knows no more of the gap than the other side does.
         variances = [np.where(own < 1e-24 * sum(variances), sum(variances), own) for own in variances]
-        floor = np.where(column.everywhere(column.values >= 0) & self._nonnegative, 0, -np.inf)[
-            gaps.per_row(gaps.series)
-        ]
+        bounded = column.everywhere(column.values >= 0) & self._nonnegative
+        floor = gaps.per_row(np.where(bounded[gaps.series], 0, -np.inf))
         # If they differ by more than their widths allow, the series has jumped at some step of the gap.
         jump = ((forward[:, 0].clip(floor) - backward[:, 0].clip(floor)) ** 2 - sum(variances)).clip(min=0)
         through = (gaps.rows - gaps.per_row(gaps.firsts) + 1) / gaps.per_row(gaps.lengths + 1)
