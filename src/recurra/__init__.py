@@ -7,7 +7,7 @@ import gc
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
