@@ -101,8 +101,19 @@ def replacing(path: Path) -> Iterator[Path]:
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
             scratch.replace(target)
+            sync_folder(target.parent)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names of a folder's files survive a power cut. Windows and some file systems have no way to."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _numbers(column: pd.Series) -> pa.Array:
