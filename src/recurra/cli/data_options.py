@@ -35,9 +35,14 @@ class DataOptions(ReadingOptions):
     categorical: Annotated[
         list[str] | None, option("A column whose numbers are labels. May be repeated.", "COLUMN")
     ] = None
-    holidays: Annotated[str | None, option("Use the public holidays of a country, such as US or AU-VIC.", "CODE")] = (
-        None
-    )
+    holidays: Annotated[
+        list[str] | None,
+        option(
+            "The public holidays of a country, such as US or AU-VIC, or a column of such codes. May be repeated.",
+            "CODE",
+        ),
+    ] = None
+    events: Annotated[str | None, option("A table of your own events: name, start, and any end and id.", "FILE")] = None
     since: Annotated[str | None, option("Ignore rows before this time.", "TIME")] = None
     until: Annotated[str | None, option("Ignore observations after this time.", "TIME")] = None
     wide: Annotated[bool, Option("--wide", help="Each target column is a series of its own.")] = False

@@ -14,7 +14,8 @@ from pandas.tseries.frequencies import to_offset
 
 from recurra.data import slicing, summary
 from recurra.data.axis import Axis, Time
-from recurra.data.calendar import holiday_calendar, warn_of_uncovered_years
+from recurra.data.calendar import warn_of_uncovered_years
+from recurra.data.event_table import read_events
 from recurra.data.events import steps_within
 from recurra.data.grid import Grid
 from recurra.data.ids import id_types
@@ -23,6 +24,7 @@ from recurra.data.mapped import blocks_of, prepare, sample_of, store
 from recurra.data.roles import Names, Roles, as_names, assign_roles
 from recurra.data.schema import UNKNOWN, Schema, moved
 from recurra.data.seasons import infer_season
+from recurra.data.traits import calendar_codes, calendar_column, has_events, traits_of
 from recurra.errors import InputError, counted, listing
 from recurra.io.files import read_table, to_backend
 from recurra.io.notes import Tally, merged
@@ -44,7 +46,10 @@ class Panel:
             carry their values.
         static: Columns with one value per series.
         freq: A pandas frequency, or a whole number for whole-number times; inferred if omitted.
-        holidays: A country, or a part of one, whose public holidays are an input: "US", "AU-VIC".
+        holidays: A country, or a part of one, whose public holidays are an input: "US", "AU-VIC". Or a list of
+            them, or the name of a column that holds each series' own.
+        events: A file or frame of your own events, past and future. It has the columns `name` and `start`, and may
+            have `end`, and id or static columns for an event that concerns only some series.
         categorical: Covariates whose numbers are labels. Text columns are categorical anyway.
         wide: Whether each target column is a series of its own.
         aggregate: "sum" or "mean", to combine irregular rows to `freq`.
@@ -75,8 +80,9 @@ class Panel:
         future: Names = (),
         static: Names = (),
         freq: str | int | datetime.timedelta | pd.offsets.BaseOffset | None = None,
-        holidays: str | None = None,
+        holidays: Names = None,
         *,
+        events: object = None,
         categorical: Names = (),
         wide: bool = False,
         aggregate: str | None = None,
@@ -92,13 +98,19 @@ class Panel:
         named = None if freq is None else str(freq)
 
         def first_schema(table: Table) -> Schema:
-            roles = assign_roles(
-                table, time, target, id, wide, named, past=past, future=future, static=static, categorical=categorical
-            )
+            others = {"past": past, "future": future, "static": static, "categorical": categorical}
+            column = calendar_column(table, holidays, static)
+            if column and column not in map(table.find, [*as_names(id), *as_names(static)]):
+                others["static"] = [*as_names(static), column]
+            roles = assign_roles(table, time, target, id, wide, named, **others)
+            codes = None if column else ",".join(calendar_codes(as_names(holidays))) or None
             types = id_types(table, roles.keys)
-            return Schema(table.reading, roles, wide, named, aggregate, holidays, roles, UNKNOWN, table.settled, types)
+            return Schema(
+                table.reading, roles, wide, named, aggregate, codes, roles, UNKNOWN, table.settled, types, column
+            )
 
-        self._read(data, Reading(date_format, timezone, decimal, as_names(missing), sheet), mapped, first_schema)
+        reading = Reading(date_format, timezone, decimal, as_names(missing), sheet)
+        self._read(data, reading, mapped, first_schema, events)
 
     @classmethod
     def like(cls, data: object, schema: Schema) -> "Panel":
@@ -114,7 +126,14 @@ class Panel:
             panel.upcoming = data.upcoming.with_grid(moved(data.upcoming.grid, data.roles, axis, data.source))
         return panel
 
-    def _read(self, data: object, reading: Reading, mapped: bool | None, assign: Callable[[Table], Schema]) -> None:
+    def _read(
+        self,
+        data: object,
+        reading: Reading,
+        mapped: bool | None,
+        assign: Callable[[Table], Schema],
+        events: object = None,
+    ) -> None:
         if mapped and not can_be_pieced(data):
             raise InputError("mapped=True needs a Parquet file or folder, or a file of delimited text.")
         with ExitStack() as stack:
@@ -133,6 +152,37 @@ class Panel:
                 grids = iter([rows.lay_out(self.schema.axis, self.schema.aggregate, repeats=True)])
             self.source, self.backend = table.source, table.backend
             self._take(grids, table.notes)
+        self._take_calendars()
+        if events is not None:
+            self._take_events(events, replace(table, notes=self.notes))
+
+    def _take_calendars(self) -> None:
+        """Find the calendars that the series name, and check all."""
+        if column := self.schema.holiday_column:
+            codes = calendar_codes([*self.calendars, *traits_of(self.schema, self.grid)[column].unique()])
+            self.schema = replace(self.schema, holidays=",".join(codes) or None)
+        lasts = self.units(np.arange(len(self)), np.diff(self.grid.offsets) - 1)
+        for code in self.calendars:
+            warn_of_uncovered_years(code, self.axis, self.grid.starts.min(), lasts.max())
+
+    def _take_events(self, source: object, table: Table) -> None:
+        panels = [self] if self.upcoming is None else [self, self.upcoming]
+        events = read_events(source, table, traits_of(self.schema, self.grid), self.axis)
+        for panel in panels:
+            panel.schema = replace(panel.schema, events=events)
+        used = np.concatenate([has_events(panel.schema, panel.grid, events) for panel in panels]).any(axis=0)
+        absent = [
+            "/".join(dict(event.where).values())
+            for event, found in zip(events, np.asarray(used), strict=True)
+            if not found
+        ]
+        if not used.any():
+            raise InputError(
+                f"None of the events concerns a series in {self.source}: they are for {listing(set(absent), 3)}, and "
+                f"the series are {listing(self.ids, 3)}. Write the ids alike."
+            )
+        if absent:
+            self.notes.append(f"Some events are for series that are not there: {listing(dict.fromkeys(absent))}.")
 
     def _take(self, grids: Iterable[Grid], notes: list[str]) -> None:
         """Hold the series that have values, and set the others aside."""
@@ -152,8 +202,6 @@ class Panel:
                 name = min(unseen, key=roles.targets.index)
                 raise InputError(f"In {self.source}, column '{name}' has no values to learn from.")
 
-        if self.holidays is not None:
-            holiday_calendar(self.holidays, self.schema.axis)
         self._hold(list(with_values()) if not self.mapped else with_values(), "")
         self.upcoming, notes = None, merged(notes)
         self.notes = list(map(str, notes))
@@ -162,9 +210,6 @@ class Panel:
             self.notes.append(f"No row is outside {self.axis.hours}, so other times get no forecast.")
         if empty:
             self._set_aside(slicing.joined(empty, self.grid.labels))
-        if self.holidays is not None:
-            lasts = self.units(np.arange(len(self)), np.diff(self.grid.offsets) - 1)
-            warn_of_uncovered_years(self.holidays, self.axis, self.grid.starts.min(), lasts.max())
 
     def _set_aside(self, empty: Grid) -> None:
         """Keep as `upcoming` those of these series without values that can still be forecast."""
@@ -217,7 +262,7 @@ class Panel:
         shortest, longest = self.lengths.min(), self.lengths.max()
         facts = {"series": listing(self.ids, 5)} if self.roles.id else {}
         facts["length"] = f"{shortest:,} to " * bool(shortest < longest) + counted(longest, "step")
-        return summary.role_lines(self.roles, self.holidays) | facts
+        return summary.role_lines(self.schema) | facts
 
     def __repr__(self) -> str:
         return summary.as_lines(self.describe(), self._facts(), self.notes)
@@ -233,8 +278,13 @@ class Panel:
 
     @property
     def holidays(self) -> str | None:
-        """The calendar whose holidays are an input."""
+        """All the `calendars` as one code, with commas between."""
         return self.schema.holidays
+
+    @property
+    def calendars(self) -> tuple[str, ...]:
+        """The codes of the calendars whose holidays are an input to any series."""
+        return calendar_codes(as_names(self.holidays))
 
     @property
     def axis(self) -> Axis:
@@ -277,8 +327,9 @@ class Panel:
     @property
     def identity(self) -> tuple[object, ...]:
         """What tells this data from any other: its values, and what each of them means."""
-        grid, meaning = self.grid, (repr(self.roles), repr(self.axis), self.holidays, self.ids.astype(str))
-        return grid.starts, grid.offsets, self.lengths, grid.values, grid.labels, *meaning
+        grid, schema = self.grid, self.schema
+        meaning = repr(self.roles), repr(self.axis), self.holidays, schema.holiday_column, schema.events
+        return grid.starts, grid.offsets, self.lengths, grid.values, grid.labels, self.ids.astype(str), *meaning
 
     def sample_histories(self) -> list[np.ndarray]:
         """The `history` of a few hundred series at most, evenly spaced: enough to judge the whole by."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from recurra.data.axis import NAMED_SEASONS, Axis
 from recurra.data.clock import DAY, HOUR, centred, local_clock
+from recurra.data.event_table import Event
 from recurra.data.frequency import in_zone_of, same_pace, skips_times
 from recurra.data.grid import Grid, SortedRows, grid_on
 from recurra.data.ids import id_types, split_names
@@ -26,8 +27,11 @@ class Schema:
 
     Attributes:
         given: The roles of the table's own columns. They differ from `roles` if it is `wide`.
+        holidays: The codes of all the calendars that any series follows, with commas between.
         settled: What the table showed of its date format and decimal mark, for one too short to show it.
         id_types: If there are several id columns, NumPy's letter for the kind of value in each.
+        holiday_column: The id or static column that holds each series' own calendars, if they differ.
+        events: The user's own events, past and future.
     """
 
     reading: Reading
@@ -40,6 +44,8 @@ class Schema:
     axis: Axis
     settled: dict[str, str]
     id_types: tuple[str, ...] = ()
+    holiday_column: str | None = None
+    events: tuple[Event, ...] = ()
 
     def table(self, data: object) -> Table:
         """The cells of other data."""

@@ -4,14 +4,17 @@ from html import escape
 
 import pandas as pd
 
-from recurra.data.roles import Roles
+from recurra.data.schema import Schema
+from recurra.data.traits import calendar_codes
 from recurra.errors import listing
 
 
-def role_lines(roles: Roles, holidays: str | None) -> dict[str, str]:
-    """The columns of each role that has any."""
+def role_lines(schema: Schema) -> dict[str, str]:
+    """The columns of each role that has any, the calendars and the events."""
+    roles = schema.roles
     names = {"time": (roles.time,), "id": roles.id_columns, "past": roles.past, "future": roles.future}
-    names |= {"static": roles.static, "holidays": (holidays,) if holidays else ()}
+    names |= {"static": roles.static, "holidays": calendar_codes([schema.holidays or ""])}
+    names["events"] = tuple(dict.fromkeys(event.name for event in schema.events))
     return {role: listing(columns) for role, columns in names.items() if columns}
 
 

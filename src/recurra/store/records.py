@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from recurra.data.axis import Axis
 from recurra.data.batches import Batching
+from recurra.data.event_table import Event
 from recurra.data.fiscal import Fiscal
 from recurra.data.hours import Hours
 from recurra.data.long_table import TableColumns
@@ -88,6 +89,7 @@ def built(value: T, known: Mapping[str, object] | None = None) -> T:
 # These packages lie below this one, so their types are declared here.
 stored("axis")(Axis)
 stored("batching")(Batching)
+stored("event")(Event)
 stored("fiscal calendar")(Fiscal)
 stored("opening hours")(Hours)
 stored("reading")(Reading)
