@@ -1,8 +1,11 @@
 """The state of every series of a stream, in arrays with a row for each."""
 
+import functools
 import re
+import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import chain
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -11,6 +14,21 @@ from recurra.io.numbers import plain_label
 from recurra.store import journal, storage
 
 Arrays = dict[str, np.ndarray]  # whose first axis is the series
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Method = Callable[Concatenate[Any, _Arguments], _Result]
+
+
+def one_at_a_time(method: _Method[_Arguments, _Result]) -> _Method[_Arguments, _Result]:
+    """Make threads take turns at a method of a stream, which keeps its `Slots` in `_slots`."""
+
+    @functools.wraps(method)
+    def locked(stream: Any, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        with stream._slots.lock:
+            return method(stream, *arguments, **options)
+
+    return locked
 
 
 class Slots:
@@ -24,6 +42,13 @@ class Slots:
         self.blank, self.rows = blank, dict[Hashable, int]()
         self._arrays, self._changed = self.fresh(0), dict[Hashable, None]()
         self._as_written: dict[str, str] = {}  # restored names by their plain form, which is how tables give them
+        self.lock = threading.RLock()
+
+    def __getstate__(self) -> dict:
+        return vars(self) | {"lock": None}
+
+    def __setstate__(self, state: dict) -> None:
+        vars(self).update(state, lock=threading.RLock())
 
     def fresh(self, count: int) -> Arrays:
         """The state of this many new series."""
