@@ -126,6 +126,14 @@ class Panel:
             panel.upcoming = data.upcoming.with_grid(moved(data.upcoming.grid, data.roles, axis, data.source))
         return panel
 
+    @classmethod
+    def of_grids(cls, grids: Iterable[Grid], schema: Schema, source: str, backend: str, *, mapped: bool) -> "Panel":
+        """The series of one grid or, if the panel is to be `mapped`, of many."""
+        panel = cls.__new__(cls)
+        panel.schema, panel.source, panel.backend, panel.mapped = schema, source, backend, mapped
+        panel._take(grids, [])
+        return panel
+
     def _read(
         self,
         data: object,
@@ -376,7 +384,7 @@ class Panel:
         panel.upcoming, panel.empty_after = self.upcoming if (lengths >= self.lengths).all() else None, {}
         return panel
 
-    def with_future(self, data: object, steps: int | None = None) -> Self:
+    def with_future(self, data: object, steps: int | np.ndarray | None = None) -> Self:
         """This panel with the `future` values of a second file or frame after the end of each series.
 
         The table is joined on the time and on whichever id columns it has, and its values replace the panel's own. A
@@ -385,18 +393,16 @@ class Panel:
         Args:
             steps: How many steps after each series' end are needed; all that the table has by default.
         """
-        ahead = KnownAhead(data, self.schema, steps)
-        panel = self._changed(lambda series, grid: ahead.join(grid, self.lengths[series]), "")
+        ahead = KnownAhead(data, self.schema, self.ids)
+        needed = np.broadcast_to(np.iinfo(np.int32).max if steps is None else steps, len(self))
+        panel = self._changed(lambda series, grid: ahead.join(grid, self.lengths[series], needed[series]), "")
         if self.upcoming is not None:
-            panel.upcoming = self.with_grid(ahead.join(self.upcoming.grid, self.upcoming.lengths))
+            panel.upcoming = self.with_grid(ahead.join(self.upcoming.grid, self.upcoming.lengths, needed.max()))
         panel.notes = list(self.notes)
         if len((new := ahead.new_series(self.grid)).ids):
             panel._set_aside(new)
-        elif not ahead.used.any():
-            raise InputError(
-                f"None of the series in {ahead.source} is in {self.source}: it has {listing(ahead.grid.ids, 3)}, and "
-                f"the history {listing(self.ids, 3)}. Write the ids alike."
-            )
+        else:
+            ahead.require_used(self.source)
         return panel
 
     def _long_table(self) -> pd.DataFrame:

@@ -60,9 +60,12 @@ class Scope(NamedTuple):
 def with_plan(panel: Panel, future: object, horizon: int) -> Panel:
     """The panel with the known-ahead values of a second table, if there is one.
 
-    A series that lags by less than a horizon may be forecast from the latest end, so it may need twice the steps.
+    A series that lags, and has not ended, may be forecast from the latest end, so it needs the steps up to there too.
     """
-    return panel if future is None else panel.with_future(future, 2 * horizon)
+    if future is None:
+        return panel
+    behind = (panel.ends.max() - panel.ends) // panel.axis.step
+    return panel.with_future(future, horizon + np.where(_past(panel, horizon), 0, behind))
 
 
 def shares_an_end(panel: Panel, horizon: int) -> bool:
