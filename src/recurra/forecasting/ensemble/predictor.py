@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from recurra.data.clock import DAY, HOUR
+from recurra.data.panel import Panel
 from recurra.data.roles import Roles
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
@@ -86,6 +87,15 @@ class Ensemble(Composite):
             self.roles.past, self.roles.future, self.roles.static, self.vocabularies, clock=self.by_phase is not None
         )
         super().__init__({name: member for name, member in members.items() if member}, taken)
+
+    def seasons(self) -> tuple[int, ...]:
+        return self.pretrained.season, self.pretrained.long_season
+
+    def without(self, parts: frozenset[str], columns: frozenset[str]) -> Predictor:
+        return self  # `restoring` is no effect of its own: it only undoes the regression's
+
+    def without_effects(self, panel: Panel) -> tuple[Panel, tuple[bool, ...]]:
+        return panel, ()
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
         quantiles = self.parts[0].predict(state, ahead).quantiles

@@ -14,14 +14,10 @@ from recurra.data.calendar import YEAR, mean_span
 from recurra.data.clock import DAY, WEEK, ranges
 from recurra.data.panel import Panel
 from recurra.data.schema import Schema
-from recurra.forecasting.ensemble.learning import Fit
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.planning.cycles import CYCLES_SEEN, smoothed, without_cycle
 from recurra.forecasting.planning.outlook import Outlook
-from recurra.forecasting.predictors.base import Predictor, State, Steps
-from recurra.forecasting.predictors.effects import days
-from recurra.forecasting.predictors.effects.predictor import Adjusted
-from recurra.forecasting.predictors.effects.terms import Covariate, Flag, Term
+from recurra.forecasting.predictors.base import HOLIDAYS, SEASON_OF, TIME_OF_YEAR, Predictor, State, Steps
 from recurra.forecasting.predictors.runner import Origins, at_origins
 from recurra.forecasting.predictors.steps import StepMaker
 
@@ -58,12 +54,9 @@ def explanation_table(ids: np.ndarray, units: np.ndarray, parts: Parts, schema: 
 def _parts(pipeline: Pipeline, panel: Panel, origins: Origins, season: int) -> Parts:
     """The cycles are those of the forecast that is left when the covariates and the calendar have no effect."""
     plain, effects = _switched_off(pipeline, panel, origins)
-    seasons, ratios = [season], np.zeros(plain.shape[:2], bool)
-    if fit := Fit.of(pipeline.predictor.inner):
-        seasons = [fit.ensemble.pretrained.season, fit.ensemble.pretrained.long_season]
-        if fit.adjustment:
-            panel = fit.adjustment.applied(panel)
-            ratios[:] = [bool(each and each.multiplicative) for each in fit.adjustment.effects]
+    seasons = pipeline.predictor.inner.seasons() or (season,)
+    panel, divided = pipeline.predictor.inner.without_effects(panel)
+    ratios = np.broadcast_to(divided or False, plain.shape[:2])
     level, parts, shorter = plain.reshape(ratios.size, -1), Parts(), 1
     for steps in (each for each in seasons if each > 1):
         positions = origins.positions[:, None] + 1 + np.arange(-(CYCLES_SEEN + 1) * steps, 0)
@@ -73,9 +66,9 @@ def _parts(pipeline: Pipeline, panel: Panel, origins: Origins, season: int) -> P
         level, shorter = smooth, steps
     parts = {LEVEL: level.reshape(plain.shape)} | parts
     for (covariate, name), effect in effects.items():
-        if not covariate and name.startswith("season of "):
+        if not covariate and name.startswith(SEASON_OF):
             name = _cycle_name(panel.axis, int(name.split()[-1]))
-        elif not covariate and name == days.YEAR:
+        elif not covariate and name == TIME_OF_YEAR:
             name = "yearly cycle"
         elif covariate and (name in parts or name in (PEERS, RECONCILIATION)):
             name = f"column '{name}'"
@@ -97,14 +90,16 @@ def _switched_off(pipeline: Pipeline, panel: Panel, origins: Origins) -> tuple[n
     orders. For effects that interact in pairs, this is their Shapley value.
     """
     inner, typical = pipeline.predictor.inner, _typical(pipeline, panel)
-    calendar = dict.fromkeys([*_calendar_parts(inner), *[days.HOLIDAYS] * bool(pipeline.reads.holidays)])
+    calendar = dict.fromkeys([*inner.calendar_parts(), *[HOLIDAYS] * bool(pipeline.reads.holidays)])
     switches = [(False, name) for name in calendar] + [(True, name) for name in pipeline.future]
     orders = [[frozenset(order[:i]) for i in range(len(order) + 1)] for order in (switches, switches[::-1])]
     keys = {off: str(i) for i, off in enumerate(dict.fromkeys(orders[0] + orders[1]))}
 
     @cache
-    def predictor(off: frozenset[str]) -> Predictor:
-        return pipeline.at((), _without(inner, off)).predictor
+    def predictor(off: frozenset[Switch]) -> Predictor:
+        parts = frozenset(name for covariate, name in off if not covariate)
+        columns = frozenset(name for covariate, name in off if covariate)
+        return pipeline.at((), inner.without(parts, columns)).predictor
 
     def read(state: State, ahead: Steps, series: np.ndarray) -> Iterator[tuple[str, Tensor]]:
         for off, key in keys.items():
@@ -112,9 +107,9 @@ def _switched_off(pipeline: Pipeline, panel: Panel, origins: Origins) -> tuple[n
             steps = ahead._replace(
                 columns=ahead.columns | {n: c.repeat(1, pipeline.horizon) for n, c in columns.items()}
             )
-            if ahead.holidays is not None and (False, days.HOLIDAYS) in off:
+            if ahead.holidays is not None and (False, HOLIDAYS) in off:
                 steps = steps._replace(holidays=0 * ahead.holidays)
-            yield key, predictor(frozenset(name for covariate, name in off if not covariate)).predict(state, steps).mean
+            yield key, predictor(off).predict(state, steps).mean
 
     # The numbers of the series travel as one more static column, so that each batch can look up its typical values.
     grid = replace(panel.grid, values=panel.grid.values | {"": np.arange(len(panel), dtype=float)})
@@ -133,11 +128,11 @@ def _switched_off(pipeline: Pipeline, panel: Panel, origins: Origins) -> tuple[n
 def _typical(pipeline: Pipeline, panel: Panel) -> dict[str, np.ndarray]:
     """Each series' typical value of each `future` column: 0 for a flag, the commonest label, or else the median.
 
-    A flag whose 0 closes the series is typically 1.
+    A flag is typically 1 in a series that has always been 0 when the flag was.
     """
     rows, series = ranges(panel.grid.offsets[:-1], panel.lengths), np.repeat(np.arange(len(panel)), panel.lengths)
     maker, found = StepMaker(pipeline.reads, panel.axis), {}
-    closures = [term for term in _terms(pipeline.predictor.inner) if isinstance(term, Flag)]
+    active = (np.nan_to_num(panel.y[rows]) != 0).any(axis=1)
     for name in pipeline.future:
         values = pd.Series(maker.column(panel.grid, name)[rows], series, name="value")
         if name in pipeline.reads.vocabularies:
@@ -145,29 +140,8 @@ def _typical(pipeline: Pipeline, panel: Panel) -> dict[str, np.ndarray]:
             typical = pairs.groupby("index").value.last()
         else:
             flags = (values.isin([0, 1]) | values.isna()).groupby(level=0).all()
-            typical = values.groupby(level=0).median().mask(flags, float(Flag(name, 0) in closures))
+            active_when_off = ((values == 0) & active).groupby(level=0).any()
+            closes = (values == 0).groupby(level=0).any() & ~active_when_off
+            typical = values.groupby(level=0).median().mask(flags, 1.0 * closes)
         found[name] = typical.reindex(range(len(panel))).to_numpy(float, copy=True)
     return found
-
-
-def _terms(predictor: Predictor) -> list[Term]:
-    effects = predictor.adjustment.effects if isinstance(predictor, Adjusted) else ()
-    return [term for each in effects if each for term in each.terms]
-
-
-def _calendar_parts(predictor: Predictor) -> list[str]:
-    """What a regression reads of the calendar."""
-    return [part for term in _terms(predictor) if not isinstance(term, Covariate) for part in term.parts]
-
-
-def _without(predictor: Predictor, parts: frozenset[str]) -> Predictor:
-    """The predictor whose regression gives these parts of the calendar no effect."""
-    if not (parts and isinstance(predictor, Adjusted)):
-        return predictor
-    effects = []
-    for each in predictor.adjustment.effects:
-        if each:
-            on = [isinstance(t, Covariate) or part not in parts for t in each.terms for part in t.parts]
-            each = replace(each, coefficients=each.coefficients * on, variances=each.variances * on)
-        effects.append(each)
-    return replace(predictor, adjustment=replace(predictor.adjustment, effects=tuple(effects)))

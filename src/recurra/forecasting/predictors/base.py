@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from recurra.data.panel import Panel
 from recurra.forecasting.distribution import Distribution
 
 State = dict[str, Tensor]
+# The parts of the calendar that `explain` treats apart from any others.
+HOLIDAYS, TIME_OF_YEAR, SEASON_OF = "holidays", "time of year", "season of "
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,31 @@ class Predictor(ABC):
     def fallbacks(self, state: State, ahead: Steps) -> dict[str, Tensor]:
         """The `(batch,)` series that get a simpler forecast, under a warning with `{}` in place of their count."""
         return {}
+
+    def seasons(self) -> tuple[int, ...]:
+        """For `explain`: the steps in each cycle that it follows, shortest first. Empty if it leaves that unsaid."""
+        return ()
+
+    def calendar_parts(self) -> tuple[str, ...]:
+        """For `explain`: the names of the parts of the calendar that it gives an effect, such as `HOLIDAYS`."""
+        return ()
+
+    def without(self, parts: frozenset[str], columns: frozenset[str]) -> "Predictor":
+        """For `explain`: a predictor whose `predict` takes the same state, and leaves some effects out.
+
+        Args:
+            parts: Some of the `calendar_parts`.
+            columns: The `future` columns whose values before the origin no longer act after it.
+        """
+        return self
+
+    def without_effects(self, panel: Panel) -> tuple[Panel, tuple[bool, ...]]:
+        """For `explain`: the series in which it follows its `seasons`.
+
+        Returns:
+            Their panel and, if it took effects out, whether it did so by dividing each target.
+        """
+        return panel, ()
 
     def workload(self) -> tuple[int, int]:
         """About how many numbers it makes to advance one series by a step, and to predict from one origin.

@@ -1,5 +1,6 @@
 """Predictors that are made of others. Each member's state is kept under its name, as in "main.count"."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recurra.data.panel import Panel
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.steps import Vocabulary
@@ -92,6 +94,25 @@ class Composite(Predictor):
 
     def fallbacks(self, state: State, ahead: Steps) -> dict[str, Tensor]:
         return {k: v for part in self.parts for k, v in part.predictor.fallbacks(*part.given(state, ahead)).items()}
+
+    def seasons(self) -> tuple[int, ...]:
+        """Those of the first member that has any."""
+        return next(filter(None, (part.predictor.seasons() for part in self.parts)), ())
+
+    def calendar_parts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for part in self.parts for name in part.predictor.calendar_parts()))
+
+    def without(self, parts: frozenset[str], columns: frozenset[str]) -> Predictor:
+        whole = copy.copy(self)
+        whole.parts = [copy.copy(part) for part in self.parts]
+        for part in whole.parts:
+            part.predictor = part.predictor.without(parts, columns)
+        return whole
+
+    def without_effects(self, panel: Panel) -> tuple[Panel, tuple[bool, ...]]:
+        """Those of the first member that takes any effects out."""
+        found = (part.predictor.without_effects(panel) for part in self.parts)
+        return next((each for each in found if each[1]), (panel, ()))
 
     def workload(self) -> tuple[int, int]:
         for_steps, for_origins = zip(*(part.predictor.workload() for part in self.parts), strict=True)

@@ -77,6 +77,22 @@ class Adjustment(Predictor):
             sizes["recent"] = LAGS, 2 * len(self._lagged)
         return {key: torch.zeros(size, dtype=torch.float64) for key, size in sizes.items()}
 
+    def calendar_parts(self) -> tuple[str, ...]:
+        terms = [term for each in self.effects if each for term in each.terms if not isinstance(term, Covariate)]
+        return tuple(dict.fromkeys(part for term in terms for part in term.parts))
+
+    def without(self, parts: frozenset[str], columns: frozenset[str]) -> "Adjustment":
+        effects = []
+        for each in self.effects:
+            if each:
+                on = [isinstance(term, Covariate) or part not in parts for term in each.terms for part in term.parts]
+                each = replace(each, coefficients=each.coefficients * on, variances=each.variances * on)
+            effects.append(each)
+        return replace(self, effects=tuple(effects))
+
+    def without_effects(self, panel: Panel) -> tuple[Panel, tuple[bool, ...]]:
+        return self.applied(panel), tuple(bool(each and each.multiplicative) for each in self.effects)
+
     def workload(self) -> tuple[int, int]:
         columns = sum(len(each.parts) for each in self.effects if each)
         return 2 * columns, 50 * columns
