@@ -10,7 +10,7 @@ import pytest
 from forecasters import MODELS, H, own_module, panel
 from onnx_runs import Runner
 from samples import frame, quick, seasonal, shop
-from single_steps import replays_and_equals_predict, rough
+from single_steps import assert_steps_equal_predict, rough
 
 import recurra as rc
 
@@ -150,4 +150,4 @@ def test_further_training_learns_a_new_regime_and_recalibrates():
 @pytest.mark.parametrize("name", STREAMING)
 def test_a_long_run_of_single_steps_equals_predict(name):
     data = panel(MODELS[name], rough(rows(), day(70), negative=name != "linear"))
-    assert replays_and_equals_predict(fitted(name), data, 60) == (name not in ("sarima", "ets"))
+    assert_steps_equal_predict(fitted(name), data, 60)

@@ -246,7 +246,7 @@ def test_each_table_of_a_run_of_dicts_is_that_of_predict_and_is_the_callers_own(
             found.index.name = found.columns.name = "changed"
 
 
-def test_a_stream_that_replays_can_be_copied_and_keeps_its_earlier_results():
+def test_a_stream_can_be_copied_and_keeps_its_earlier_results():
     rows = frame(y := seasonal(120))
     model = rc.SeasonalNaive(3, 7).fit(rows[:40])
     stream = model.stream()
@@ -260,10 +260,10 @@ def test_a_stream_that_replays_can_be_copied_and_keeps_its_earlier_results():
 def test_a_step_of_many_series_is_taken_in_batches_and_still_names_those_that_fall_back(monkeypatch):
     rows = pd.concat(frame(seasonal(2 if i == 3 else 40, seed=i), i) for i in range(5))
     model = quick(2, season=7, fallback=True).fit(rows)
-    whole, batched = model.stream(), model.stream()
+    whole = model.stream()
     expected = whole.step(np.arange(5))
-    monkeypatch.setattr(stepping, "_LARGEST_REPLAY", 0)
     monkeypatch.setattr(stepping, "NUMBERS_AT_ONCE", 2 * sum(model.predictor_.workload()))
+    batched = model.stream()
     np.testing.assert_allclose(batched.step(np.arange(5)), expected, 1e-5)
     with pytest.warns(rc.FallbackWarning, match=r"1 series.*: '?3'?\.$"):
         assert_same(batched.predict(), whole.predict())

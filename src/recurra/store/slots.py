@@ -3,7 +3,8 @@
 import functools
 import re
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -65,14 +66,17 @@ class Slots:
         return {key: self._arrays[key].take(rows, 0) for key in arrays}
 
     def put(self, names: Sequence[Hashable] | None, state: Arrays) -> None:
-        """Set the state of these series, adding those that are new. The arrays for all are kept, not copied."""
+        """Set the state of these series, or some keys of it, and add those that are new.
+
+        The arrays for all series must have every key. They are kept, not copied.
+        """
         if names is None:
             self._arrays = state
             return
         rows = np.array(self.add(names), np.intp)
         self.touch(names)
-        for key, array in self._arrays.items():
-            array[rows] = state[key]
+        for key in self._arrays.keys() & state.keys():
+            self._arrays[key][rows] = state[key]
 
     def touch(self, names: Iterable[Hashable]) -> None:
         """Count these series as changed."""
@@ -130,11 +134,18 @@ def save_state(file: storage.File, model: str, contents: dict) -> None:
     journal.journal_of(file).unlink(missing_ok=True)
 
 
-def restore_state(file: storage.File, model: str, restore: Callable[[dict], None]) -> None:
-    """Give `restore` the contents that `save_state` wrote, and then each change in their journal."""
+@contextmanager
+def saved_state(file: storage.File, model: str) -> Iterator[Iterator[dict]]:
+    """The contents that `save_state` wrote, and then each change in their journal. Errors meanwhile name the file."""
     checksum, content = storage.checksum(file), storage.read(file, "stream")
     with storage.restoring(file):
         if content["model"] != model:
             raise InputError("it is the state of another model. Start this one's stream from the data.")
-        for contents in chain([content["contents"]], journal.entries(file, checksum)):
+        yield chain([content["contents"]], journal.entries(file, checksum))
+
+
+def restore_state(file: storage.File, model: str, restore: Callable[[dict], None]) -> None:
+    """Give `restore` each part of a `saved_state`."""
+    with saved_state(file, model) as entries:
+        for contents in entries:
             restore(contents)

@@ -5,8 +5,8 @@ from torch import Tensor
 
 
 def possibly(mask: Tensor) -> bool:
-    """Whether any of `mask` is true or, in an export or a recording, could be. It skips work that changes nothing."""
-    return torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() > 0 or bool(mask.any())
+    """Whether any of `mask` is true or, in an export, could be. It skips work that changes nothing."""
+    return torch.jit.is_tracing() or bool(mask.any())
 
 
 def known(x: Tensor) -> Tensor:

@@ -1,73 +1,92 @@
 """`Stepping`: runs a predictor on a stream's arrays."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Hashable, Sequence
 
 import numpy as np
-from torch import Tensor
+import torch
 
+from recurra.errors import InputError
+from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.predictors.base import State, Steps
-from recurra.forecasting.predictors.bounded import Bounded
 from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE
-from recurra.replay.replayed import Replayed
+from recurra.forecasting.predictors.steps import StepMaker
 from recurra.store.slots import Arrays
 
-# In numbers of `Predictor.workload`. Past this the arithmetic outweighs the fixed cost of an operator, which is all
-# that a replay saves, and its buffers would take tens of megabytes.
-_LARGEST_REPLAY = 100_000
-_STEP, _COLUMN, _VALUES = "step.", "column.", ""
+# What a stream adds to the predictor's state: the steps so far, the unit of the next one, and the static values.
+COUNT, NEXT, STATIC = "stream.count", "stream.next", "stream.static"
 
 
 class Stepping:
-    """A predictor's `advance` and `predict`. A single step is replayed for a few series, and batched for many."""
+    """A predictor's `advance` and `predict`, for the states of some series. Neither changes the state that it is given.
 
-    def __init__(self, predictor: Bounded) -> None:
-        self._keys, self._workload = list(predictor.blank()), max(1, sum(predictor.workload()))
-        self.advancing = Replayed(partial(_advanced, predictor, self._keys))
-        self.forecasting = Replayed(partial(_forecast, predictor, self._keys))
+    Attributes:
+        keys: Those of the predictor's own state.
+        blank: The state of one series before its first step.
+    """
 
-    def advance(self, state: Arrays, steps: Steps) -> Arrays:
-        """The predictor's state after these steps."""
-        inputs = self._inputs(state, steps)
-        return self._run(self.advancing, inputs) if steps.y.shape[1] == 1 else self.advancing.plainly(inputs)
+    def __init__(self, pipeline: Pipeline, maker: StepMaker) -> None:
+        self._pipeline = pipeline
+        self._predictor = pipeline.predictor
+        self._maker = maker
+        self._step = pipeline.schema.axis.step
+        self._series_at_once = max(1, NUMBERS_AT_ONCE // max(1, sum(self._predictor.workload())))
+        own = {key: row.numpy() for key, row in self._predictor.blank().items()}
+        self.keys = list(own)
+        self.blank = own | {
+            COUNT: np.zeros((), np.int64),
+            NEXT: np.zeros((), np.int64),
+            STATIC: np.zeros(len(pipeline.static)),
+        }
 
-    def forecast(self, state: Arrays, ahead: Steps) -> tuple[np.ndarray, Arrays]:
-        """`Bounded.columns` of the forecast, and `Predictor.fallbacks`."""
-        found = self._run(self.forecasting, self._inputs(state, ahead))
-        return found.pop(_VALUES), found
+    @torch.inference_mode()
+    def advance(self, state: Arrays, rows: np.ndarray, names: Sequence[Hashable]) -> Arrays:
+        """The state after `(series, steps, columns)` rows of the targets and the `past` and `future` columns."""
+        pipeline = self._pipeline
+        y, covariates = np.split(rows, [len(pipeline.targets)], axis=2)
+        if pipeline.reads.logarithm and (y < 0).any():
+            name = names[np.argwhere(y < 0)[0, 0]]
+            raise InputError(f"transform='log' needs values of 0 or more, but series '{name}' has a negative one.")
+        found = []
+        for part in self._parts(names):
+            steps = self._steps(state, names, y, covariates, (*pipeline.past, *pipeline.future), part)
+            found.append(self._predictor.trimmed(self._predictor.advance(self._tensors(state, part), steps)))
+        after = {key: _joined([each[key] for each in found]) for key in found[0]}
+        count = rows.shape[1]
+        return state | after | {COUNT: state[COUNT] + count, NEXT: state[NEXT] + count * self._step}
 
-    def _run(self, function: Replayed, inputs: Arrays) -> Arrays:
-        series, size = len(inputs[_STEP + "y"]), max(1, NUMBERS_AT_ONCE // self._workload)
-        if series * self._workload <= _LARGEST_REPLAY:
-            return function(inputs)
-        if series <= size:
-            return function.plainly(inputs)
-        found = Arrays()
-        for first in range(0, series, size):
-            rows = slice(first, first + size)
-            for name, part in function.plainly({name: array[rows] for name, array in inputs.items()}).items():
-                if name not in found:  # a batch leaves out a fallback that none of its series needs
-                    found[name] = np.zeros((series, *part.shape[1:]), part.dtype)
-                found[name][rows] = part
-        return found
+    @torch.inference_mode()
+    def forecast(self, state: Arrays, future: np.ndarray, names: Sequence[Hashable]) -> tuple[np.ndarray, Arrays]:
+        """`Bounded.columns` of the forecast and `Predictor.fallbacks`, given `(series, horizon, future columns)`."""
+        y = np.empty((len(names), 0, len(self._pipeline.targets)))
+        values, fallbacks = [], Arrays()
+        for part in self._parts(names):
+            own = self._tensors(state, part)
+            ahead = self._steps(state, names, y, future, self._pipeline.future, part)
+            values.append(self._predictor.columns(self._predictor.predict(own, ahead)))
+            for message, rows in self._predictor.fallbacks(own, ahead).items():
+                fallbacks.setdefault(message, np.zeros(len(names), bool))[part] = rows.numpy()
+        return _joined(values), fallbacks
 
-    def _inputs(self, state: Arrays, steps: Steps) -> Arrays:
-        inputs = {key: state[key] for key in self._keys}
-        inputs |= {_STEP + name: x.numpy() for name, x in zip(Steps._fields, steps, strict=True) if type(x) is Tensor}
-        return inputs | {_COLUMN + name: x.numpy() for name, x in steps.columns.items()}
+    def _parts(self, names: Sequence[Hashable]) -> list[slice]:
+        return [slice(first, first + self._series_at_once) for first in range(0, len(names), self._series_at_once)]
+
+    def _tensors(self, state: Arrays, part: slice) -> State:
+        return {key: torch.from_numpy(state[key][part]) for key in self.keys}
+
+    def _steps(
+        self,
+        state: Arrays,
+        names: Sequence[Hashable],
+        y: np.ndarray,
+        covariates: np.ndarray,
+        columns: Sequence[str],
+        part: slice,
+    ) -> Steps:
+        found = {name: covariates[part, :, i] for i, name in enumerate(columns)}
+        found |= {name: state[STATIC][part, i] for i, name in enumerate(self._pipeline.static)}
+        units = state[NEXT][part, None] + self._step * np.arange(covariates.shape[1])
+        return self._maker.steps(y[part], found, self._maker.series(names[part]), units)
 
 
-def _arguments(keys: list[str], inputs: Mapping[str, Tensor]) -> tuple[State, Steps]:
-    """Undo `Stepping._inputs`."""
-    columns = {name.removeprefix(_COLUMN): x for name, x in inputs.items() if name.startswith(_COLUMN)}
-    series, clock, holidays, periods = (inputs.get(_STEP + name) for name in ("series", "clock", "holidays", "periods"))
-    return {key: inputs[key] for key in keys}, Steps(inputs[_STEP + "y"], columns, series, clock, holidays, periods)
-
-
-def _advanced(predictor: Bounded, keys: list[str], inputs: Mapping[str, Tensor]) -> State:
-    return predictor.trimmed(predictor.advance(*_arguments(keys, inputs)))
-
-
-def _forecast(predictor: Bounded, keys: list[str], inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    arguments = _arguments(keys, inputs)
-    return {_VALUES: predictor.columns(predictor.predict(*arguments))} | predictor.fallbacks(*arguments)
+def _joined(parts: list[torch.Tensor]) -> np.ndarray:
+    return (torch.cat(parts) if len(parts) > 1 else parts[0]).numpy()

@@ -1,0 +1,156 @@
+"""`SeriesStates`: all that a stream remembers of its series, and the form in which files hold it."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from recurra.forecasting.streaming.arrivals import Rows
+from recurra.forecasting.streaming.checkpoints import ROWS, SINCE, Checkpoints
+from recurra.forecasting.streaming.placing import Jump
+from recurra.forecasting.streaming.stepping import COUNT, NEXT, STATIC
+from recurra.store import format1_forecasters
+from recurra.store.slots import Arrays, Slots
+
+
+class SeriesStates:
+    """The arrays of each series, its rows that wait, and any jump in its time that is still in doubt.
+
+    Attributes:
+        waiting: The rows after each series' last target value.
+        doubted: By series, a `Jump` and the `contents` from before it.
+    """
+
+    def __init__(self, checkpoints: Checkpoints, plain: Arrays, step: int) -> None:
+        """`plain` is a blank state without a checkpoint, and `step` that of the axis."""
+        self._checkpoints = checkpoints
+        self._plain = plain
+        self._step = step
+        self.slots = Slots(checkpoints.blank)
+        self.waiting: dict[Hashable, Rows] = {}
+        self.doubted: dict[Hashable, tuple[Jump, dict]] = {}
+        self._journaled: dict[Hashable, int] = {}  # the steps before each checkpoint that `changes` has given
+        self._unfinished: dict[Hashable, None] = {}  # the series of which `replay` has taken only the rows
+
+    def due(self, name: Hashable) -> int | None:
+        """The unit of a series' next step, or None if it has had none."""
+        row = self.slots.rows.get(name)
+        arrays = self.slots.get(None, COUNT, NEXT)
+        return None if row is None or not arrays[COUNT][row] else arrays[NEXT][row]
+
+    def now(self) -> int | None:
+        """The latest unit that any series is due at, leaving out far jumps that are in doubt. None if there is none."""
+        counts, dues = self.slots.get(None, COUNT, NEXT).values()
+        dues = dues.copy()
+        for name, (jump, _) in self.doubted.items():
+            if jump.far:
+                dues[self.slots.rows[name]] = jump.expected
+        return dues[counts > 0].max() if counts.any() else None
+
+    def settle(self, moved: Iterable[Hashable], waiting: Mapping[Hashable, Rows]) -> None:
+        """Accept the jumps that these series' latest steps confirm, and keep the rows that wait."""
+        for name in self.doubted.keys() & moved if self.doubted else ():
+            if self.doubted[name][0].confirmed(self.due(name), self._step):
+                self.accept(name)
+        self.slots.touch(waiting)
+        for name, rows in waiting.items():
+            self.waiting[name] = rows
+            if not len(rows.values):
+                del self.waiting[name]
+
+    def doubt(self, name: Hashable, jump: Jump, state: Arrays, waiting: Rows) -> None:
+        """Remember a series as it was before a jump, unless an earlier jump is still in doubt."""
+        before = {"series": [name], "state": state, "waiting": {name: tuple(waiting)}, "before_jump": {}}
+        self.doubted.setdefault(name, (jump, before))
+        self._journaled.pop(name, None)
+
+    def accept(self, name: Hashable) -> None:
+        """Take a series' jump to be real."""
+        del self.doubted[name]
+        self._journaled.pop(name, None)
+
+    def forget(self, names: Sequence[Hashable] | None) -> None:
+        """Forget these series, or all."""
+        self.slots.drop(names)
+        for table in (self.waiting, self.doubted, self._journaled):
+            for name in list(table) if names is None else names:
+                table.pop(name, None)
+
+    def contents(self, names: Sequence[Hashable] | None = None, revisable: bool = True) -> dict:
+        """The state of these series, or of all, as a file holds it. Only a `revisable` one has the checkpoints."""
+        if names is None:
+            names = list(dict.fromkeys([*self.slots.rows, *self.waiting]))
+        started = [name for name in names if name in self.slots.rows]
+        doubted = {name: self.doubted[name] for name in names if name in self.doubted}
+        return {
+            "series": started,
+            "state": self.slots.get(started, *(self.slots.blank if revisable else self._plain)),
+            "waiting": self._waiting_of(names),
+            "before_jump": {name: before | {"jump": tuple(jump)} for name, (jump, before) in doubted.items()},
+        }
+
+    def restore(self, contents: dict) -> None:
+        """Take on some `contents`. Series that they do not hold stay as they are."""
+        if "before_jump" not in contents:
+            contents = format1_forecasters.stream_contents(contents, self._plain)
+        if ROWS not in contents["state"]:
+            contents = contents | {"state": self._checkpoints.started(contents["state"])}
+        self.slots.restore(contents)
+        for name in contents["series"]:
+            for table in (self.waiting, self.doubted, self._journaled, self._unfinished):
+                table.pop(name, None)
+        self.settle((), {name: Rows(*rows) for name, rows in contents["waiting"].items()})
+        for name, before in contents["before_jump"].items():
+            self.doubted[name] = self._jump(name, before), before
+
+    def changes(self) -> dict:
+        """What has changed since the last call, for a journal.
+
+        A state is far larger than its rows. So while a series' checkpoint stays where it is, only its rows are given.
+        """
+        names = self.slots.changed()
+        counts, since = self.slots.get(names, COUNT, SINCE).values()
+        whole, brief = [], []
+        for name, steps in zip(names, (counts - since).tolist(), strict=True):
+            if self._journaled.get(name) == steps:
+                brief.append(name)
+            else:
+                whole.append(name)
+            if name in self.slots.rows:
+                self._journaled[name] = steps
+        arrays = self.slots.get(brief, COUNT, NEXT, STATIC, ROWS, SINCE)
+        changes: dict[str, Any] = {"rows": {"series": brief, "state": arrays, "waiting": self._waiting_of(brief)}}
+        return changes | self.contents(whole) if whole else changes
+
+    def replay(self, entries: Iterable[dict]) -> None:
+        """Take on some `contents`, and then each of the `changes` that followed."""
+        for entry in entries:
+            if "series" in entry:
+                self.restore(entry)
+            if rows := entry.get("rows"):
+                self.slots.put(rows["series"], rows["state"])
+                self._unfinished |= dict.fromkeys(rows["series"])
+                for name in rows["series"]:
+                    self.waiting.pop(name, None)
+                self.waiting |= {name: Rows(*each) for name, each in rows["waiting"].items()}
+        names = list(self._unfinished)
+        self._unfinished.clear()
+        moves = dict(zip(names, self.latest_rows(names), strict=True))
+        for some, state in self._checkpoints.advanced(moves, self.rewound):
+            self.slots.put(some, state)
+
+    def latest_rows(self, names: Sequence[Hashable]) -> list[Rows]:
+        """The rows of each of these series since its checkpoint."""
+        return self._checkpoints.rows(self.slots.get(names, NEXT, SINCE, ROWS, STATIC))
+
+    def rewound(self, names: Sequence[Hashable]) -> Arrays:
+        """The states of these series at their checkpoints."""
+        return self._checkpoints.rewound(self.slots.get(names))
+
+    def _waiting_of(self, names: Sequence[Hashable]) -> dict[Hashable, tuple]:
+        return {name: tuple(self.waiting[name]) for name in names if name in self.waiting}
+
+    def _jump(self, name: Hashable, before: dict) -> Jump:
+        if "jump" in before:
+            return Jump(*before["jump"])
+        # Version 0.2 kept a jump in doubt only until the next row.
+        landed = self.slots.get([name], NEXT)[NEXT][0] - self._step
+        return Jump(before["state"][NEXT][0], landed, far=False)
