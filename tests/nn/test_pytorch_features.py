@@ -3,8 +3,6 @@
 import copy
 import io
 import pickle
-import subprocess
-import sys
 
 import onnxruntime
 import pytest
@@ -82,6 +80,7 @@ def test_another_device(layer, x, lengths):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@torch._dynamo.config.patch(allow_rnn=True)
 def test_compile_keeps_the_kernel_in_one_graph(backend, x):
     torch._dynamo.reset()
     layer = nn.LSTM(3, 6, bidirectional=backend == "aot_eager", layer_norm=True)
@@ -97,20 +96,14 @@ def test_compile_keeps_the_kernel_in_one_graph(backend, x):
         assert_close(compiled(x), layer(x))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("first", ["torch._dynamo", "recurra.nn"])
-def test_compile_admits_our_layers_alone_whichever_is_imported_first(first):
-    script = f"""
-import sys, {first}, torch, recurra.nn
-assert ("torch._dynamo" in sys.modules) == {first == "torch._dynamo"}
-for library in (recurra.nn, torch.nn):
-    torch.compile(library.GRU(2, 3), fullgraph=True, backend="eager")(torch.ones(4, 2))
-    print(library.__name__)
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout == "recurra.nn\n" and "does not support RNN" in result.stderr
+def test_compile_with_its_own_defaults_gives_the_same_numbers(x):
+    torch._dynamo.reset()
+    layer = nn.LSTM(3, 6, layer_norm=True)
+    compiled = torch.compile(lambda x, _: layer(x), backend="aot_eager")
+    assert_close(values_and_gradients(layer, x, call=compiled), values_and_gradients(layer, x))
 
 
+@torch._dynamo.config.patch(allow_rnn=True)
 def test_compile_takes_the_kernel_where_the_compiler_says_that_it_exports(x, monkeypatch):
     """As PyTorch 2.10's does."""
     from torch._dynamo.variables import torch as functions
@@ -141,11 +134,8 @@ def test_each_is_an_instance_of_pytorchs_class_and_no_tool_drops_its_options(nam
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_quantizable_copy_is_refused_if_it_would_differ(x):
+def test_a_quantizable_copy_of_a_plain_layer_is_the_same(x):
     convert, config = torch.ao.nn.quantizable.LSTM.from_float, torch.ao.quantization.default_qconfig
-    for options in ({"layer_norm": True}, {"learn_initial_state": True}, {"recurrent_dropout": 0.1}):
-        with pytest.raises(ValueError, match=next(iter(options))):
-            convert(nn.LSTM(3, 6, **options), config)
     plain = nn.LSTM(3, 6, forget_bias=1.0).eval()
     assert_close(convert(plain, config)(x), plain(x))
 

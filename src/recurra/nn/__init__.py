@@ -1,7 +1,6 @@
 """Sequence layers for PyTorch. Each has a plain form that reads like its equations."""
 
 from recurra.kernels._spec import ShapeError
-from recurra.nn import _pytorch_tools
 from recurra.nn._cells import GRUCell, LSTMCell, RNNCell
 from recurra.nn._conv import CausalConv1d, Conv1d
 from recurra.nn._convert import convert
@@ -32,5 +31,3 @@ __all__ = [
     "WaveNet",
     "convert",
 ]
-
-_pytorch_tools.install()
