@@ -1,7 +1,5 @@
 """Models with an output at each step hold up on new runs, and do not lose to a model of single rows."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +9,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.metrics import f1_score
 
 import recurra as rc
+from recurra.sequences.classes import Classes
 from recurra.sequences.responses import Responses
 from recurra.sequences.trees import Trees
 
@@ -44,22 +43,26 @@ def test_a_rare_rule_on_single_rows_is_learned_as_well_as_by_boosting():
 
 
 @pytest.mark.parametrize("classes", [None, 2, 3])
-def test_trees_give_scikit_learns_scores(classes):
-    x, weights = RNG(0).normal(size=(400, 3)).round(1).astype(np.float32), RNG(1).uniform(0.5, 1.5, 400)
-    y = x[:, 0] * x[:, 1] if classes is None else np.digitize(x[:, 0] * x[:, 1], [-0.2, 0.4][: classes - 1])
-    kind = HistGradientBoostingRegressor if classes is None else HistGradientBoostingClassifier
-    peer = kind(learning_rate=0.2, max_iter=50, l2_regularization=0.01).fit(x, y, weights / weights.mean())
-    wanted = getattr(peer, "decision_function", peer.predict)(x).reshape(400, -1)
-    found = Trees.fit(x, y[:, None].astype(float), weights, classes).scores(x)
-    np.testing.assert_allclose(found[:, -wanted.shape[1] :], wanted, atol=1e-4)
+def test_trees_are_as_accurate_as_scikit_learns_boosting(classes):
+    x, new = RNG(0).normal(size=(2, 5000, 3)).astype(np.float32)
+    y, truth = (each[:, 0] * each[:, 1] for each in (x, new))
+    if classes:
+        y, truth = (np.digitize(each, [-0.2, 0.4][: classes - 1]) for each in (y, truth))
+    kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+    theirs = kind(learning_rate=0.2, max_iter=50).fit(x, y).predict(new)
+    ours = Trees.fit(x, y[:, None], np.ones(len(x)), (Classes if classes else Responses).fit(y)).scores(new)
+    if classes:
+        assert np.mean(ours.argmax(axis=1) == truth) > np.mean(theirs == truth) - 0.01
+    else:
+        assert np.std(ours[:, 0] - truth) < 1.1 * np.std(theirs - truth)
 
 
 def test_trees_follow_newer_rows_and_a_class_that_they_never_saw_is_unlikely():
     x, ones = RNG(0).normal(size=(400, 1)).astype(np.float32), np.ones(400)
-    residuals = partial(Responses.fit(x).residuals, y=x + 1)
-    assert 0.5 < np.mean(Trees.fit(x, x, ones, None).refitted(x, ones, residuals).scores(x) - x) < 1
-    assert set(Trees.fit(x, 2.0 * (x > 0), ones, 3).scores(x).argmax(axis=1)) == {0, 2}
-    assert set(Trees.fit(x, 0 * x + 1, ones, 3).scores(x).argmax(axis=1)) == {1}
+    values, classes = Responses.fit(x), Classes.fit(np.arange(3))
+    assert 0.5 < np.mean(Trees.fit(x, x, ones, values).refitted(x, x + 1, ones, values).scores(x) - x) < 1
+    assert set(Trees.fit(x, 2.0 * (x > 0), ones, classes).scores(x).argmax(axis=1)) == {0, 2}
+    assert set(Trees.fit(x, 0 * x + 1, ones, classes).scores(x).argmax(axis=1)) == {1}
 
 
 @pytest.mark.slow

@@ -1,10 +1,7 @@
 """Fits the second model that is blended with the network: a bank of filters for sequences, or trees for steps."""
 
-from functools import partial
-
 import numpy as np
 
-from recurra.sequences.classes import Classes
 from recurra.sequences.examples import Examples
 from recurra.sequences.filters import Bank, Filters
 from recurra.sequences.trees import MOST_ROWS, Trees
@@ -38,13 +35,12 @@ class TreeFitter:
     def fit(self, without: int | None = None) -> Trees:
         """Trees that have not seen this fold."""
         rows = self.sample[self.folds[self.sample] != without]
-        classes = self.targets.outputs if isinstance(self.targets, Classes) else None
-        return Trees.fit(self.x[rows], self.y[rows], self.weights[rows], classes)
+        return Trees.fit(self.x[rows], self.y[rows], self.weights[rows], self.targets)
 
     def refit(self, trees: Trees) -> Trees:
         """Earlier trees, moved toward these steps."""
         rows = self.sample
-        return trees.refitted(self.x[rows], self.weights[rows], partial(self.targets.residuals, y=self.y[rows]))
+        return trees.refitted(self.x[rows], self.y[rows], self.weights[rows], self.targets)
 
     def left_out(self, rows: np.ndarray) -> np.ndarray:
         """The scores of these held-out rows, each from trees that did not see its fold."""

@@ -1,28 +1,31 @@
 """Boosted trees on each step alone. They are blended with a network that has an output at each step.
 
 A recurrent network is slow to learn a sharp rule about the present step, and can overfit to the steps before it.
-With the trees beside it, it need not lose to a model of single rows. scikit-learn fits them, and here they run as
+With the trees beside it, it need not lose to a model of single rows. scikit-learn grows each, and here they run as
 two matrix products, so that they stream and export.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from recurra.networks.backbones import State
+from recurra.sequences.classes import Classes
+from recurra.sequences.targets import Targets
 from recurra.store.records import stored
 
 MOST_OUTPUTS = 20  # each has trees of its own, so more would take longer than the network does
 MOST_ROWS = 50_000  # for one output; trees this small gain little from more
 _ROWS_AT_ONCE = 512  # so that the decisions of all nodes stay in the processor's cache
-_TREES, _RATE, _LEAVES = 50, 0.2, 31  # scikit-learn's default size, in half as many trees at twice the rate
+_TREES, _RATE, _LEAVES = 50, 0.2, 31  # the usual size, in half as many trees at twice the rate
+_LEAF_ROWS, _BINS = 20, 255  # as usual too. Splits on bins of a channel are quicker, and overfit less.
+_GROWING_ROWS = 3000  # that choose a tree's splits; all rows then set its leaves
 _PENALTY = 0.01  # on the square of a leaf's value; without one, leaves of a rare class can diverge
-_NEVER = -12.0  # the logit of a class that training did not show
+_NEVER = 1e-6  # the share of a class that training did not show
 
 
 @stored("trees")
@@ -46,40 +49,27 @@ class Trees:
     bias: np.ndarray
 
     @classmethod
-    def fit(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray, classes: int | None) -> Self:
-        """Trees that give the logits of this many `classes` or, for None, the responses."""
-        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-        from threadpoolctl import threadpool_limits
-
-        def boosted(kind: type, y: np.ndarray, outputs: np.ndarray) -> None:
-            if not (known := ~np.isnan(y)).any():
-                return
-            model = kind(
-                learning_rate=_RATE,
-                max_iter=_TREES,
-                max_leaf_nodes=_LEAVES,
-                l2_regularization=_PENALTY,
-                early_stopping=False,
-                random_state=0,
-            )
-            own = weights[known] / weights[known].mean()
-            model.fit(x[known], y[known], own if np.ptp(own) else None)
-            # scikit-learn has no public view of these trees. A test holds ours equal to its predictions.
-            bias[outputs] = model._baseline_prediction.ravel()
-            for each in model._predictors:
-                trees.extend((*_as_arrays(tree.nodes), output) for tree, output in zip(each, outputs, strict=True))
-
-        bias = np.zeros(y.shape[1]) if classes is None else np.full(classes, _NEVER)
-        trees = [(*_as_arrays(None), 0)]
-        with threadpool_limits(1, "openmp"):  # its threads gain nothing at this size, and stall on a busy machine
-            if classes is None:
-                for i in range(y.shape[1]):
-                    boosted(HistGradientBoostingRegressor, y[:, i], np.array([i]))
-            else:
-                seen = np.unique(y).astype(int)
-                bias[seen] = 0
-                if len(seen) > 1:  # of two classes, only the second has trees
-                    boosted(HistGradientBoostingClassifier, y[:, 0], seen[len(seen) == 2 :])
+    def fit(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray, targets: Targets) -> Self:
+        """Trees that give the logits of classes, or responses, by Newton's method."""
+        weights, generator = weights / weights.mean(), np.random.default_rng(0)
+        bias, growing = np.zeros(targets.outputs), np.arange(targets.outputs)
+        if isinstance(targets, Classes):
+            shares = np.bincount(y[:, 0].astype(int), weights, targets.outputs) / len(y)
+            bias, growing = np.log(shares + _NEVER), np.flatnonzero(shares)
+            growing = growing[-1:] if len(growing) <= 2 else growing  # one logit tells two classes apart
+        edges = np.quantile(x, np.arange(1, _BINS) / _BINS, axis=0).astype(np.float32).T
+        bins = np.stack([own.searchsorted(values) for own, values in zip(edges, x.T, strict=True)], axis=1)
+        bins = bins.astype(np.float32)
+        scores, trees = np.tile(bias, (len(x), 1)), []
+        for _ in range(_TREES):
+            slopes, curvatures = (weights[:, None] * each for each in targets.residuals(scores, y))
+            for output in growing:
+                slope, curvature = slopes[:, output], curvatures[:, output]
+                tree = _grown(bins, slope, curvature, generator)
+                reached = tree.apply(bins)
+                steps = _RATE * _newton_steps(reached, slope, curvature, tree.node_count, _PENALTY)
+                scores[:, output] += steps[reached]
+                trees.append((*_as_arrays(tree, steps, edges), output))
         return cls(*map(np.array, zip(*trees, strict=True)), bias)  # type: ignore[call-arg]
 
     @cached_property
@@ -106,20 +96,14 @@ class Trees:
         parts = torch.from_numpy(x)[None].split(_ROWS_AT_ONCE, dim=1)
         return torch.cat([self.advance(part, {}, None)[0][0] for part in parts]).numpy()
 
-    def refitted(
-        self, x: np.ndarray, weights: np.ndarray, residuals: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-    ) -> Self:
-        """The same trees, with each one's leaves moved a little toward newer rows.
-
-        Args:
-            residuals: From these rows' scores to the downward slope of their loss, and its curvature.
-        """
+    def refitted(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, targets: Targets) -> Self:
+        """The same trees, with each one's leaves moved a little toward newer rows."""
         parts = torch.from_numpy(x).split(_ROWS_AT_ONCE)
         leaves = torch.cat([(self._leaves(part) * self._used).argmax(dim=1).byte() for part in parts], dim=1).numpy()
         scores, values, weights = self.scores(x), self.values.copy(), weights / weights.mean()
         for own, leaf, output in zip(values, leaves, self.outputs, strict=True):
-            slope, curvature = (np.bincount(leaf, weights * each[:, output], _LEAVES) for each in residuals(scores))
-            step = _RATE / 4 * slope / (curvature + 1)
+            slope, curvature = (weights * each[:, output] for each in targets.residuals(scores, y))
+            step = _RATE / 4 * _newton_steps(leaf, slope, curvature, _LEAVES, 1)
             own += step
             scores[:, output] += step[leaf]
         return replace(self, values=values)
@@ -129,17 +113,37 @@ class Trees:
         return torch.from_numpy(self.paths.any(axis=2, keepdims=True))
 
 
-def _as_arrays(nodes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The inputs, thresholds, paths and values of one of scikit-learn's trees, or of an empty one."""
+def _grown(x: np.ndarray, slope: np.ndarray, curvature: np.ndarray, generator: np.random.Generator) -> Any:
+    """scikit-learn's tree for Newton's steps, on a sample that favours the rows with most left to learn."""
+    from sklearn.tree import DecisionTreeRegressor
+
+    need = np.abs(slope) + curvature + 1e-12
+    chances = 1.0 if len(x) <= _GROWING_ROWS else np.minimum(_GROWING_ROWS * need / need.sum(), 1)
+    rows, curvature = generator.random(len(x)) < chances, curvature + _PENALTY / _LEAF_ROWS
+    tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, min_samples_leaf=_LEAF_ROWS, random_state=0)
+    return tree.fit(x[rows], (slope / curvature)[rows], (curvature / chances)[rows]).tree_
+
+
+def _newton_steps(
+    leaves: np.ndarray, slope: np.ndarray, curvature: np.ndarray, count: int, penalty: float
+) -> np.ndarray:
+    return np.bincount(leaves, slope, count) / (np.bincount(leaves, curvature, count) + penalty)
+
+
+def _as_arrays(tree: Any, steps: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The inputs, thresholds, paths and values of a tree on the bins between `edges`, whose nodes take these `steps`."""
     inputs, thresholds = np.zeros(_LEAVES - 1, np.int64), np.zeros(_LEAVES - 1, np.float32)
     paths, values = np.zeros((_LEAVES, _LEAVES - 1), np.int8), np.zeros(_LEAVES)
-    waiting, splits, leaves = [] if nodes is None else [(nodes[0], paths[0].copy())], 0, 0
-    while waiting and nodes is not None:
+    waiting, splits, leaves = [(0, paths[0].copy())], 0, 0
+    while waiting:
         node, path = waiting.pop()
-        if node["is_leaf"]:
-            paths[leaves], values[leaves], leaves = path, node["value"], leaves + 1
-            continue
-        inputs[splits], thresholds[splits] = node["feature_idx"], node["num_threshold"]
-        turn, splits = np.arange(len(path)) == splits, splits + 1
-        waiting += [(nodes[node["left"]], path - turn), (nodes[node["right"]], path + turn)]
+        if tree.children_left[node] < 0:
+            paths[leaves], values[leaves] = path, steps[node]
+            leaves += 1
+        else:
+            inputs[splits] = tree.feature[node]
+            thresholds[splits] = edges[tree.feature[node], int(tree.threshold[node])]
+            turn = np.arange(len(path)) == splits
+            waiting += [(tree.children_left[node], path - turn), (tree.children_right[node], path + turn)]
+            splits += 1
     return inputs, thresholds, paths, values
