@@ -138,3 +138,13 @@ def test_rows_of_a_long_table():
         stream.update(table[table.time > 9])
     found = stream.update(table[table.time > 11].drop(columns="label"))
     pd.testing.assert_frame_equal(found, wanted[wanted.time > 11].reset_index(drop=True), atol=1e-4)
+
+
+def test_a_row_with_next_years_date_is_refused_and_later_rows_are_not():
+    table = long_table(*waves(6))
+    table["time"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(table.time, "D")
+    model, rows = rc.SequenceClassifier(rc.Linear(), BRIEF, "step").fit(table), table[table.id == "c00"]
+    stream = model.stream(rows[:10])
+    with pytest.raises(rc.InputError, match="Correct the time"):
+        stream.update(rows[10:11].assign(time=pd.Timestamp("2025-01-11")))
+    np.testing.assert_allclose(stream.update(rows[10:]).p_fast, model.predict_table(rows).p_fast[10:], atol=1e-5)

@@ -1,32 +1,32 @@
 """`SequenceStream`: keeps each series' state, and predicts as new steps arrive."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
+import torch
 
 from recurra.data.grid import LONGEST_GAP_TO_A_STRAY
 from recurra.data.long_table import Sequences, TableColumns, as_clock
 from recurra.errors import InputError, counted, suggestion
 from recurra.io.files import to_backend
 from recurra.io.table import Table
-from recurra.networks.backbones import Custom, State
-from recurra.replay.replayed import Replayed
+from recurra.networks.backbones import Custom
 from recurra.sequences.cases import Cases, as_case
 from recurra.sequences.predictor import SequencePredictor
 from recurra.sequences.reading import in_chunks
 from recurra.sequences.responses import Responses
 from recurra.sequences.tables import prediction_table
 from recurra.store import storage
-from recurra.store.slots import Arrays, Slots, restore_state, save_state
+from recurra.store.slots import Arrays, Slots, one_at_a_time, restore_state, save_state
 
 Span = tuple[float, float]  # the times of a chunk's first and last step
 
 _STEPS_AT_ONCE = 1024  # over all the series of a batch, which bounds the memory that a call takes
-_DATA = ""  # the key of the steps or the outputs, beside those of the state
+_STRAY = pd.Timedelta(days=182)  # a row that skips this far ahead more likely has the wrong year
+_FEW_STEPS = 3  # may always be skipped, even where that is over half a year
 _MANY = list | range | np.ndarray
 
 
@@ -61,7 +61,6 @@ class SequenceStream:
         blank = {key: row.numpy() for key, row in predictor.blank().items()}
         # "clock" is the time of a series' latest step, and "timed" whether it has ever been given a time.
         self._keys, self._slots = list(blank), Slots(blank | {"clock": np.zeros(()), "timed": np.zeros((), bool)})
-        self._step = Replayed(partial(_advanced, predictor, self._per_step))
         if resume is not None:
             restore_state(resume, identity(), self._slots.restore)
         if history is not None and history.table is not None:
@@ -71,10 +70,12 @@ class SequenceStream:
                 self.update(history[i], i)
 
     @property
+    @one_at_a_time
     def series(self) -> list[Hashable]:
         """The series that have a state."""
         return list(self._slots.rows)
 
+    @one_at_a_time
     def update(
         self, x: object, series: object = 0, *, time: int | None = None, proba: bool = False, level: float | None = None
     ) -> Any:
@@ -110,6 +111,7 @@ class SequenceStream:
             return tuple(map(gathered, zip(*triples, strict=True)))
         return gathered([each[..., : targets.outputs] if proba else targets.predictions(each) for each in found])
 
+    @one_at_a_time
     def update_columns(self, x: object, series: Hashable, time: int | None) -> dict[str, np.ndarray]:
         """`update` for one series, with the result as the columns of a table."""
         return self._predictor.targets.columns(np.atleast_2d(self._feed(x, series, time)[0]))
@@ -131,10 +133,12 @@ class SequenceStream:
         found = self._advance(names, chunks, clocks, 1)
         return [each[0] if single and self._per_step else each for each, single in zip(found, singles, strict=True)]
 
+    @one_at_a_time
     def known_as(self, series: str) -> Hashable:
         """The name that the stream has for a series that a file names in text."""
         return self._slots.known_as(series)
 
+    @one_at_a_time
     def reset(self, series: Hashable | Sequence[Hashable] | np.ndarray = None) -> None:
         """Forget a series, a list of them, or all."""
         names = None if series is None else list(series) if isinstance(series, _MANY) else [series]
@@ -142,10 +146,17 @@ class SequenceStream:
             raise InputError(f"The stream has no series {name!r}.{suggestion(name, self._slots.rows)}")
         self._slots.drop(names)
 
+    @one_at_a_time
     def save(self, file: storage.File) -> None:
         """Write the state, for `model.stream(resume=file)`. An earlier file stays whole until this one is."""
-        save_state(file, self._identity(), self._slots.contents())
+        save_state(file, self._identity(), self.contents())
 
+    @one_at_a_time
+    def contents(self) -> dict:
+        """A copy of the state of all series, which is what `save` writes."""
+        return self._slots.contents()
+
+    @one_at_a_time
     def changes(self) -> dict:
         """The state of the series that have been given steps since the last call, for a journal."""
         return self._slots.contents(self._slots.changed())
@@ -164,11 +175,16 @@ class SequenceStream:
     def _take(self, rows: Sequences) -> pd.DataFrame:
         names = [self._slots.known_as(name) for name in rows.ids.tolist()]
         clocks = [tuple(as_clock(times)[[0, -1]]) for times in rows.times] if rows.columns.time else None
-        found = self._advance(names, [self._chunk(case)[0] for case in rows], clocks, rows.columns.step)
+        step, longest = rows.columns.step, None
+        if step and isinstance(rows.times[0], pd.DatetimeIndex):
+            longest = max(_STRAY / pd.Timedelta(1, rows.times[0].unit) / step, _FEW_STEPS)
+        found = self._advance(names, [self._chunk(case)[0] for case in rows], clocks, step, longest)
         return prediction_table(self._predictor.targets, rows, found, self._per_step)
 
-    def _skipped(self, names: list[Hashable], clocks: Sequence[Span], step: float | None) -> list[int]:
-        """How many steps each series has missed since its last. A late or a stray time is refused."""
+    def _skipped(
+        self, names: list[Hashable], clocks: Sequence[Span], step: float | None, longest: float | None
+    ) -> list[int]:
+        """How many steps each series has missed since its last. A late time is refused, and so is too long a gap."""
         known, gaps = self._slots.get(names, "count", "clock", "timed"), [0] * len(names)
         for i in np.flatnonzero(known["timed"]).tolist():
             if (passed := clocks[i][0] - known["clock"][i]) <= 0:
@@ -177,7 +193,7 @@ class SequenceStream:
                 )
             if step and not self._predictor.encoding.vocabulary:
                 gaps[i] = max(0, min(round(passed / step), 2**40) - 1)
-            if gaps[i] > max(LONGEST_GAP_TO_A_STRAY, known["count"][i] // 2):
+            if gaps[i] > min(longest or np.inf, max(LONGEST_GAP_TO_A_STRAY, known["count"][i] // 2)):
                 raise InputError(
                     f"The row for series '{names[i]}' is {counted(gaps[i], 'step')} from its last. Correct "
                     "the time, or reset the series."
@@ -185,10 +201,15 @@ class SequenceStream:
         return gaps
 
     def _advance(
-        self, names: list[Hashable], chunks: Sequence[np.ndarray], clocks: Sequence[Span] | None, step: float | None
+        self,
+        names: list[Hashable],
+        chunks: Sequence[np.ndarray],
+        clocks: Sequence[Span] | None,
+        step: float | None,
+        longest: float | None = None,
     ) -> list[np.ndarray]:
         """What each series' chunk gives. Chunks of one length share a batch."""
-        gaps = [0] * len(names) if clocks is None else self._skipped(names, clocks, step)
+        gaps = [0] * len(names) if clocks is None else self._skipped(names, clocks, step, longest)
         filled, by_length = list(chunks), dict[int, list[int]]()
         for i, gap in enumerate(gaps):
             if gap:
@@ -213,17 +234,12 @@ class SequenceStream:
             self._slots.put(these, state)
         return [found[i] for i in range(len(names))]
 
+    @torch.inference_mode()
     def _run(self, x: np.ndarray, rows: Arrays) -> tuple[np.ndarray, Arrays]:
-        lone = x.shape[:2] == (1, 1) and x.ndim == 3
-        found = (self._step if lone else self._step.plainly)({key: rows[key] for key in self._keys} | {_DATA: x})
-        return found.pop(_DATA), rows | found
-
-
-def _advanced(predictor: SequencePredictor, per_step: bool, given: State) -> State:
-    """The new state and the outputs, from the old state and the steps."""
-    x, state = given[_DATA], {key: rows for key, rows in given.items() if key != _DATA}
-    outputs, state = in_chunks(predictor.advance, x, state, _STEPS_AT_ONCE // len(x), per_step)
-    return state | {_DATA: outputs}
+        state = {key: torch.from_numpy(rows[key]) for key in self._keys}
+        size = _STEPS_AT_ONCE // len(x)
+        outputs, state = in_chunks(self._predictor.advance, torch.from_numpy(x), state, size, self._per_step)
+        return outputs.numpy(), rows | {key: values.numpy() for key, values in state.items()}
 
 
 def _is_table(x: object) -> bool:
