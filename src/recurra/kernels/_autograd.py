@@ -35,15 +35,15 @@ def usable_variant(choice: str, spec: Spec, x: Tensor, weight: Tensor) -> int | 
 
 
 def eager_variant(x: Tensor, weight: Tensor) -> int | None:
-    """The same for the parts of the kernel that are no operators, so that nothing can compile or record them."""
-    if is_compiling() or torch._C._len_torch_dispatch_stack() or not (x.is_cpu and _suits(x, weight)):
+    """The same for the parts of the kernel that are no operators, so that nothing can compile them."""
+    if is_compiling() or not (x.is_cpu and _suits(x, weight)):
         return None
     variant = _backend.variant(_backend.forced())
     return None if variant == TRITON else variant
 
 
 def _suits(x: Tensor, weight: Tensor) -> bool:
-    if x.dtype is not torch.float32 or not x.numel() or torch._C._is_any_autocast_enabled():
+    if x.dtype is not torch.float32 or not x.numel() or is_autocast(x):
         return False
     if is_compiling():
         watched = is_exporting()
@@ -51,16 +51,17 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
         watched = (
             type(x) not in _ORDINARY
             or type(weight) not in _ORDINARY
-            or torch._C._is_tracing()
-            or (torch._C._len_torch_dispatch_stack() > 0 and not is_recording())
+            or torch.jit.is_tracing()
+            or torch._C._len_torch_dispatch_stack() > 0
         )
     return not (watched or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
-def is_recording() -> bool:
-    """Whether operators are being watched by something that asks to see the kernel as one of them."""
-    modes = torch._C._len_torch_dispatch_stack()
-    return modes == 1 and getattr(torch._C._get_dispatch_stack_at(0), "sees_kernel", False)
+def is_autocast(x: Tensor) -> bool:
+    """Whether autocast is on for the device of `x`."""
+    if x.is_cpu:
+        return torch.is_autocast_enabled("cpu")
+    return torch.amp.is_autocast_available(x.device.type) and torch.is_autocast_enabled(x.device.type)
 
 
 def _eager(variant: int) -> ModuleType:
@@ -107,7 +108,7 @@ def run(
             if tensor is not None and tensor.requires_grad:
                 apply = _Recurrence.apply if compiling else _apply_directly
                 return apply(plain, spec, call, lengths, mask, x, h, c, *weights)
-    backend = _ops if compiling or is_recording() else _eager(variant)
+    backend = _ops if compiling else _eager(variant)
     return backend.forward(spec, call, x, h, c, lengths, mask, weights, False)[:3]
 
 

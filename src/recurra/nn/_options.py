@@ -7,6 +7,7 @@ from typing import TypedDict
 import torch
 from torch import Tensor, nn
 
+from recurra.kernels._autograd import is_autocast
 from recurra.kernels._spec import ACTIVATIONS, CELLS, GATE_ACTIVATIONS, ShapeError, Spec, Weights
 
 NOT_SCRIPTABLE = "torch.jit.script cannot compile Recurra's layers. Use torch.compile, torch.export or torch.jit.trace."
@@ -133,7 +134,7 @@ def gather_weights(module: nn.Module, names: tuple[str | None, ...]) -> Weights:
 
 def require_like(name: str, tensor: Tensor, weight: Tensor) -> None:
     """Raise unless `tensor` can be multiplied by `weight`."""
-    if tensor.dtype is not weight.dtype and not (tensor.is_floating_point() and torch._C._is_any_autocast_enabled()):
+    if tensor.dtype is not weight.dtype and not (tensor.is_floating_point() and is_autocast(tensor)):
         raise ShapeError(
             f"Expected {name} of dtype {weight.dtype}, as the weights are, got {tensor.dtype}. Convert one with .to()."
         )

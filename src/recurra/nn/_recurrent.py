@@ -164,7 +164,6 @@ class _Stack(nn.RNNBase):
             and lengths is None
             and (stateless or (type(h) is Tensor and (type(c) is Tensor or self._cell != "lstm")))
             and not (drops or torch.is_grad_enabled() or variant == _backend.TRITON or torch.compiler.is_compiling())
-            and not _autograd.is_recording()
         ):
             # One step of a stream takes less time than the checks below, and the kernel's caller repeats them.
             call = variant, torch.get_num_threads(), batch_first, False

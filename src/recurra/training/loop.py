@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from recurra.errors import InputError, TrainingError
 from recurra.store.records import stored
@@ -63,7 +62,12 @@ def device_of(module: nn.Module) -> torch.device:
 
 def moved(tree: Any, device: torch.device | str) -> Any:
     """Nested tensors on `device`."""
-    return tree_map_only(Tensor, lambda tensor: tensor.to(device), tree)
+    if isinstance(tree, dict):
+        return {key: moved(value, device) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        make = getattr(tree, "_make", type(tree))  # a named tuple has its own
+        return make(moved(value, device) for value in tree)
+    return tree.to(device) if isinstance(tree, Tensor) else tree
 
 
 def detached(state: Any) -> Any:

@@ -5,7 +5,7 @@ imports the compiler for seconds. So the default, AdamW, is written out here.
 """
 
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -92,8 +92,7 @@ class _AdamW:
     def __call__(self, gradient: Tensor, rate: float) -> None:
         """The moments decay by 0.9 and 0.99. The customary 0.999 remembers more steps than most of our runs take."""
         self.count += 1
-        count = self.flat.new_tensor(self.count, dtype=torch.float32)
-        tensors: Any = [self.flat], [gradient], [self.mean], [self.square], [], [count]
-        torch._fused_adamw_(
-            *tensors, lr=rate, beta1=0.9, beta2=0.99, weight_decay=self.decay, eps=1e-8, amsgrad=False, maximize=False
-        )
+        self.mean.lerp_(gradient, 0.1)
+        self.square.mul_(0.99).addcmul_(gradient, gradient, value=0.01)
+        size = (self.square / (1 - 0.99**self.count)).sqrt_().add_(1e-8)
+        self.flat.mul_(1 - rate * self.decay).addcdiv_(self.mean, size, value=-rate / (1 - 0.9**self.count))
