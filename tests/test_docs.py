@@ -9,14 +9,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from samples import long_table, shop, waves
+from samples import long_table, waves
 from scipy.io import wavfile
 
 import recurra as rc
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-RELEASE = "8468577"
+RELEASE = "b38dfdc"
 RELEASED_TOPICS = [
     "data",
     "forecasting",
@@ -62,10 +62,14 @@ def released(path):
 
 
 @pytest.fixture
-def sales(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    rows = shop(260, ahead=14).rename(columns={"unique_id": "shop", "ds": "day", "y": "sales"})
-    rows.to_csv("sales.csv", index=False)
+def sales(run):
+    """The very files that the docs tell their reader to write."""
+    assert run("samples").code == 0
+
+
+@pytest.fixture
+def released_sales(sales):
+    """That release's snippet on rare classes needs readings that differ by more than the sample's do."""
     long_table(*waves(24)).to_csv("motions.csv", index=False)
 
 
@@ -83,7 +87,7 @@ def test_commands(page, sales, run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", ["README.md", *(f"docs/{topic}.md" for topic in RELEASED_TOPICS)])
-def test_released_snippets(path, sales):
+def test_released_snippets(path, released_sales):
     run_snippets(released(path))
 
 
@@ -102,10 +106,20 @@ def test_the_reference_has_every_name_with_its_arguments(name):
         assert found == list(inspect.signature(getattr(rc, name)).parameters)
 
 
+def anchors(page):
+    """Those that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    links = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+def test_links_and_their_anchors(page):
+    def leads_somewhere(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    assert [link for link in re.findall(r"\]\(([^):]+)\)", page.read_text()) if not leads_somewhere(link)] == []
 
 
 @pytest.fixture(params=["current", "released"])
