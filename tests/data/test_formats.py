@@ -96,3 +96,34 @@ def test_a_monash_file_keeps_its_frequency_without_start_dates(frequency, season
     (tmp_path / "a.tsf").write_text(f"@attribute series_name string\n@frequency {frequency}\n@data\nT1:{values}\n")
     data = rc.Panel(tmp_path / "a.tsf")
     assert (data.axis.seasons, data.season) == (seasons, (*seasons, 1)[0])
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_text_in_another_encoding_is_refused_until_that_is_named(mapped, tmp_path):
+    shops = ["大阪、北", "東京、北"]
+    pd.concat(frame(range(9), shop) for shop in shops).to_csv(tmp_path / "a.csv", index=False, encoding="shift_jis")
+    with pytest.raises(rc.InputError, match="--encoding"):
+        rc.Panel(tmp_path / "a.csv", mapped=mapped)
+    assert list(rc.Panel(tmp_path / "a.csv", mapped=mapped, encoding="Shift-JIS").ids) == shops
+    with pytest.raises(rc.InputError, match="is not text in utf-8"):
+        rc.Panel(tmp_path / "a.csv", mapped=mapped, encoding="utf-8")
+    with pytest.raises(rc.InputError, match="no encoding 'klingon'"):
+        rc.Panel(tmp_path / "a.csv", mapped=mapped, encoding="klingon")
+
+
+def test_a_hidden_sheet_is_read_only_if_it_is_named(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx", engine="xlsxwriter") as book:
+        frame(range(9), "shown").to_excel(book, sheet_name="Sales", index=False)
+        frame(range(9), "hidden").to_excel(book, sheet_name="Cache", index=False)
+        book.sheets["Cache"].hide()
+    assert list(rc.Panel(tmp_path / "a.xlsx").ids) == ["shown"]
+    assert list(rc.Panel(tmp_path / "a.xlsx", sheet="Cache").ids) == ["hidden"]
+
+
+@pytest.mark.parametrize("id", [7, 2**100])
+def test_the_widest_integers_of_polars(id):
+    import polars as pl
+
+    columns = {"unique_id": [id] * 3, "ds": [1, 2, 3], "y": [4, 5, 6]}
+    data = rc.Panel(pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.Int128)))
+    assert (int(data.ids[0]), data.y.ravel().tolist()) == (id, [4, 5, 6])

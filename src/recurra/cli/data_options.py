@@ -20,6 +20,7 @@ class ReadingOptions:
     decimal: Annotated[str | None, option("The decimal mark: . or ,", "MARK")] = None
     missing: Annotated[list[str] | None, option("Another mark for a missing value. May be repeated.", "MARK")] = None
     sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME")] = None
+    encoding: Annotated[str | None, option("The encoding of a text file, such as shift_jis.", "NAME")] = None
 
 
 @dataclass

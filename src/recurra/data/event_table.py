@@ -38,7 +38,7 @@ def read_events(source: object, data: Table, traits: pd.DataFrame, axis: Axis) -
             and it gets the notes.
         traits: The id and static columns of the series, as text.
     """
-    table = read_table(source, Reading())
+    table = read_table(source, Reading(encoding=data.reading.encoding))
     if table.source == "the data":
         table.source = "the events"
     table.settled["date_format"] = data.reading.date_format or data.settled.get("date_format", "")

@@ -53,7 +53,7 @@ class Panel:
         categorical: Covariates whose numbers are labels. Text columns are categorical anyway.
         wide: Whether each target column is a series of its own.
         aggregate: "sum" or "mean", to combine irregular rows to `freq`.
-        date_format, timezone, decimal, missing, sheet: See `Reading`.
+        date_format, timezone, decimal, missing, sheet, encoding: See `Reading`.
         mapped: Whether to prepare a file in bounded memory and map it from scratch files; by default if it is large.
 
     Attributes:
@@ -91,6 +91,7 @@ class Panel:
         decimal: str | None = None,
         missing: str | float | Sequence[str | float] = (),
         sheet: str | None = None,
+        encoding: str | None = None,
         mapped: bool | None = None,
     ) -> None:
         if isinstance(freq, datetime.timedelta | pd.offsets.BaseOffset):
@@ -109,7 +110,7 @@ class Panel:
                 table.reading, roles, wide, named, aggregate, codes, roles, UNKNOWN, table.settled, types, column
             )
 
-        reading = Reading(date_format, timezone, decimal, as_names(missing), sheet)
+        reading = Reading(date_format, timezone, decimal, as_names(missing), sheet, encoding)
         self._read(data, reading, mapped, first_schema, events)
 
     @classmethod

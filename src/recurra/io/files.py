@@ -1,5 +1,6 @@
 """Turns a file or a frame into a `Table`. Libraries decode and split; `layout` finds the data."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -40,7 +41,7 @@ def read_table(source: object, reading: Reading) -> Table:
     path, kind = Path(source).expanduser(), format_of(source)
     table = Table(pd.DataFrame(), "standard input" if source == "-" else str(source), reading)
     with reading_from(source):
-        text = "" if kind in ("parquet", "workbook") else read_text(source)
+        text = "" if kind in ("parquet", "workbook") else read_text(source, reading.encoding)
         if kind == "parquet":
             table.cells = pd.concat(list(parquet.read_parquet(path, 1 << 30)) or [table.cells])
         elif kind == "workbook":
@@ -76,10 +77,13 @@ def reading_from(source: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except UnicodeDecodeError as error:
+        raise _not_text(source, error.encoding) from None
     except (
         OSError,
         EOFError,
         ValueError,
+        NotImplementedError,
         csv.Error,
         zipfile.BadZipFile,
         zlib.error,
@@ -97,20 +101,34 @@ def unreadable(source: str | os.PathLike[str], error: Exception) -> InputError:
     return InputError(f"Cannot read {source}: {getattr(error, 'strerror', None) or str(error).strip()}")
 
 
-def read_text(source: str | os.PathLike[str]) -> str:
+def read_text(source: str | os.PathLike[str], encoding: str | None = None) -> str:
     """The text of a file, which may be gzipped, or of standard input for "-"."""
     raw = sys.stdin.buffer.read() if source == "-" else Path(source).expanduser().read_bytes()
-    return decoded(gzip.decompress(raw) if str(source).lower().endswith(".gz") else raw, source)[0]
+    return decoded(gzip.decompress(raw) if str(source).lower().endswith(".gz") else raw, source, encoding)[0]
 
 
-def decoded(raw: bytes, source: object) -> tuple[str, str | None]:
-    """The text, and its encoding."""
+def decoded(raw: bytes, source: object, encoding: str | None = None) -> tuple[str, str]:
+    """The text, and its encoding: the one that is given, that of a byte-order mark, UTF-8, or else Windows-1252."""
     from bs4.dammit import UnicodeDammit  # slow to import, and frames do without it
 
-    found = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"])
-    if found.unicode_markup is None or "\0" in found.unicode_markup:
-        raise InputError(f"{source} is not text. Save it as CSV in UTF-8, or give it its right extension.")
-    return found.unicode_markup, found.original_encoding
+    try:
+        allowed = [codecs.lookup(name).name for name in ([encoding] if encoding else ["utf-8", "windows-1252"])]
+    except LookupError:
+        raise InputError(f"There is no encoding '{encoding}'. Use a name such as 'shift_jis' or 'cp1251'.") from None
+    found = UnicodeDammit(raw, user_encodings=allowed)
+    used = found.original_encoding or allowed[0]
+    # Where those fail, the library guesses or replaces letters, and two names could become one.
+    guessed = found.contains_replacement_characters or used not in (*allowed, found.detector.sniffed_encoding)
+    if guessed or found.unicode_markup is None or "\0" in found.unicode_markup:
+        raise _not_text(source, encoding or "UTF-8, UTF-16 or Windows-1252")
+    return found.unicode_markup, used
+
+
+def _not_text(source: object, encoding: str) -> InputError:
+    return InputError(
+        f"{source} is not text in {encoding}. Name its encoding with encoding= (--encoding), such as 'shift_jis', "
+        "or save it as CSV in UTF-8, or give it its right extension."
+    )
 
 
 def _from_frame(source: object, reading: Reading) -> Table:
@@ -125,6 +143,10 @@ def _from_frame(source: object, reading: Reading) -> Table:
         frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
         if not isinstance(frame, nw.DataFrame):
             raise InputError(f"Expected a file's path or a data frame, got {type(source).__name__}.")
+        for name, kind in frame.schema.items():
+            if kind in (nw.Int128, nw.UInt128):  # pandas has no such type, and text keeps every digit
+                fits = frame[name].is_between(-(2**63) * (kind == nw.Int128), 2**63 - 1).all()
+                frame = frame.with_columns(frame[name].cast(nw.Int64 if fits else nw.String))
         table = Table(tidy(frame.to_pandas(), 0), reading=reading, backend=frame.implementation.value)
     if table.cells.empty:
         raise InputError("There are no rows in the data.")

@@ -58,10 +58,11 @@ def read_pieces(source: str | os.PathLike[str], reading: Reading) -> Generator[T
 def _of_text(path: Path, blank: Table) -> Iterator[Table]:
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         head = file.read(_BYTES_AT_ONCE)
-        text, encoding = files.decoded(head if b"\0" in head else head + file.readline(_BYTES_AT_ONCE), path)
+        head += b"" if b"\0" in head else file.readline(_BYTES_AT_ONCE)
+        text, encoding = files.decoded(head, path, blank.reading.encoding)
         # The first letter that tells UTF-8 from Windows-1252 may be anywhere.
         while encoding == "utf-8" and (block := file.read(_BYTES_AT_ONCE) + file.readline(_BYTES_AT_ONCE)):
-            encoding = encoding if block.isascii() else files.decoded(block, path)[1]
+            encoding = encoding if block.isascii() else files.decoded(block, path, blank.reading.encoding)[1]
     split, header = splitting(text, blank), None
     with pd.read_csv(path, encoding=encoding, chunksize=ROWS_AT_ONCE, **split.options) as sheets:
         for sheet in sheets:

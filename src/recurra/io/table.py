@@ -28,6 +28,7 @@ class Reading:
         decimal: The decimal mark, "." or ",".
         missing: More marks for a missing number, such as -200.
         sheet: The sheet of a workbook.
+        encoding: That of a text file, such as "shift_jis". Without it, text is UTF-8, UTF-16 or Windows-1252.
     """
 
     date_format: str | None = None
@@ -35,6 +36,7 @@ class Reading:
     decimal: str | None = None
     missing: Sequence[str | float] = ()
     sheet: str | None = None
+    encoding: str | None = None
 
 
 @dataclass

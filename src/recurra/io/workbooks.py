@@ -4,15 +4,16 @@ import datetime
 from pathlib import Path
 
 import pandas as pd
-from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
+from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from recurra.errors import InputError, listing, suggestion
 
 
 def read_sheet(path: Path, wanted: str | None) -> pd.DataFrame:
-    """The sheet of this name, or the only one with data, with its rows numbered from 1."""
+    """The sheet of this name, or the only one with data, with its rows numbered from 1. Hidden ones come last."""
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         if wanted is not None and wanted not in names:
             raise InputError(
                 f"There is no sheet '{wanted}' in {path}.{suggestion(wanted, names)} Its sheets: {listing(names)}."
@@ -25,6 +26,7 @@ def read_sheet(path: Path, wanted: str | None) -> pd.DataFrame:
             if wanted in (None, name)
         }
     filled = [name for name, rows in sheets.items() if len(rows) > 1 and len(rows[0]) > 1]
+    filled = [name for name in filled if name in shown] or filled
     if len(filled) > 1:
         raise InputError(f"{path} has data on several sheets: {listing(filled)}. Choose one with sheet= (--sheet).")
     rows = sheets[filled[0]] if filled else next(iter(sheets.values()), [])
