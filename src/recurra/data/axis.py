@@ -50,7 +50,9 @@ class Axis:
             "first workday", "last workday", or a weekday as in "2 Tue" and "last Fri". For "integer", any of
             `NAMED_SEASONS`. For a "span" that events are combined on, the unit at which one of its steps starts.
             For "dates", the days, as in "1,11,21" or "15,31", where 31 is any month's last.
+            For "day", "end" if each step is named by its last day.
         hours, fiscal: The calendar of the kinds "open" and "fiscal".
+        phase: If events are combined on a frequency such as "W-SAT" or "QS-FEB", the unit of any one step.
     """
 
     kind: str
@@ -60,6 +62,12 @@ class Axis:
     anchor: str = ""
     hours: Hours | None = None
     fiscal: Fiscal | None = None
+    phase: int | None = None
+
+    @property
+    def named_by_end(self) -> bool:
+        """Whether a step's time is its last day, and not its first."""
+        return self.anchor in ("end", "last workday")
 
     @property
     def per_month(self) -> int:
@@ -81,7 +89,7 @@ class Axis:
             firsts = months_of(days) * self.per_month
             return firsts - 1 + sum(self._days(firsts + i) <= days for i in range(self.per_month))
         if self.kind == "workday":
-            return np.busday_count(_MONDAY, days.astype("datetime64[D]") + 1, self.anchor) - 1
+            return np.busday_count(_MONDAY, (days + 1).astype("datetime64[D]"), self.anchor) - 1
         return days if self.kind == "day" else months_of(days)
 
     def times(self, units: np.ndarray) -> pd.Index:

@@ -24,8 +24,8 @@ def instants(axis: Axis, times: pd.Index) -> np.ndarray:
 
 def edges(axis: Axis, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `instants` at which these steps start, and those at which the next ones do."""
-    if axis.kind == "month" and axis.anchor == "end":
-        axis, units = Axis("month", axis.step, anchor="1"), units - axis.step + 1
+    if axis.named_by_end:
+        return instants(axis, axis.times(units - axis.step)) + DAY, instants(axis, axis.times(units)) + DAY
     return instants(axis, axis.times(units)), instants(axis, axis.times(units + axis.step))
 
 
@@ -80,7 +80,9 @@ class Events:
         if self.axis.kind == "integer":
             shifts = (self.axis.step, 1)
         elif self.axis.kind == "month" and len(latest) > 1 and np.diff(latest).min() >= 25 * DAY:
-            earliest, latest, starts, ends = (months_of(each // DAY) for each in (earliest, latest, starts, ends))
+            earliest, latest = months_of(earliest // DAY), months_of(latest // DAY)
+            # A month of working days starts near the 1st, on either side of it.
+            starts, ends = months_of((starts + WEEK) // DAY), months_of((ends + WEEK) // DAY)
             shifts = (self.axis.step, 1)
         lengths = ends - starts
         return (

@@ -1,5 +1,6 @@
 """Works out the `Axis` of a set of times."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +27,8 @@ from recurra.data.hours import find_hours, open_weekdays
 from recurra.errors import InputError
 
 _WORDS = {"hourly": "h", "daily": "D", "weekly": "W", "monthly": "MS", "quarterly": "QS", "yearly": "YS"}
-_WORDS |= {"H": "h", "M": "ME", "Q": "QE", "Y": "YE", "A": "YE", "T": "min", "d": "D"}
+_WORDS |= {"H": "h", "M": "ME", "Q": "QE", "Y": "YE", "A": "YE", "T": "min", "d": "D", "AS": "YS"}
+_MONTHS_IN = {"Month": 1, "Quarter": 3, "HalfYear": 6, "Year": 12}
 
 
 def infer_axis(times: pd.Index, series: np.ndarray) -> Axis:
@@ -169,35 +171,87 @@ def _days_of_month(days: np.ndarray) -> str:
     return ",".join(map(str, found)) if 1 < len(found) <= 4 and recur else ""
 
 
+def offset_of(freq: object) -> offsets.BaseOffset | None:
+    """The frequency that pandas knows by this name, by its older name or by a plain word; None if there is none."""
+    name = re.sub(r"[A-Za-z]+", lambda word: _WORDS.get(word[0], word[0]), str(freq), count=1)
+    try:
+        return to_offset(name.upper() if "-" in name else name)
+    except (ValueError, TypeError):
+        return None
+
+
+def goes_by_the_clock(freq: object) -> bool:
+    """Whether its steps are longer than an hour, so that the local clock says where they start."""
+    offset = offset_of(freq)
+    return offset is not None and not (isinstance(offset, offsets.Tick) and offset.nanos <= 1000 * HOUR)
+
+
 def named_axis(freq: object, times: pd.Index, *, keep_anchor: bool) -> Axis:
-    """The axis that the user asks for: a pandas frequency or, for whole-number times, a step."""
+    """The axis that the user asks for: a pandas frequency or, for whole-number times, a step.
+
+    Args:
+        keep_anchor: Whether the times are those of the steps already, and not of events that are to be combined.
+    """
     if not isinstance(times, pd.DatetimeIndex):
         if not str(freq).isdigit() or not int(str(freq)):
             raise InputError(f"The times are whole numbers, so freq must be a whole number too, not {freq!r}.")
         return Axis("integer", int(str(freq)))
-    try:
-        offset = to_offset(_WORDS.get(str(freq), freq))
-    except (ValueError, TypeError):
-        offset = None
-    if offset is not None and offset.n > 0:
-        days = Axis("day", offset.n, times.tz, (_clock(times) or 0) if keep_anchor else 0)
-        name = type(offset).__name__
-        if isinstance(offset, offsets.SemiMonthBegin | offsets.SemiMonthEnd) and offset.n == 1:
-            anchor = f"{offset.day_of_month},31" if "End" in name else f"1,{offset.day_of_month}"
-            return replace(days, kind="dates", anchor=anchor)
-        for word, months in (("Month", 1), ("Quarter", 3), ("Year", 12)):
-            if word in name and "Semi" not in name:
-                anchor = "end" if "End" in name else "1"
-                anchor = _month_anchor(np.unique(days.units(times))) if keep_anchor else anchor
-                return replace(days, kind="month", step=offset.n * months, anchor=anchor)
-        if isinstance(offset, offsets.Day | offsets.Week):
-            return replace(days, step=offset.n * (7 if isinstance(offset, offsets.Week) else 1))
-        if type(offset) is offsets.BusinessDay:
-            return replace(days, kind="workday", anchor="1111100")
-        if isinstance(offset, offsets.Tick) and offset.nanos >= 1000:
-            start = "" if keep_anchor or times.tz is None else str(_local_midnight(times))
-            return Axis("span", offset.nanos // 1000, times.tz, anchor=start)
-    raise InputError(f"freq {freq!r} is not one that can be used. Try '15min', 'h', 'D', 'B', 'W', 'MS', 'QS' or 'YS'.")
+    offset = offset_of(freq)
+    axis = None if offset is None or offset.n < 1 else _axis_of(offset, times, keep_anchor)
+    if axis is None:
+        raise InputError(
+            f"freq {freq!r} is not one that can be used. Try '15min', 'h', 'D', 'B', 'W', 'W-SAT', 'MS', 'QS' or 'YS'."
+        )
+    if keep_anchor or "-" not in str(freq) or axis.kind not in ("day", "month"):
+        return axis
+    first = pd.Series(0, [times.min().tz_localize(None)]).resample(offset).sum().index
+    return replace(axis, anchor=axis.anchor or "end", phase=int(axis.units(first)[0]) % axis.step)
+
+
+def _axis_of(offset: offsets.BaseOffset, times: pd.DatetimeIndex, keep_anchor: bool) -> Axis | None:
+    days = Axis("day", offset.n, times.tz, (_clock(times) or 0) if keep_anchor else 0)
+    name = type(offset).__name__
+    if isinstance(offset, offsets.SemiMonthBegin | offsets.SemiMonthEnd) and offset.n == 1:
+        anchor = f"{offset.day_of_month},31" if "End" in name else f"1,{offset.day_of_month}"
+        return replace(days, kind="dates", anchor=anchor)
+    if period := re.fullmatch(r"(?:B|\w*Business|\w*WeekOf)?(Month|Quarter|HalfYear|Year)(?:Begin|End)?", name):
+        anchor = _month_anchor(np.unique(days.units(times))) if keep_anchor else _day_of_month(offset)
+        return replace(days, kind="month", step=offset.n * _MONTHS_IN[period[1]], anchor=anchor)
+    if isinstance(offset, offsets.Day | offsets.Week):
+        return replace(days, step=offset.n * (7 if isinstance(offset, offsets.Week) else 1))
+    if type(offset) is offsets.BusinessDay:
+        return replace(days, kind="workday", anchor="1111100")
+    if isinstance(offset, offsets.Tick) and offset.nanos >= 1000:
+        start = "" if keep_anchor or times.tz is None else str(_local_midnight(times))
+        return Axis("span", offset.nanos // 1000, times.tz, anchor=start)
+    return None
+
+
+def _day_of_month(offset: offsets.BaseOffset) -> str:
+    """The `Axis.anchor` of a frequency of months, quarters or years."""
+    if isinstance(offset, offsets.WeekOfMonth | offsets.LastWeekOfMonth):
+        return f"{offset.week + 1 or 'last'} {WEEKDAYS[offset.weekday]}"
+    name = type(offset).__name__
+    if name.startswith(("B", "Custom")):
+        return "last workday" if "End" in name else "first workday"
+    return "end" if "End" in name else "1"
+
+
+def frequency_name(axis: Axis, unit: int) -> str | None:
+    """A `freq` that combines events to the steps of this axis, of which `unit` is one; None if there is no such."""
+    if axis.kind == "integer":
+        return str(axis.step)
+    if axis.kind == "span" or axis.hours:
+        return to_offset(pd.Timedelta(axis.hours.interval if axis.hours else axis.step, "us")).freqstr
+    time = axis.times(np.array([unit]))[0]
+    if axis.kind == "day" and axis.step == 7:
+        return "W" if time.day_of_week == 0 else f"W-{WEEKDAYS[time.day_of_week].upper()}"
+    if axis.kind in ("day", "workday") and axis.step == 1:
+        return "B" if axis.anchor == "1111100" else "D"
+    if axis.kind == "month" and axis.step in (1, 3, 12):
+        name = {1: "M", 3: "Q", 12: "Y"}[axis.step] + ("E" if axis.named_by_end else "S")
+        return name if axis.step == 1 else f"{name}-{time.month_name()[:3].upper()}"
+    return None
 
 
 def _local_midnight(times: pd.DatetimeIndex) -> int:
@@ -205,11 +259,15 @@ def _local_midnight(times: pd.DatetimeIndex) -> int:
 
 
 def bin_units(axis: Axis, times: pd.Index) -> np.ndarray:
-    """The first unit of the step that each time falls in. Weeks start on Monday, hours on the local hour."""
+    """The unit of the step that each time falls in. Plain weeks start on Monday, and hours on the local hour."""
     units = axis.units(times)
-    origin = {"day": FIRST_MONDAY, "month": axis.step - 1 if axis.anchor == "end" else 0}.get(axis.kind, 0)
-    if axis.kind == "span" and axis.zone is not None:
+    if axis.kind == "month" and axis.anchor not in ("1", "end"):  # its steps turn within a month
+        days, turns = (Axis("day").units(each) for each in (times, axis.times(units)))
+        units = units + (days > turns) if axis.named_by_end else units - (days < turns)
+    if axis.phase is not None:
+        origin = axis.phase
+    elif axis.kind == "span" and axis.zone is not None:
         origin = int(axis.anchor or _local_midnight(times))
-    if axis.kind == "month" and axis.anchor == "end":
-        return units + (origin - units) % axis.step
-    return units - (units - origin) % axis.step
+    else:
+        origin = FIRST_MONDAY if axis.kind == "day" else axis.step - 1 if axis.named_by_end else 0
+    return units + (origin - units) % axis.step if axis.named_by_end else units - (units - origin) % axis.step

@@ -17,6 +17,7 @@ from recurra.data.axis import Axis, Time
 from recurra.data.calendar import warn_of_uncovered_years
 from recurra.data.event_table import read_events
 from recurra.data.events import steps_within
+from recurra.data.frequency import goes_by_the_clock
 from recurra.data.grid import Grid
 from recurra.data.ids import id_types
 from recurra.data.known_ahead import KnownAhead
@@ -99,6 +100,8 @@ class Panel:
         named = None if freq is None else str(freq)
 
         def first_schema(table: Table) -> Schema:
+            if aggregate is not None and timezone is None and goes_by_the_clock(named):
+                table.settled["combined"] = "by the clock"
             others = {"past": past, "future": future, "static": static, "categorical": categorical}
             column = calendar_column(table, holidays, static)
             if column and column not in map(table.find, [*as_names(id), *as_names(static)]):

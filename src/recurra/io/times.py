@@ -3,7 +3,7 @@
 import re
 import warnings
 import zoneinfo
-from datetime import tzinfo
+from datetime import timedelta, timezone, tzinfo
 
 import numpy as np
 import pandas as pd
@@ -212,15 +212,22 @@ def _settle_century(table: Table, name: str, text: pd.Series, stamps: pd.Datetim
 
 
 def _with_offsets(table: Table, text: pd.Series, utc: pd.DatetimeIndex, form: str) -> pd.DatetimeIndex:
-    """Keep one offset as the zone. If it changes, days and opening hours go by the clock, and the rest by UTC."""
+    """Keep one offset as the zone. If it changes, days and opening hours go by the clock, and the rest by UTC.
+
+    Events that are combined by the clock always go by their own, and later ones get the zone of the first, if any.
+    """
     clock = _apply(text.str.replace(_OFFSET, r"\1", regex=True), re.sub(r"\s*%[zZ]", "", form), False)
     offsets, earlier = (clock - utc.tz_localize(None)).unique(), table.settled.get("offsets")
     if clock.hasnans:
         return utc
     if earlier == "clock":
         return clock
+    if table.settled.get("combined") == "by the clock" and earlier != "zone":
+        table.settled.setdefault("first offset", str(offsets[0].total_seconds()) if len(offsets) == 1 else "")
+    if (seconds := table.settled.get("first offset")) is not None:
+        return clock.tz_localize(timezone(timedelta(seconds=float(seconds)))) if seconds else clock
     if len(offsets) == 1:
-        return utc.tz_convert(pd.Timestamp(text.iloc[0]).tz if form == "ISO8601" else "UTC")
+        return utc.tz_convert(timezone(offsets[0]))
     by_clock, by_utc = ((each - each.normalize()).nunique() for each in (clock, utc))
     local = by_clock == 1 or (by_clock < by_utc and by_clock <= len(clock) / 3 and clock.is_unique)
     if not local or earlier == "zone" or table.reading.timezone:

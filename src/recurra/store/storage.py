@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import zoneinfo
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -58,7 +59,7 @@ class _Encoder:
                 return {"rows": self([value.shape, value.ravel()])}
             case np.ndarray():
                 return {{"U": "texts", "M": "times"}.get(value.dtype.kind, "objects"): self(list(value))}
-            case datetime.tzinfo() if name := getattr(value, "key", None) or getattr(value, "zone", None):
+            case datetime.tzinfo() if name := _zone_name(value):
                 return {"zone": name}
             case datetime.tzinfo() if (offset := value.utcoffset(None)) is not None:
                 return {"zone": offset.total_seconds()}
@@ -73,6 +74,12 @@ class _Encoder:
             case Mapping():
                 return {"dict": [[self(key), self(item)] for key, item in value.items()]}
         raise InputError(f"{value!r} cannot be saved: a file holds only numbers, text and times. Convert it to one.")
+
+
+def _zone_name(zone: datetime.tzinfo) -> str | None:
+    """The name of a zone of zoneinfo, pytz or dateutil. The last of these tells only the file that it was read from."""
+    file = re.fullmatch(r"tzfile\('(?:.*/zoneinfo/)?([^/].*)'\)", repr(zone))
+    return getattr(zone, "key", None) or getattr(zone, "zone", None) or (file[1] if file else None)
 
 
 def _decode(node: Any, tensors: dict[str, Tensor]) -> Any:
