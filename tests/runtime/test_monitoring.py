@@ -51,14 +51,50 @@ def test_lasting_drift_is_an_alarm_until_it_ends(model):
     assert not after.alarm
 
 
-def test_errors_are_those_of_a_backtest():
-    rows, model = frame(seasonal(120)), rc.SeasonalNaive(1, 7)
-    timeline, tested = rc.monitor(model.fit(rows[:100]), rows).timeline, rc.backtest(model, rows, start=101)
-    pd.testing.assert_frame_equal(
-        timeline[["time", "forecast", "hi_95", "actual"]], tested[["time", "forecast", "hi_95", "actual"]]
-    )
+@pytest.mark.parametrize("horizon", [1, 9])
+def test_forecasts_are_those_of_predict_from_a_horizon_before(horizon):
+    rows = frame(seasonal(120))
+    model = rc.Naive(horizon).fit(rows[:100])
+    timeline = rc.monitor(model, rows).timeline
+    expected = pd.concat([model.predict(rows[: end - horizon]).tail(1) for end in range(101, 121)], ignore_index=True)
+    pd.testing.assert_frame_equal(timeline[expected.columns], expected)
+    assert list(timeline.actual) == list(rows.y[100:])
     with pytest.raises(rc.InputError, match=r"nothing to judge.* after 100"):
         rc.monitor(model, rows[:100])
+
+
+def test_a_slide_that_the_next_step_hides_is_an_alarm_over_the_horizon():
+    y = 1000 + np.random.default_rng(0).normal(size=560)
+    y[500:] -= 0.5 * np.arange(60)
+    assert not rc.monitor(rc.Naive(1).fit(frame(y[:480])), frame(y)).alarm
+    found = rc.monitor(rc.Naive(14).fit(frame(y[:480])), frame(y))
+    assert (found.alarm, found.alarms.direction[0]) == (True, "below")
+    assert 500 < found.alarms.start[0] < 520
+
+
+@pytest.mark.parametrize("history", [1000, 20])
+def test_errors_that_come_in_long_runs_are_no_alarm(history):
+    walks = np.random.default_rng(0).normal(size=(4, 3000)).cumsum(axis=1)
+    rows = pd.concat(frame(y, i) for i, y in enumerate(walks))
+    model = rc.Naive(24, nonnegative=False).fit(rows[rows.ds <= 1000])
+    assert len(rc.monitor(model, rows[rows.ds > 1000 - history]).alarms) == 0
+
+
+@pytest.mark.parametrize(("rough_months", "alarmed"), [([7, 8], False), ([1, 2], True)])
+def test_errors_that_are_as_large_at_that_time_each_year_are_no_alarm(rough_months, alarmed):
+    rows = days(np.zeros(3 * 365))
+    rough = np.where(rows.ds < "2022", rows.ds.dt.month.isin([7, 8]), rows.ds.dt.month.isin(rough_months))
+    rows["y"] = 100 + np.random.default_rng(0).normal(size=len(rows)) * np.where(rough, 8, 1)
+    assert rc.monitor(rc.Mean(3).fit(rows[rows.ds < "2022"]), rows).timeline.alarm.any() == alarmed
+
+
+@pytest.mark.slow
+def test_a_summer_of_load_has_few_alarms(shared):
+    data = rc.Panel(shared / "vic_elec" / "vic_elec.csv", time="Time", target="Demand", timezone="Australia/Melbourne")
+    model = rc.Forecaster(48, training=rc.Training(steps=0)).fit(data.until("2013-11-30"))
+    alarms = rc.monitor(model, data.until("2014-03-15")).alarms
+    assert len(alarms) <= 4
+    assert (alarms.start > "2014-01-12").all()  # when a record heat wave began
 
 
 def days(y, name="a"):
@@ -73,7 +109,9 @@ def test_an_alarm_that_has_ended_is_listed_with_its_dates_direction_and_size(cha
     alarm, flagged = found.alarms.iloc[0], found.timeline.time[found.timeline.alarm]
     assert (found.alarm, len(found.alarms), alarm.direction, alarm.ongoing) == (False, 1, direction, False)
     assert (alarm.start, alarm.end, alarm.steps) == (flagged.min(), flagged.max(), len(flagged))
-    assert alarm.bias == pytest.approx(change, rel=0.2)
+    named = found.timeline[found.timeline.time.between(alarm.start, alarm.end)]
+    assert alarm.bias == pytest.approx((named.actual - named.forecast).mean()) == pytest.approx(change, rel=0.2)
+    assert f"with errors {named.error.abs().mean():.1f} times" in found.findings()[1]
     assert found.findings()[0] == (
         f"No alarm now, but 1 earlier alarm: it ran from {alarm.start.date()} to {alarm.end.date()}."
     )

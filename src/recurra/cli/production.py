@@ -98,7 +98,7 @@ def monitor(
     chart: Charts = None,
     json: Json = False,
 ) -> None:
-    """Compare a forecaster's errors on FILE with those at validation. Exit with 3 on drift or silence."""
+    """Compare a forecaster's errors on FILE with its usual ones. Exit with 3 on drift or silence."""
     import recurra as rc
     from recurra.report.tables import monitor_status
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from recurra.data.panel import Panel
 
-# Errors are counted in a series' mean absolute error at validation, which is 0.8 standard deviations if they are
+# Errors are counted in a series' usual mean absolute error, which is 0.8 standard deviations if they are
 # normal. The slacks and limits give under one false alarm in 100,000 steps of such errors.
 _CAP = 4.0  # no single error counts for more, so an alarm takes at least six steps
 _SIZE_SLACK, _SIZE_LIMIT = 2.0, 10.0
@@ -19,38 +19,57 @@ KEYS = ["series", "target"]
 _COLUMNS = [*KEYS, "direction", "start", "end", "steps", "ongoing", "bias", "relative_bias", "error_ratio"]
 
 
-def drift(errors: pd.Series) -> np.ndarray:
-    """The largest of three cumulative sums (Page, 1954), over its limit: of size, and of bias up and down."""
-    capped = errors.clip(-_CAP, _CAP).to_numpy()
-    steps = (
-        (np.abs(capped) - _SIZE_SLACK) / _SIZE_LIMIT,
-        (capped - _BIAS_SLACK) / _BIAS_LIMIT,
-        (-capped - _BIAS_SLACK) / _BIAS_LIMIT,
-    )
-    sums = [
-        list(accumulate(each.tolist(), lambda total, step: min(max(total + step, 0), _HEADROOM), initial=0.0))
-        for each in steps
-    ]
+def drift(errors: np.ndarray, run: int) -> np.ndarray:
+    """The largest of three cumulative sums (Page, 1954), over its limit: of size, and of bias up and down.
+
+    Args:
+        run: How many consecutive errors are worth one independent error. Each counts for that much less.
+    """
+    sums = []
+    for values, slack, limit in (
+        (np.abs(errors), _SIZE_SLACK, _SIZE_LIMIT),
+        (errors, _BIAS_SLACK, _BIAS_LIMIT),
+        (-errors, _BIAS_SLACK, _BIAS_LIMIT),
+    ):
+        steps = ((values - slack) / run).clip(-_CAP - slack, _CAP - slack) / limit
+        sums.append(list(accumulate(steps.tolist(), _bounded_sum, initial=0.0)))
     return np.max(sums, axis=0)[1:]
 
 
+def _bounded_sum(total: float, step: float) -> float:
+    return min(max(total + step, 0), _HEADROOM)
+
+
+def in_alarm(drifts: np.ndarray) -> np.ndarray:
+    """Where the `drift` is over its limit. An alarm that has ended is dated to the last step that added to it."""
+    alarmed = drifts > 1
+    for start, stop in _runs(alarmed):
+        if stop < len(drifts):
+            added = np.flatnonzero(np.diff(drifts[start:stop], prepend=0) >= 0)
+            alarmed[start + added[-1] + 1 : stop] = False
+    return alarmed
+
+
+def _runs(marks: np.ndarray) -> np.ndarray:
+    """The start and the stop of each run of marked steps."""
+    return np.flatnonzero(np.diff(np.r_[False, marks, False])).reshape(-1, 2)
+
+
 def drift_alarms(timeline: pd.DataFrame) -> list[tuple[object, ...]]:
-    """A row for each run of steps in alarm. Its size is measured from where the drift began to its last peak."""
+    """A row for each run of steps in alarm, with the size of the errors in just those steps."""
     rows = []
     alarmed = timeline[timeline.groupby(KEYS, sort=False).alarm.transform("any")]
     for key, own in alarmed.groupby(KEYS, sort=False):
-        edges = np.flatnonzero(np.diff(np.r_[False, own.alarm, False])).reshape(-1, 2)
-        calm, previous = np.flatnonzero(own.drift == 0), 0
-        for start, stop in edges:
-            peak = stop - own.drift.iloc[start:stop].to_numpy()[::-1].argmax()
-            cause = own.iloc[max(previous, calm[calm < start].max(initial=-1) + 1) : peak]
-            missed, previous = cause.actual - cause.forecast, stop
+        for start, stop in _runs(own.alarm.to_numpy()):
+            steps = own.iloc[start:stop]
+            missed = steps.actual - steps.forecast
             bias = missed.mean()
-            # At least three quarters of the error must lie on one side for the alarm to have a direction.
-            direction = "erratic" if abs(bias) < missed.abs().mean() / 2 else "above" if bias > 0 else "below"
-            sizes = bias, bias / (cause.forecast.abs().mean() or np.nan), cause.error.abs().mean()
-            times = own.time.iloc[start], own.time.iloc[stop - 1]
-            rows.append((*key, direction, *times, stop - start, stop == len(own), *sizes))
+            direction = "above" if bias > 0 else "below"
+            if abs(bias) < missed.abs().mean() / 2:  # less than three quarters of the error lies on one side
+                direction = "erratic"
+            sizes = bias, bias / (steps.forecast.abs().mean() or np.nan), steps.error.abs().mean()
+            times = steps.time.iloc[0], steps.time.iloc[-1]
+            rows.append((*key, direction, *times, len(steps), stop == len(own), *sizes))
     return rows
 
 
