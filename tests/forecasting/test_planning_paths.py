@@ -156,9 +156,8 @@ def test_a_loaded_model_answers_without_the_data(tmp_path):
     assert_frame_equal(loaded.explain(), fitted().explain())
     assert_frame_equal(loaded.totals(catalogue(), by="store"), fitted().totals(by="store"))
     fitted().save(tmp_path / "bare", recent=False)
-    for ask in (rc.load(tmp_path / "bare").totals, lambda: loaded.predict(future=catalogue())):
-        with pytest.raises(rc.InputError, match="does not hold the data"):
-            ask()
+    with pytest.raises(rc.InputError, match="does not hold the data"):
+        rc.load(tmp_path / "bare").totals()
 
 
 def test_a_mapped_panel_gives_the_same(tmp_path, monkeypatch):

@@ -61,10 +61,13 @@ def test_an_end_is_noted_at_the_fit_and_can_be_kept():
     assert model.predict(keep_ended=True).query("series == 2").time.tolist() == WEEKS[41:45].tolist()
 
 
-def test_collections_are_forecast_from_each_series_own_end():
+def test_the_name_of_the_id_column_does_not_keep_a_series_that_ended():
     rows = without(catalogue(ahead=0, stores=1), 2, slice(41, None)).rename(columns={"sku": "unique_id"})
-    with pytest.warns(rc.DataWarning, match="1 series that ended early is for a time that is over"):
-        assert rc.Mean(4).fit(rc.Panel(rows, time="week", target="units")).predict().series.nunique() == 6
+    with pytest.warns(rc.DataWarning, match="Left out 1 series that ended"):
+        assert rc.Mean(4).fit(rc.Panel(rows, time="week", target="units")).predict().series.nunique() == 5
+
+
+def test_collections_are_forecast_from_each_series_own_end():
     y = np.where(np.arange(50) < np.array([[50], [20], [5]]), 1.0, np.nan)
     assert rc.Mean(4).fit(panel_of(y)).predict().groupby("series").time.min().tolist() == [50, 20, 5]
 
@@ -137,6 +140,15 @@ def test_a_backtest_reconciles_as_predict_would_have():
     expected = model.fit(data.until(WEEKS[71])).predict(data.until(WEEKS[75]))
     assert_frame_equal(rows[rows.origin == WEEKS[75]][list(expected)].reset_index(drop=True), expected, rtol=1e-4)
     assert (np.abs(expected.forecast - fitted().predict(data.until(WEEKS[75])).forecast) > 1e-3).any()
+
+
+def test_an_end_within_the_horizon_moves_no_other_series_of_a_hierarchy():
+    rows, model = catalogue(ahead=0), pretrained(4, hierarchy=LEVELS)
+    whole, ended = (
+        rc.backtest(model, rc.Panel(each, **ROLES), start=WEEKS[72], end=WEEKS[75]).query("sku != 2")
+        for each in (rows, without(rows, 2, slice(74, None)))
+    )
+    np.testing.assert_allclose(ended[["forecast", "hi_80"]], whole[["forecast", "hi_80"]], rtol=1e-5)
 
 
 def test_what_a_hierarchy_cannot_do_is_refused():

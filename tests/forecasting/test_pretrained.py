@@ -104,7 +104,7 @@ def test_the_mean_of_slow_sellers_is_their_rate_and_their_median_is_zero():
 )
 def test_the_mean_is_integrated_from_the_quantiles(law, floor):
     quantiles = torch.tensor(law.ppf(PROBABILITIES))
-    found = Distribution(quantiles[7], quantiles, PROBABILITIES).mean_above(torch.tensor(floor).double())
+    found = Distribution(quantiles[7], quantiles, PROBABILITIES).mean_within(*torch.tensor([floor, torch.inf]).double())
     assert found.item() == pytest.approx(law.expect(lambda x: max(x, floor)), rel=0.015)
 
 

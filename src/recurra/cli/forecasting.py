@@ -42,7 +42,7 @@ def announced(panel: "Panel") -> "Panel":
 
 def planned(panel: "Panel", plan: str | None, horizon: int) -> "Panel":
     """The panel with the known-ahead values of `--plan`."""
-    from recurra.forecasting.planning.scope import with_plan
+    from recurra.forecasting.planning.plans import with_plan
 
     found = with_plan(panel, plan, horizon)
     note(*found.notes[len(panel.notes) :])

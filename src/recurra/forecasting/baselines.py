@@ -20,6 +20,7 @@ from recurra.forecasting.predictors.classical.ets import fit_ets
 from recurra.forecasting.predictors.classical.per_series import Estimate, PerSeries
 from recurra.forecasting.predictors.classical.sarima import fit_sarima
 from recurra.forecasting.predictors.combining import Fallback
+from recurra.forecasting.predictors.limits import Bounds
 from recurra.forecasting.predictors.naive import RandomWalk
 from recurra.forecasting.predictors.runner import Origins
 from recurra.forecasting.predictors.steps import Vocabulary
@@ -36,9 +37,17 @@ class SeasonalNaive(Model):
     """
 
     def __init__(
-        self, horizon: int, season: int | None = None, levels: Sequence[float] = (80, 95), *, nonnegative: bool = True
+        self,
+        horizon: int,
+        season: int | None = None,
+        levels: Sequence[float] = (80, 95),
+        *,
+        nonnegative: bool = True,
+        bounds: Bounds = None,
+        cumulative: bool = False,
     ) -> None:
         self.horizon, self.season, self.levels, self.nonnegative = horizon, season, levels, nonnegative
+        self.bounds, self.cumulative = bounds, cumulative
 
     def _fit(self, panel: Panel) -> RandomWalk:
         return RandomWalk.fit(panel, self.horizon, self.season_)
@@ -48,8 +57,16 @@ class SeasonalNaive(Model):
 class Naive(SeasonalNaive):
     """Repeats the last value. The intervals are those of a random walk with normal steps."""
 
-    def __init__(self, horizon: int, levels: Sequence[float] = (80, 95), *, nonnegative: bool = True) -> None:
-        super().__init__(horizon, 1, levels, nonnegative=nonnegative)
+    def __init__(
+        self,
+        horizon: int,
+        levels: Sequence[float] = (80, 95),
+        *,
+        nonnegative: bool = True,
+        bounds: Bounds = None,
+        cumulative: bool = False,
+    ) -> None:
+        super().__init__(horizon, 1, levels, nonnegative=nonnegative, bounds=bounds, cumulative=cumulative)
 
 
 @stored("mean")
@@ -58,8 +75,17 @@ class Mean(Model):
 
     season = 1
 
-    def __init__(self, horizon: int, levels: Sequence[float] = (80, 95), *, nonnegative: bool = True) -> None:
+    def __init__(
+        self,
+        horizon: int,
+        levels: Sequence[float] = (80, 95),
+        *,
+        nonnegative: bool = True,
+        bounds: Bounds = None,
+        cumulative: bool = False,
+    ) -> None:
         self.horizon, self.levels, self.nonnegative = horizon, levels, nonnegative
+        self.bounds, self.cumulative = bounds, cumulative
 
     def _fit(self, panel: Panel) -> Fallback:
         main = RunningMean(self.horizon, len(panel.roles.targets))
@@ -80,9 +106,17 @@ class Croston(Model):
     season = 1
 
     def __init__(
-        self, horizon: int, levels: Sequence[float] = (80, 95), *, smoothing: float = 0.1, nonnegative: bool = True
+        self,
+        horizon: int,
+        levels: Sequence[float] = (80, 95),
+        *,
+        smoothing: float = 0.1,
+        nonnegative: bool = True,
+        bounds: Bounds = None,
+        cumulative: bool = False,
     ) -> None:
         self.horizon, self.levels, self.smoothing, self.nonnegative = horizon, levels, smoothing, nonnegative
+        self.bounds, self.cumulative = bounds, cumulative
 
     def _fit(self, panel: Panel) -> Fallback:
         if not (isinstance(self.smoothing, float | np.floating) and 0 < self.smoothing < 1):
@@ -155,9 +189,12 @@ class Sarima(_Classical):
         criterion: str = "aic",
         jobs: int = -1,
         nonnegative: bool = True,
+        bounds: Bounds = None,
+        cumulative: bool = False,
     ) -> None:
         self.horizon, self.order, self.seasonal_order, self.season = horizon, order, seasonal_order, season
         self.levels, self.criterion, self.jobs, self.nonnegative = levels, criterion, jobs, nonnegative
+        self.bounds, self.cumulative = bounds, cumulative
 
     def _estimate(self) -> Estimate:
         require_choice("criterion", self.criterion, ("aic", "bic", "backtest"))
@@ -202,9 +239,12 @@ class Ets(_Classical):
         seasonal: str | None = None,
         jobs: int = -1,
         nonnegative: bool = True,
+        bounds: Bounds = None,
+        cumulative: bool = False,
     ) -> None:
         self.horizon, self.season, self.levels = horizon, season, levels
         self.trend, self.seasonal, self.jobs, self.nonnegative = trend, seasonal, jobs, nonnegative
+        self.bounds, self.cumulative = bounds, cumulative
 
     def _estimate(self) -> Estimate:
         choices = []

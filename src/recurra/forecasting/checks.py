@@ -21,3 +21,11 @@ def checked_levels(levels: float | Sequence[float] | None, name: str = "levels")
     if len(given) and (given.dtype.kind not in "iuf" or not ((given >= 1) & (given < 100)).all()):
         raise InputError(f"{name} must be in per cent, from 1 to below 100, such as (80, 95), not {levels!r}.")
     return tuple(map(float, np.unique(given)))
+
+
+def checked_quantiles(quantiles: float | Sequence[float] | None) -> tuple[float, ...]:
+    """The probabilities of the quantiles that the user asked for, in rising order."""
+    given = np.atleast_1d(() if quantiles is None else quantiles)
+    if len(given) and (given.dtype.kind not in "iuf" or not ((given > 0) & (given < 1)).all()):
+        raise InputError(f"quantiles must lie between 0 and 1, such as (0.1, 0.9), not {quantiles!r}.")
+    return tuple(map(float, np.unique(given)))

@@ -53,9 +53,9 @@ class Distribution(NamedTuple):
         quantiles = self.quantiles @ torch.from_numpy(_interpolation(self.probabilities, probabilities))
         return type(self)(self.mean, quantiles, probabilities)
 
-    def mean_above(self, floor: Tensor) -> Tensor:
-        """The mean that the quantiles describe, with all that lies below `floor` counted as lying at it."""
-        return self.at(_DENSE).quantiles.maximum(floor) @ _MASSES
+    def mean_within(self, floor: Tensor, cap: Tensor) -> Tensor:
+        """The mean that the quantiles describe, with all that lies beyond the floor or cap counted as lying at it."""
+        return self.at(_DENSE).quantiles.maximum(floor).minimum(cap) @ _MASSES
 
 
 @lru_cache(64)

@@ -17,6 +17,7 @@ from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.combining import Fallback
 from recurra.forecasting.predictors.held_out import Validation, independent_cases
+from recurra.forecasting.predictors.limits import Bounds
 from recurra.forecasting.predictors.naive import RandomWalk
 from recurra.forecasting.predictors.neural.encoding import require_steps_within
 from recurra.forecasting.predictors.neural.learner import Judged, Learner, usable_season
@@ -68,6 +69,9 @@ class Forecaster(Model):
             calibrated on held-out origins.
         fallback: Whether to lean toward simple rules as far as held-out data shows no gain over them.
         nonnegative: Whether a series that has never been negative gets no negative forecast or bound.
+        bounds: A floor and a cap that every forecast keeps to. Each is a number, None or a static column. A dict gives
+            a pair for each target.
+        cumulative: Whether the targets are running totals, whose forecasts and paths never fall.
         hierarchy: The levels whose sums are forecast too and reconciled with the series. Each is a list of id or
             static columns, and `[]` is the sum of everything.
 
@@ -98,6 +102,8 @@ class Forecaster(Model):
         intervals: str = "learned",
         fallback: bool = True,
         nonnegative: bool = True,
+        bounds: Bounds = None,
+        cumulative: bool = False,
         hierarchy: Sequence[Sequence[str]] | None = None,
     ) -> None:
         self.horizon, self.network, self.training, self.season = horizon, network, training, season
@@ -105,6 +111,7 @@ class Forecaster(Model):
         self.window, self.lags, self.loss, self.calendar = window, lags, loss, calendar
         self.transform, self.difference, self.intervals = transform, difference, intervals
         self.fallback, self.nonnegative, self.hierarchy = fallback, nonnegative, hierarchy
+        self.bounds, self.cumulative = bounds, cumulative
 
     def set_params(self, **settings: object) -> Self:
         """Change the constructor's arguments. One that reaches inside `network` starts from an LSTM if it is None."""
@@ -149,7 +156,7 @@ class Forecaster(Model):
     def _default_learner(self, panel: Panel, run: Run) -> DefaultLearner:
         some, given = panel.sample(), self._given_seasons()
         require_steps_within(LONGEST_SEASON, season=given[0] if given else None)
-        return DefaultLearner(some, Seasons.of(some, given), self._settings(), self.nonnegative, run)
+        return DefaultLearner(some, Seasons.of(some, given), self._settings(), self._infers_floor, run)
 
     def _keep(self, learner: DefaultLearner, fit: Fit) -> Predictor:
         self.history_, self.device_ = history_of(fit.checks), learner.run.device
@@ -194,7 +201,7 @@ class Forecaster(Model):
 
         If it has enough steps that the model has not seen, the intervals are calibrated anew on the latest of them.
         """
-        panel, fit = self._matching(data), Fit.of(self.predictor_)
+        panel, fit = self._joined(data), Fit.of(self.predictor_)
         if not (fit.ensemble.tuned or fit.ensemble.trained) if fit else self.history_.empty:  # nothing was trained
             return self.fit(panel)
         with self._refitted(copy.copy(self)) as model, running(self, lambda: (panel.identity, self.identity())) as run:

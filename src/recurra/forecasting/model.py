@@ -3,47 +3,39 @@
 import copy
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from recurra.data.axis import Time
 from recurra.data.panel import Panel, as_panel
 from recurra.data.schema import Schema
 from recurra.errors import DataWarning, InputError, require_counts
 from recurra.estimator import Estimator
 from recurra.forecasting.checks import checked_levels, checked_seasons
+from recurra.forecasting.history import Answers, History, joined, starts_of
 from recurra.forecasting.pipeline import Pipeline, require_future
 from recurra.forecasting.planning.hierarchy import Hierarchy, Levels, levels_of
 from recurra.forecasting.planning.outlook import Fitted
-from recurra.forecasting.planning.paths import MOST_VALUES
-from recurra.forecasting.planning.planner import Forecast, Kept, KeptPlanner, PanelPlanner, Planner
-from recurra.forecasting.planning.scope import Scope, with_plan
-from recurra.forecasting.planning.totals import Totals, path_tables
+from recurra.forecasting.planning.planner import NO_DATA, PanelPlanner, Planner
+from recurra.forecasting.planning.plans import with_plan
+from recurra.forecasting.planning.questions import Questions
+from recurra.forecasting.planning.scope import Scope, known_at
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.held_out import HeldOut, Validation
-from recurra.forecasting.predictors.runner import Origins
+from recurra.forecasting.predictors.limits import Bounds, Limits
+from recurra.forecasting.predictors.runner import Origins, Starts
 from recurra.forecasting.streaming.stream import Stream
 from recurra.store import storage
-from recurra.store.records import stored
 
-LONGEST_HORIZON = 10_000
+LONGEST_HORIZON = 20_160  # two weeks of minutes
 _STORED = ("schema", "levels", "season", "end", "predictor")  # attributes, without their last _
 
 
-@stored("recent")
-class Recent(NamedTuple):
-    """What a model file keeps of the end of the training data: its forecast, a stream's contents, and its outlook."""
-
-    forecast: Forecast | None
-    stream: dict | None
-    outlook: Kept | None = None
-
-
-class Model(Estimator):
-    """A forecaster.
+class Model(Questions, Estimator):
+    """A forecaster. `Questions` has `predict` and the other calls that give tables.
 
     Attributes:
         predictor_: What was fitted.
@@ -58,6 +50,8 @@ class Model(Estimator):
     season: int | Sequence[int] | None = None
     levels: Sequence[float] = (80, 95)
     nonnegative: bool = True
+    bounds: Bounds = None
+    cumulative: bool = False
     loss: str | None = None
     hierarchy: Sequence[Sequence[str]] | None = None
     hierarchy_: Hierarchy | None = None
@@ -67,13 +61,22 @@ class Model(Estimator):
     levels_: tuple[float, ...]
     season_: int
     _validation: Validation | None
-    _recent: Recent | None
+    _recent: History | Answers | None  # what its file kept of the training data
+    _starts: Starts | None = None
     _reads_future = False  # whether a fit would use the `future` columns
 
     @property
     def _means(self) -> bool:
         """Whether `forecast` is the mean of the quantiles, and not the predictor's own point forecast."""
         return False
+
+    @property
+    def _infers_floor(self) -> bool:
+        """Whether a predictor may itself keep a series that has never been negative from going below 0."""
+        return self._limits(self.schema_).infers_floor
+
+    def _limits(self, schema: Schema) -> Limits:
+        return Limits.of(self.bounds, schema.roles.targets, self.nonnegative, self.cumulative, self._starts)
 
     def _given_seasons(self) -> tuple[int, ...]:
         """The seasons that the user gave, shortest first. A model that follows only one takes the first."""
@@ -92,134 +95,78 @@ class Model(Estimator):
         self._require_horizon()
         seasons, levels = self._given_seasons(), checked_levels(self.levels)
         sums = () if self.hierarchy is None else levels_of(self.hierarchy, panel)
+        limits = self._limits(panel.schema)
+        limits.check(panel)
         with self._refitted(self.clone()) as fitted:
             fitted.levels_, fitted.season_ = levels, seasons[0] if seasons else panel.season
             fitted._adopt(panel)
             fitted.predictor_ = fitted._fit(panel)
             fitted.hierarchy_ = fitted._fit_sums(panel, sums) if sums else None
-            fitted.notes_ += PanelPlanner(fitted.planning(), panel).scope().notes
+            fitted.notes_ += PanelPlanner(fitted.planning(), panel).scope().notes + limits.notes(panel)
         return self
 
     def _fit_sums(self, panel: Panel, levels: Levels) -> Hierarchy | None:
         """The sums get a model of their own with the same settings, since they are far smoother than their series."""
-        model, pipeline = self.clone().set_params(hierarchy=None, training__checkpoint=None), self.pipeline()
+        pipeline, settings = self.pipeline(), {"bounds": None, "nonnegative": self._infers_floor}
+        model = self.clone().set_params(hierarchy=None, training__checkpoint=None, **settings)
         origins = Scope.together(panel, self.horizon, pipeline.future).origins
         return Hierarchy.fit(panel, origins, levels, pipeline, lambda sums: model.fit(sums).predictor_)
 
     def _adopt(self, panel: Panel) -> None:
         self.data_, self.schema_, self.end_ = panel, panel.schema, int(panel.ends.max())
-        self._validation, self._recent = None, None
+        self._validation, self._recent, self._starts = None, None, None
 
     def train_further(self, data: object) -> Self:
-        """Learn from newer data, which should hold the history too. A baseline is simply fitted again."""
-        return self.fit(self._matching(data))
-
-    def predict(self, data: object = None, *, future: object = None, keep_ended: bool = False) -> Any:
-        """Forecast from the end of each series of `data`, or of the data that `fit` was given.
-
-        A series with no history yet is forecast from its peers, and one that has ended is left out with a warning.
-
-        Args:
-            future: A second file or frame with the known-ahead values; see `Panel.with_future`.
-            keep_ended: Whether a series that has ended is forecast from its own end.
-
-        Returns:
-            A table of `series`, `time`, `target`, `forecast`, `lo_80`, `hi_80` and so on, and `median`.
-        """
-        planner = self._planner(data, future)
-        return planner.joined(planner.forecast_tables(keep_ended))
-
-    def predict_batches(
-        self, data: object = None, *, future: object = None, keep_ended: bool = False
-    ) -> Iterator[pd.DataFrame]:
-        """What `predict` gives, some series at a time, for data that is larger than memory."""
-        return self._planner(data, future).forecast_tables(keep_ended)
-
-    def sample(self, data: object = None, n: int = 1000, *, future: object = None, seed: int = 0) -> Any:
-        """Draw `n` joint paths, whose errors persist over time and move together across series as past errors did.
-
-        Returns:
-            A table of `series`, `time`, `target`, `path` and `value`. Counts are whole.
-        """
-        paths = (planner := self._planner(data, future)).paths(n, seed)
-        if (rows := paths.series.whole.size * self.horizon * n) > MOST_VALUES:
-            raise InputError(
-                f"These paths would have {rows:,} rows; the limit in memory is {MOST_VALUES:,}. "
-                "Lower n, use totals, or take the rows as they come from sample_batches."
-            )
-        return planner.joined(path_tables(paths, planner.schema))
-
-    def sample_batches(
-        self, data: object = None, n: int = 1000, *, future: object = None, seed: int = 0
-    ) -> Iterator[pd.DataFrame]:
-        """What `sample` gives, some series at a time."""
-        planner = self._planner(data, future)
-        return path_tables(planner.paths(n, seed), planner.schema)
-
-    def totals(
-        self,
-        data: object = None,
-        by: str | Sequence[str] | None = None,
-        steps: int | str | None = None,
-        *,
-        future: object = None,
-        levels: Sequence[float] | None = None,
-        service: float | Sequence[float] = (),
-        n: int = 1000,
-        seed: int = 0,
-    ) -> Any:
-        """Forecast sums over groups of series, over the next steps, or both. The intervals come from joint paths.
-
-        Args:
-            by: The id or static columns that make the groups; `[]` for everything. By default each series stays apart.
-            steps: How many steps to sum, or a static column that has that number for each series.
-            levels: The intervals in per cent; by default the model's.
-            service: Service levels in per cent. `service_95` is the total that is enough in 95% of the paths.
-            n, seed: Those of `sample`.
-
-        Returns:
-            A table like that of `predict`, with the `by` columns in place of `series`. With `steps` it has a row for
-            each group and target, whose `time` is the last step in the sum.
-        """
-        planner, service = self._planner(data, future), checked_levels(service, "service")
-        levels = self.levels_ if levels is None else checked_levels(levels)
-        paths = planner.paths(n, seed, together=by is not None)
-        totals = Totals(paths.series.ids, paths.series.table(), self.horizon, by, steps)
-        return planner.joined([totals.table(paths, planner.schema, levels, service)])
-
-    def explain(self, data: object = None, *, future: object = None) -> Any:
-        """Split each forecast into its level and trend, each cycle, the holidays and each `future` column.
-
-        Returns:
-            A table of `series`, `time`, `target`, `part` and `effect`. A step's effects add up to its `forecast`.
-        """
-        planner = self._planner(data, future)
-        return planner.joined(planner.explanations())
-
-    def explain_batches(self, data: object = None, *, future: object = None) -> Iterator[pd.DataFrame]:
-        """What `explain` gives, some series at a time."""
-        return self._planner(data, future).explanations()
+        """Learn from newer data, which is joined to the model's history. A baseline is simply fitted again."""
+        return self.fit(self._joined(data))
 
     def planning(self) -> Fitted:
         """What the `planning` package needs of this model."""
         return Fitted(self.pipeline(), self._pipeline_for, self.hierarchy_, self.season_, self.loss in (None, "mse"))
 
-    def _planner(self, data: object, future: object) -> Planner:
+    def _planner(self, data: object, future: object, origin: Time | None, together: bool, steps: int) -> Planner:
         fitted = self.planning()
-        if data is None and self.data_ is None:
-            forecast, _, kept = self._recent if self._recent and future is None else Recent(None, None)
-            return KeptPlanner(fitted, forecast, kept)
-        panel = with_plan(self._matching(data), future, self.horizon)
+        if data is None and self._history() is None:
+            if self._recent is None or isinstance(self._recent, History) or future is not None or origin is not None:
+                raise InputError(NO_DATA.format("predict"))
+            return self._recent.planner(fitted)
+        panel = known_at(self._joined(data, together or origin is not None), origin)
+        panel = with_plan(panel, future, steps, origin)
         for note in self._notes_on(panel):
             warnings.warn(note, DataWarning, stacklevel=3)
-        return PanelPlanner(fitted, panel)
+        return PanelPlanner(fitted, panel, origin)
+
+    def _history(self) -> Panel | None:
+        """The training data or, after loading, the recent rows of it that the file kept."""
+        return self._recent.panel(self.schema_) if isinstance(self._recent, History) else self.data_
+
+    def _joined(self, data: object, everything: bool = False) -> Panel:
+        """`data` like the training data, after the history that it continues or overlaps. None is that history.
+
+        Args:
+            everything: Whether the series that have no new row come along, as sums need them to.
+        """
+        fitted, history = self.planning(), self._history()
+        if data is None and history is not None:
+            return history
+        panel = self._matching(data)
+        if history is not None:
+            everything = everything or bool(self.hierarchy_) or self.schema_.aggregate == "sum"
+            return joined(history, panel, fitted.recent_steps, everything)
+        if self._recent is not None and not isinstance(self._recent, History):
+            self._recent.warn_of_lost_history(panel, self._resumed(panel) >= 0)
+        return panel
+
+    def _resumed(self, panel: Panel) -> np.ndarray:
+        """Each series' row among the states that the model's file kept, or -1 if it goes on from none."""
+        return np.full(len(panel), -1) if self._starts is None else self._starts.rows(panel)
 
     def _notes_on(self, panel: Panel) -> list[str]:
         """What it makes of the steps of a panel that came after its training data."""
         return []
 
     def stream(self, data: object = None, *, resume: storage.File | None = None) -> Stream:
-        """A live stream that has read `data` or, by default, what `fit` was given.
+        """A live stream that has read `data`, after any history that it continues, or else what `fit` was given.
 
         Args:
             resume: A file from the `save` of this model's stream, to go on from instead.
@@ -229,8 +176,12 @@ class Model(Estimator):
             if data is not None:
                 raise InputError("A stream starts from data or from a saved state. Give one of the two.")
             stream.resume(resume)
-        elif data is not None or self.data_ is not None:
-            stream.read_history(self._matching(data))
+        elif data is not None or self._history() is not None:
+            panel = self._joined(data)
+            if self._recent and self._recent.stream and self._starts and (rows := self._resumed(panel)).max() >= 0:
+                state = self._starts.taken(rows, {key: array[0] for key, array in self._starts.state.items()})
+                stream.restore(self._recent.stream | {"series": list(pd.Index(panel.ids)), "state": state})
+            stream.read_history(panel)
         elif self._recent is not None and self._recent.stream is not None:
             stream.restore(self._recent.stream)
         return stream
@@ -247,13 +198,13 @@ class Model(Estimator):
                 "A hierarchy is reconciled over all its series at once, so it cannot go a step at a time. "
                 "Fit without hierarchy, or use predict."
             )
-        return Pipeline(
-            predictor or self.predictor_, self.schema_, self.horizon, self.levels_, self.nonnegative, self._means
-        )
+        limits = self._limits(self.schema_)
+        return Pipeline(predictor or self.predictor_, self.schema_, self.horizon, limits, self._means, self.levels_)
 
     def forecast_values(self, panel: Panel, origins: Origins) -> np.ndarray:
         """`Pipeline.values`, for a panel in memory. They are not reconciled."""
-        return self._pipeline_for(panel, origins).values(panel, origins)
+        pipeline = self._pipeline_for(panel, origins)
+        return pipeline.values(pipeline.forecast(panel, origins))
 
     def _pipeline_for(self, panel: Panel, origins: Origins) -> Pipeline:
         """The pipeline that can forecast a panel in memory from these origins."""
@@ -299,25 +250,25 @@ class Model(Estimator):
         """Write the fitted model to one file, for `recurra.load`. An earlier file stays whole until this one is.
 
         Args:
-            recent: Whether to keep the last few seasons of each series, so that `predict()` and `stream()`
+            recent: Whether to keep the recent rows of each series, so that `predict` and the other calls
                 go on from the training data. They are never kept of data that is larger than memory.
         """
         content = self._content()
         content["fitted"] |= {"validation": self.validation_, "recent": self._latest() if recent else None}
         storage.write(file, "model", content)
 
-    def _latest(self) -> Recent | None:
+    def _latest(self) -> History | Answers | None:
         if (panel := self.data_) is None or panel.mapped:
             return self._recent
-        forecast = stream = kept = None
-        with warnings.catch_warnings(action="ignore"):
-            with suppress(InputError):  # the horizon's future values are not known yet
-                planner = PanelPlanner(self.planning(), panel)
-                ids, units, values = map(np.concatenate, zip(*planner.forecasts(), strict=True))
-                forecast, kept = (ids, units, values), planner.kept()
-            with suppress(InputError):  # it cannot stream
-                stream = self.stream().contents()
-        return Recent(forecast, stream, kept)
+
+        def streamed(earlier: Panel) -> dict:
+            stream = Stream(self.pipeline(), self.identity)
+            with warnings.catch_warnings(action="ignore"):
+                stream.read_history(earlier)
+            return stream.contents()
+
+        # A hierarchy's sums are made anew from all the rows of the series that are still running.
+        return History.of(panel, panel.lengths.max() if self.hierarchy_ else self.planning().recent_steps, streamed)
 
     def _fitted(self) -> dict:
         return {name: getattr(self, f"{name}_") for name in _STORED} | {"hierarchy": self.hierarchy_}
@@ -328,3 +279,4 @@ class Model(Estimator):
             setattr(self, f"{name}_", fitted[name])
         self.hierarchy_ = fitted.get("hierarchy")
         self.data_, self._validation, self._recent = None, fitted["validation"], fitted["recent"]
+        self._starts = starts_of(self._recent.stream if self._recent else None, self.predictor_)

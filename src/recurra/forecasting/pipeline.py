@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -13,43 +14,49 @@ from recurra.data.clock import ranges
 from recurra.data.panel import Panel
 from recurra.data.schema import Schema
 from recurra.errors import FallbackWarning, InputError, counted, listing
-from recurra.forecasting.distribution import bound_names
+from recurra.forecasting.distribution import Distribution, Probabilities, bound_names, bound_probabilities
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.bounded import Bounded
+from recurra.forecasting.predictors.limits import Limits
 from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE, Origins, forecast
 from recurra.forecasting.predictors.steps import StepMaker
 
 
+@dataclass(eq=False)
 class Pipeline:
     """What `predict`, the backtest, streams and the export need of a fitted forecaster.
 
     Attributes:
+        means: Whether the point forecast is the mean of the quantiles, and not the `inner` predictor's own.
+        levels, quantiles: The intervals in per cent, and the probabilities of any further quantiles.
+        predictor: The `inner` one, within the `limits`.
         past, future, static: The covariates that the predictor reads, in the order of the training data.
         columns: The names of the values in a forecast, in the order of `Bounded.columns`.
     """
 
-    def __init__(
-        self,
-        predictor: Predictor,
-        schema: Schema,
-        horizon: int,
-        levels: Sequence[float],
-        nonnegative: bool,
-        means: bool,
-    ) -> None:
-        self.schema, self.horizon, self.targets, self.reads = schema, horizon, schema.roles.targets, predictor.reads
-        self.predictor = Bounded(predictor, len(self.targets), levels, nonnegative, means)
-        self.levels, self.nonnegative = tuple(levels), nonnegative
+    inner: Predictor
+    schema: Schema
+    horizon: int
+    limits: Limits
+    means: bool
+    levels: Sequence[float]
+    quantiles: Probabilities = ()
+
+    def __post_init__(self) -> None:
+        shown = (*bound_probabilities(self.levels), *self.quantiles)
+        self.predictor = Bounded(self.inner, shown, self.limits, self.means)
+        self.targets, self.reads = self.schema.roles.targets, self.predictor.reads
         self.past, self.future, self.static = (
-            tuple(name for name in getattr(schema.roles, role) if name in getattr(self.reads, role))
+            tuple(name for name in getattr(self.schema.roles, role) if name in getattr(self.reads, role))
             for role in ("past", "future", "static")
         )
-        self.columns = ["forecast", *bound_names(levels), "median"]
+        self.columns = ["forecast", *bound_names(self.levels), *(f"q_{each}" for each in self.quantiles), "median"]
 
-    def at(self, levels: Sequence[float], predictor: Predictor | None = None) -> "Pipeline":
-        """This pipeline with other levels, and around another predictor if one is given."""
-        bounded = self.predictor
-        return Pipeline(predictor or bounded.inner, self.schema, self.horizon, levels, self.nonnegative, bounded.means)
+    def at(
+        self, levels: Sequence[float], predictor: Predictor | None = None, quantiles: Probabilities = ()
+    ) -> "Pipeline":
+        """This pipeline with other levels and quantiles, and around another predictor if one is given."""
+        return replace(self, inner=predictor or self.inner, levels=levels, quantiles=quantiles)
 
     def matching(self, data: object) -> Panel:
         """`data` as a panel like the training data, or an error that says how it differs."""
@@ -69,10 +76,15 @@ class Pipeline:
                 if (labelled := name in fitted.roles.categorical) != (name in panel.roles.categorical):
                     kind = "labels: name it in categorical=" if labelled else "numbers, but here it has labels"
                     raise InputError(f"The model was fitted with column '{name}' as {kind}.")
+        self.limits.check(panel)
         return panel
 
-    def values(self, panel: Panel, origins: Origins) -> np.ndarray:
-        """`(origins, targets, horizon, columns)`, each from the data up to its origin."""
+    def values(self, found: Distribution) -> np.ndarray:
+        """A forecast at this pipeline's probabilities, as `(origins, targets, horizon, columns)`."""
+        return self.predictor.columns(found).numpy()
+
+    def forecast(self, panel: Panel, origins: Origins) -> Distribution:
+        """With a row for each origin, each from the data up to that origin."""
         if self.reads.vocabularies or self.reads.ranges:
             ends = np.zeros(len(panel), int)
             np.maximum.at(ends, origins.series, origins.positions + 1 + self.horizon)
@@ -83,7 +95,7 @@ class Pipeline:
             warn_of_uncovered_years(self.reads.holidays, panel.axis, first, last)
         distribution, fallbacks = forecast(self.predictor, panel, origins, self.horizon)
         warn_of_fallbacks(fallbacks, panel.ids[origins.series])
-        return self.predictor.columns(distribution).numpy()
+        return distribution
 
     def table(
         self,

@@ -5,6 +5,7 @@ from typing import Any
 # Importing the estimators declares every type that a file may hold.
 import recurra.forecasting.baselines
 import recurra.forecasting.forecaster
+import recurra.legacy.kept
 import recurra.sequences.estimators
 import recurra.sequences.generating  # noqa: F401
 from recurra.errors import InputError

@@ -169,7 +169,10 @@ class Backtest:
                 sizes = np.abs(changes(y, season if len(y) > season else 1))
                 scales[:, i] = mean_over(sizes, 0), np.sqrt(mean_over(sizes**2, 0))
             positions = origins.positions[:, None] + 1 + np.arange(model.horizon)
-            values = reconciled(model.forecast_values(panel, origins), panel.ids[own], panel.units(*origins))
+            pipeline = model.planning().pipeline_for(panel, origins)
+            values = pipeline.values(
+                reconciled(pipeline.forecast(panel, origins), panel.ids[own], panel.units(*origins))
+            )
             table = model.pipeline().table(panel.ids[own], panel.units(*origins), values, panel.schema, origins=True)
             table.insert(0, "model", name)
             actual = panel.take(panel.y, own[:, None], positions).swapaxes(1, 2).ravel()

@@ -38,7 +38,7 @@ def explained(outlook: Outlook, numbers: np.ndarray) -> Parts:
         for name, effects in own.items():
             parts.setdefault(name, np.full(shape, np.nan))[known] = effects
     if not known.all():
-        parts.setdefault(PEERS, np.full(shape, np.nan))[~known] = outlook.values(numbers[~known], ())[..., 0]
+        parts.setdefault(PEERS, np.full(shape, np.nan))[~known] = outlook.forecast(numbers[~known]).mean.numpy()
     return parts
 
 

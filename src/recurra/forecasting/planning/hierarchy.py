@@ -12,9 +12,12 @@ from recurra.data.grid import Grid
 from recurra.data.panel import Panel
 from recurra.data.roles import Roles
 from recurra.errors import InputError
+from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.planning.groups import columns_named, group_numbers, summing, traits_of
+from recurra.forecasting.planning.plans import repeated
 from recurra.forecasting.predictors.base import Predictor
+from recurra.forecasting.predictors.bounded import Bounded
 from recurra.forecasting.predictors.runner import Origins, forecast
 from recurra.forecasting.predictors.steps import StepMaker
 from recurra.store.records import stored
@@ -23,7 +26,7 @@ Levels = tuple[tuple[str, ...], ...]
 _VALUES_AT_ONCE = 1 << 20
 _MOST_LABELS = 12  # of a future column; a sum gets a column for the share of its series that have each
 _FIRST_STEPS = 28  # a series' mean over this many stands in for the time before it began
-WIDE = 95.0  # an interval that has some width even for a slow seller
+WIDE = (0.025, 0.5, 0.975)  # the probabilities of an interval that has some width even for a slow seller
 
 
 def levels_of(hierarchy: object, panel: Panel) -> Levels:
@@ -121,10 +124,16 @@ def _numbers(block: Panel, future: Sequence[str], maker: StepMaker) -> Iterator[
 @stored("hierarchy")
 @dataclass(frozen=True)
 class Hierarchy:
-    """The levels, and the predictor that was fitted on their sums."""
+    """The levels, and the predictor that was fitted on their sums.
+
+    Attributes:
+        reads_plan: Whether it reconciles the forecasts under the plan itself. Otherwise it takes those under the last
+            season's `future` values, so that one series' plan, or the end of its rows, moves no other series.
+    """
 
     levels: Levels
     predictor: Predictor
+    reads_plan: bool = True
 
     @classmethod
     def fit(
@@ -132,22 +141,26 @@ class Hierarchy:
     ) -> Self | None:
         """None if no group has several series."""
         sums = Sums(panel, origins, levels)
-        return cls(levels, learn(sums.panel(pipeline))) if len(sums.names) else None
+        return cls(levels, learn(sums.panel(pipeline)), reads_plan=False) if len(sums.names) else None
 
-    def means(self, panel: Panel, origins: Origins, pipeline: Pipeline, values: np.ndarray) -> np.ndarray:
-        """The reconciled `(origins, targets, horizon)` forecasts of series that have one origin.
+    def compared(self, panel: Panel, origins: Origins, pipeline: Pipeline, season: int) -> Panel:
+        """Series or sums in memory, with the `future` values under which their forecasts are compared."""
+        return panel if self.reads_plan else repeated(panel, origins, panel.roles.future, pipeline.horizon, season)
 
-        Args:
-            values: Their own forecasts: the point forecast and the two bounds at the level `WIDE`.
-        """
+    def means(self, panel: Panel, origins: Origins, pipeline: Pipeline, season: int, own: Distribution) -> np.ndarray:
+        """The reconciled `(origins, targets, horizon)` forecasts of series that have one origin, given their `own`."""
         if not len((sums := Sums(panel, origins, self.levels)).names):
-            return values[..., 0]
-        upper, predictor = sums.panel(pipeline), pipeline.at([WIDE], self.predictor).predictor
-        totals = predictor.columns(
-            forecast(predictor, upper, Origins.ends(upper), pipeline.horizon).distribution
-        ).numpy()
-        own, others = ((each[..., 0], each[..., 2] - each[..., 1]) for each in (values, totals))
-        return reconciled(sums.matrix.tocsr(), *own, *others)
+            return own.mean.numpy()
+        upper = sums.panel(pipeline)
+        upper = self.compared(upper, Origins.ends(upper), pipeline, season)
+        predictor = Bounded(self.predictor, WIDE, pipeline.limits.of_sums(), pipeline.means)
+        totals = forecast(predictor, upper, Origins.ends(upper), pipeline.horizon).distribution
+        return reconciled(sums.matrix.tocsr(), *_means_and_widths(own), *_means_and_widths(totals))
+
+
+def _means_and_widths(found: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    low, _, high = found.at(WIDE).quantiles.unbind(-1)
+    return found.mean.numpy(), (high - low).clamp(min=0).numpy()
 
 
 def reconciled(

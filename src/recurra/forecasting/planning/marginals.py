@@ -1,35 +1,19 @@
-"""The whole distribution of each step ahead, as the quantiles at evenly spaced normal scores.
-
-A forecast's `values` have the columns of a table on their last axis: the point forecast, the bounds and the median.
-"""
-
-from collections.abc import Sequence
-from statistics import NormalDist
+"""The whole distribution of each step ahead, as the quantiles at evenly spaced normal scores."""
 
 import numpy as np
 import scipy
+import torch
+from torch import Tensor
 
-from recurra.forecasting.distribution import bound_probabilities
+from recurra.forecasting.distribution import Distribution
 
 _SPACING, _KNOTS = 0.35, 10  # on each side of the median, which reaches one chance in 4,000
 SCORES = _SPACING * np.arange(-_KNOTS, _KNOTS + 1)
-LEVELS = tuple(200 * NormalDist().cdf(score) - 100 for score in SCORES[_KNOTS + 1 :].tolist())
-_ORDER = 1 + np.argsort([*bound_probabilities(LEVELS), 0.5])
+PROBABILITIES = tuple(scipy.special.ndtr(SCORES).tolist())
 # A distribution's moments are integrated at these normal scores, with these masses.
 FINE = np.linspace(SCORES[0], SCORES[-1], 4 * _KNOTS + 1)
 MASSES = np.exp(-(FINE**2) / 2) / np.exp(-(FINE**2) / 2).sum()
-
-
-def _interpolation(scores: np.ndarray) -> np.ndarray:
-    return np.array([np.interp(scores, SCORES, row) for row in np.eye(len(SCORES))])
-
-
-_TO_FINE = _interpolation(FINE)
-
-
-def quantiles_of(values: np.ndarray) -> np.ndarray:
-    """The quantiles at `SCORES`, from values at `LEVELS`."""
-    return values[..., _ORDER]
+_TO_FINE = np.array([np.interp(FINE, SCORES, row) for row in np.eye(len(SCORES))])
 
 
 def finely(quantiles: np.ndarray) -> np.ndarray:
@@ -51,21 +35,23 @@ def at_scores(quantiles: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return quantiles.ravel()[below] + places * slopes.ravel()[below]
 
 
-def shown_scores(levels: Sequence[float]) -> np.ndarray:
-    """The normal scores of the bounds at these levels, and of the median."""
-    return scipy.special.ndtri([*bound_probabilities(levels), 0.5])
+def moved(found: Distribution, old: Tensor, new: Tensor, floor: Tensor) -> Distribution:
+    """A forecast under the change that takes the mean `old` to `new`. Above a floor that is a scaling, so it stays.
 
-
-def moved(values: np.ndarray, old: np.ndarray, new: np.ndarray, nonnegative: np.ndarray) -> np.ndarray:
-    """Quantiles around the `old` mean, moved to the `new`. Those that cannot be negative are scaled, so 0 stays 0.
-
-    A factor above 2 would blow up a distribution that is nearly all at 0, so the rest of such a move is a shift.
+    A factor above 2 would blow up one that is nearly all at its floor, so the rest of such a move is a shift.
     """
-    factor = np.divide(new, old, out=np.ones_like(old), where=nonnegative[..., None] & (old > 0)).clip(0, 2)
-    found = values * factor[..., None] + (new - old * factor)[..., None]
-    return np.where(nonnegative[..., None, None], found.clip(min=0), found)
+    factor = torch.where(floor.isfinite() & (old > floor), (new - floor) / (old - floor), 1).clamp(0, 2)
+    shift = new - old * factor
+    quantiles = found.quantiles * factor[..., None] + shift[..., None]
+    return Distribution(found.mean * factor + shift, quantiles, found.probabilities)
 
 
-def with_point(values: np.ndarray, point: np.ndarray, nonnegative: np.ndarray) -> np.ndarray:
-    """A forecast's values, `moved` to another point forecast."""
-    return np.concatenate([point[..., None], moved(values[..., 1:], values[..., 0], point, nonnegative)], axis=-1)
+def rows_of(found: Distribution, rows: np.ndarray) -> Distribution:
+    """The forecasts of some of the series."""
+    return Distribution(found.mean[rows], found.quantiles[rows], found.probabilities)
+
+
+def concatenated(parts: list[Distribution]) -> Distribution:
+    """The forecasts of all the series in these parts."""
+    means, quantiles, probabilities = zip(*parts, strict=True)
+    return Distribution(torch.cat(means), torch.cat(quantiles), probabilities[0])

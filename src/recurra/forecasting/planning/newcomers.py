@@ -7,9 +7,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import scipy
+import torch
 
 from recurra.data import slicing
 from recurra.data.panel import Panel
+from recurra.forecasting.distribution import Distribution, Probabilities
 from recurra.forecasting.planning import marginals
 from recurra.forecasting.planning.groups import summing, traits_of
 from recurra.forecasting.predictors.runner import Origins
@@ -18,7 +20,7 @@ from recurra.forecasting.predictors.statistics import mean_over
 _FEWEST_PEERS, MOST_PEERS = 5, 24  # enough to show how much like series differ, and few enough to be quick
 _RECENT = 52  # the steps that a series' size is taken from, or a season if that is more
 _RIDGE = 0.3  # a label that one series has counts for three quarters of that series' difference from the others
-Forecast = Callable[[Panel, Origins], np.ndarray]  # gives values at `marginals.LEVELS`
+Forecast = Callable[[Panel, Origins], Distribution]  # at `marginals.PROBABILITIES`
 
 
 class Newcomers:
@@ -66,15 +68,16 @@ class Newcomers:
         near = near[((np.arange(count) + 0.5) * len(near) / count).astype(int)]
         return near, np.exp(fitted[row] - fitted[near])
 
-    def values(self, numbers: np.ndarray, forecast: Forecast, levels: tuple[float, ...]) -> np.ndarray:
-        """The forecasts of some of the new series, at these levels. Before its first row, a series is 0."""
+    def forecast(self, numbers: np.ndarray, forecast: Forecast, probabilities: Probabilities) -> Distribution:
+        """The forecasts of some of the new series. Before its first row, a series is 0."""
         peers, factors = zip(*map(self.peers, numbers), strict=True)
         owners, chosen = np.repeat(numbers, list(map(len, peers))), np.concatenate(peers)
         found = forecast(*self._borrowed(owners, self.origins.select(chosen)))
-        found *= np.concatenate(factors)[..., None, None]
-        probabilities = scipy.special.ndtr(marginals.shown_scores(levels))
-        mixed = [_mixture(own, probabilities) for own in np.split(found, np.cumsum(list(map(len, peers)))[:-1])]
-        return np.array(mixed) * (self._positions(numbers) >= 0)[:, None, :, None]
+        scales = np.concatenate(factors)[..., None] * (self._positions(owners) >= 0)[:, None]
+        edges = np.cumsum(list(map(len, peers)))[:-1]
+        means = [own.mean(axis=0) for own in np.split(found.mean.numpy() * scales, edges)]
+        mixed = [_mixture(own, probabilities) for own in np.split(found.quantiles.numpy() * scales[..., None], edges)]
+        return Distribution(torch.from_numpy(np.array(means)), torch.from_numpy(np.array(mixed)), probabilities)
 
     def _positions(self, numbers: np.ndarray) -> np.ndarray:
         """Those of the steps ahead among the new series' own rows."""
@@ -130,10 +133,9 @@ class _Numbers:
         return np.abs(self.ranks - self.ranks[row])
 
 
-def _mixture(values: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """The mean and some quantiles of an even mixture of the forecasts on the first axis."""
-    points = np.moveaxis(marginals.finely(marginals.quantiles_of(values)), 0, -2).reshape(*values.shape[1:3], -1)
-    masses = np.tile(marginals.MASSES, len(values))[order := points.argsort()].cumsum(axis=-1) / len(values)
+def _mixture(quantiles: np.ndarray, probabilities: Probabilities) -> np.ndarray:
+    """Some quantiles of an even mixture of the forecasts on the first axis."""
+    points = np.moveaxis(marginals.finely(quantiles), 0, -2).reshape(*quantiles.shape[1:3], -1)
+    masses = np.tile(marginals.MASSES, len(quantiles))[order := points.argsort()].cumsum(axis=-1) / len(quantiles)
     ranks = (masses[..., None] < probabilities).sum(axis=-2).clip(max=points.shape[-1] - 1)
-    quantiles = np.take_along_axis(points, np.take_along_axis(order, ranks, -1), -1)
-    return np.concatenate([values[..., :1].mean(axis=0), quantiles], axis=-1)
+    return np.take_along_axis(points, np.take_along_axis(order, ranks, -1), -1)

@@ -1,13 +1,17 @@
 """`Outlook`: what a fitted model expects of a panel, with its new series, without its ended ones, and reconciled."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from recurra.data.panel import Panel
+from recurra.forecasting.distribution import Distribution, Probabilities
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.planning import marginals
 from recurra.forecasting.planning.dependence import Dependence, Errors
@@ -15,7 +19,9 @@ from recurra.forecasting.planning.groups import crossed, traits_of
 from recurra.forecasting.planning.hierarchy import WIDE, Hierarchy
 from recurra.forecasting.planning.newcomers import MOST_PEERS, Newcomers
 from recurra.forecasting.planning.paths import Series
+from recurra.forecasting.planning.plans import carried_on
 from recurra.forecasting.planning.scope import parts_of
+from recurra.forecasting.predictors.limits import Limits
 from recurra.forecasting.predictors.runner import Origins, forecast
 
 # The past errors that a dependence is estimated from: about this many values, which take a second or two.
@@ -36,6 +42,28 @@ class Fitted(NamedTuple):
     season: int
     means: bool
 
+    @property
+    def recent_steps(self) -> int:
+        """How many of a series' last steps planning reads, besides the predictor's state. A model file keeps them.
+
+        They hold the past errors of many horizons, the cycles of an explanation and a calendar period under way.
+        """
+        return max(1000, 32 * self.pipeline.horizon, 10 * max(self.season, *self.pipeline.schema.axis.seasons, 1))
+
+
+class Adjustments(NamedTuple):
+    """How reconciliation moves the forecasts of some series: it takes the means `old` to `new`."""
+
+    old: Tensor
+    new: Tensor
+    floor: Tensor
+    cap: Tensor
+
+    def applied(self, found: Distribution, rows: np.ndarray, limits: Limits) -> Distribution:
+        """The reconciled forecasts of the series in these rows, given their own."""
+        old, new, floor, cap = (each[rows] for each in self)
+        return limits.clipped(marginals.moved(found, old, new, floor), floor, cap)
+
 
 class Outlook:
     """Its series are those of the `origins`, and then the `new` ones. They are numbered in that order.
@@ -47,7 +75,7 @@ class Outlook:
     def __init__(self, fitted: Fitted, panel: Panel, origins: Origins, new: Panel | None = None) -> None:
         self.fitted, self.panel, self.origins, self.horizon = fitted, panel, origins, fitted.pipeline.horizon
         self.ids, self.units = panel.ids[origins.series], panel.units(*origins)
-        self._unreconciled: dict[tuple[float, ...], np.ndarray] = {}
+        self._unreconciled: Distribution | None = None
         self.newcomers = None if new is None else Newcomers(new, panel, origins, self.horizon)
         if new is not None:
             self.ids = pd.Index(self.ids).append(pd.Index(new.ids)).to_numpy()
@@ -64,79 +92,108 @@ class Outlook:
         series, positions = self.origins.select(numbers)
         return self.panel.select(series), Origins(np.arange(len(series)), positions)
 
-    def values(self, numbers: np.ndarray, levels: tuple[float, ...] = marginals.LEVELS) -> np.ndarray:
-        """The `(series, targets, horizon, columns)` forecasts of some series, as `Pipeline.values` gives them."""
-        count = len(self.origins.series)
-        found = np.empty((len(numbers), self.panel.y.shape[1], self.horizon, 2 + 2 * len(levels)))
-        if len(old := numbers[known := numbers < count]):
-            means, kept = self.reconciled, self._unreconciled.get(levels)
-            values = self._forecast(*self.block(old), levels) if kept is None else kept[old]
-            if means is not None:
-                values = marginals.with_point(values, means[old], self.nonnegative[old])
-            found[known] = values
-        if self.newcomers and not known.all():
-            found[~known] = self.newcomers.values(numbers[~known] - count, self._forecast, levels)
-        return found
+    def recent(self, numbers: np.ndarray, steps: int | None = None) -> np.ndarray:
+        """The `(series, steps, targets)` values up to the origins of some of the series that have a history."""
+        if steps is None:
+            steps = min(self.fitted.recent_steps, self.origins.positions.max() + 1)
+        series, positions = self.origins.select(numbers)
+        return self.panel.take(self.panel.y, series[:, None], positions[:, None] + np.arange(1 - steps, 1))
 
-    def _forecast(self, panel: Panel, origins: Origins, levels: Sequence[float] = marginals.LEVELS) -> np.ndarray:
-        return self.fitted.pipeline_for(panel, origins).at(levels).values(panel, origins)
+    def forecast(self, numbers: np.ndarray, probabilities: Probabilities = (0.5,)) -> Distribution:
+        """The forecasts of some series, at rising probabilities among which is 0.5."""
+        count, limits, parts = len(self.origins.series), self.fitted.pipeline.limits, []
+        old, new = numbers[numbers < count], numbers[numbers >= count]
+        if len(old):
+            adjustments, kept = self.adjustments, self._unreconciled
+            if kept and set(probabilities) <= set(kept.probabilities):
+                found = marginals.rows_of(kept, old).at(probabilities)
+            else:
+                found = self.unreconciled(*self.block(old), probabilities)
+            parts.append(found if adjustments is None else adjustments.applied(found, old, limits))
+        if self.newcomers and len(new):
+            found = self.newcomers.forecast(new - count, self.unreconciled, probabilities)
+            parts.append(limits.clipped(found, *(each[new] for each in self.floors_and_caps)))
+        order = np.argsort(numbers >= count, kind="stable")
+        return marginals.rows_of(marginals.concatenated(parts), order.argsort())
+
+    def unreconciled(
+        self, panel: Panel, origins: Origins, probabilities: Probabilities = marginals.PROBABILITIES
+    ) -> Distribution:
+        """The forecasts of a panel in memory, from one origin for each series."""
+        pipeline = self.fitted.pipeline_for(panel, origins).at((), quantiles=probabilities)
+        return pipeline.forecast(carried_on(panel, origins, pipeline.future, self.horizon), origins)
+
+    @cached_property
+    def adjustments(self) -> Adjustments | None:
+        """Those of the series that have a history, if there is a hierarchy."""
+        if (hierarchy := self.fitted.hierarchy) is None:
+            return None
+        pipeline, season, parts = self.fitted.pipeline, self.fitted.season, []
+        probabilities = tuple(sorted({*WIDE, *pipeline.predictor.probabilities}))
+        for block, origins in map(self.block, parts_of(self.origins.positions + 1)):
+            parts.append(
+                self.unreconciled(hierarchy.compared(block, origins, pipeline, season), origins, probabilities)
+            )
+        own = marginals.concatenated(parts)
+        if hierarchy.reads_plan or not pipeline.future:  # these are the series' forecasts, and need not be made twice
+            self._unreconciled = own
+        floor, cap = (each[: len(own.mean)] for each in self.floors_and_caps)
+        means = torch.from_numpy(hierarchy.means(self.panel, self.origins, pipeline, season, own))
+        return Adjustments(own.mean, means.clamp(floor, cap), floor, cap)
 
     @cached_property
     def reconciled(self) -> np.ndarray | None:
         """The point forecasts of the series that have a history, if there is a hierarchy."""
-        if (hierarchy := self.fitted.hierarchy) is None:
+        if self.fitted.hierarchy is None:
             return None
-        pipeline = self.fitted.pipeline
-        levels = pipeline.levels if WIDE in pipeline.levels else (WIDE,)
-        values = np.concatenate(
-            [self._forecast(*self.block(part), levels) for part in parts_of(self.origins.positions + 1)]
-        )
-        self._unreconciled[levels], low = values, 1 + 2 * levels.index(WIDE)  # kept, so that they are not made twice
-        means = hierarchy.means(self.panel, self.origins, pipeline, values[..., [0, low, low + 1]])
-        return np.where(self.nonnegative[..., None], means.clip(min=0), means)
-
-    @property
-    def nonnegative(self) -> np.ndarray:
-        """`(origins, targets)`: whether each series that has a history cannot be negative."""
-        return self._kinds[0]
+        return np.concatenate([self.forecast(part).mean.numpy() for part in parts_of(self.origins.positions + 1)])
 
     @cached_property
-    def _kinds(self) -> np.ndarray:
-        """`(2, origins, targets)`: whether each cannot be negative, and whether it has had only whole numbers."""
-        found = []
-        for part in parts_of(self.origins.positions + 1):
-            block, origins = self.block(part)
-            sizes, firsts = np.diff(block.grid.offsets), block.grid.offsets[:-1]
-            seen = (np.arange(sizes.sum()) <= np.repeat(firsts + origins.positions, sizes))[:, None]
-            found.append([~np.logical_or.reduceat(seen & odd, firsts) for odd in (block.y < 0, block.y % 1 > 0)])
-        return np.concatenate(found, axis=1) & np.array([self.fitted.pipeline.nonnegative, True])[:, None, None]
+    def floors_and_caps(self) -> tuple[Tensor, Tensor]:
+        """Each is `(series, targets, 1)`. A new series may be negative if any other may."""
+        limits = self.fitted.pipeline.limits
+        blocks = map(self.block, parts_of(self.origins.positions + 1))
+        found = torch.cat([forecast(limits, block, origins, 1).distribution.quantiles for block, origins in blocks])
+        if self.newcomers:
+            new = self.newcomers.new
+            limits = replace(limits, nonnegative=limits.nonnegative and bool((found >= 0).all()))
+            origins = Origins(np.arange(len(new)), np.zeros(len(new), int))
+            found = torch.cat([found, forecast(limits, new, origins, 1).distribution.quantiles])
+        return found[..., 0], found[..., 1]
 
     def series(self) -> Series:
-        """What joint paths need to know of the series. A new one is of the kind that all the others are."""
-        traits, kinds = traits_of(self.panel).iloc[self.origins.series], self._kinds
+        """What joint paths need to know of the series. A new one has whole values if all the others have."""
+        parts = self.parts(np.arange(len(self.origins.series)))
+        whole = np.concatenate([~(self.recent(part) % 1 > 0).any(axis=1) for part in parts])
+        traits = traits_of(self.panel).iloc[self.origins.series]
         if self.newcomers:
             traits = pd.concat([traits, traits_of(self.newcomers.new)])
-            kinds = np.concatenate([kinds, kinds.all(axis=1, keepdims=True).repeat(len(self.newcomers.new), 1)], axis=1)
+            whole = np.r_[whole, np.tile(whole.all(axis=0), (len(self.newcomers.new), 1))]
         columns = {str(name): column.to_numpy() for name, column in traits.items()}
         levels = self.fitted.hierarchy.levels if self.fitted.hierarchy else ()
-        series = Series(self.ids, self.units, columns, levels, kinds[0], kinds[1], self.fitted.means, None)
+        floor, cap = (each.numpy() for each in self.floors_and_caps)
+        cumulative = self.fitted.pipeline.limits.cumulative
+        series = Series(self.ids, self.units, columns, levels, floor, cap, whole, cumulative, self.fitted.means, None)
         return series._replace(dependence=self._dependence(series.groupings()))
 
     def _dependence(self, groupings: list[np.ndarray]) -> Dependence:
-        """From the errors of some series at origins in the later half of their history."""
+        """From the errors of some series at origins in the later half of their recent steps."""
         horizon, targets, count = self.horizon, self.panel.y.shape[1], len(self.origins.series)
         forecasts = _ERRORS // (horizon * targets)
         most = max(_FEWEST_SERIES, forecasts // _FEWEST_ORIGINS)
         numbers = np.sort(np.random.default_rng(0).permutation(count)[:most])
         block, (_, ends) = self.block(numbers)
         wanted = int(np.clip(forecasts // len(numbers), _FEWEST_ORIGINS, _MOST_ORIGINS))
-        span = max(1, min(int(np.quantile(ends, 0.75)) // 2, wanted * horizon))
+        lengths = np.minimum(ends, self.fitted.recent_steps - 1)
+        span = max(1, min(int(np.quantile(lengths, 0.75)) // 2, wanted * horizon))
         backs = np.unique(np.linspace(1, span, wanted).round().astype(int))[::-1]
-        usable = (positions := ends[:, None] - backs) >= ends[:, None] // 3 + 1
+        positions, usable = ends[:, None] - backs, backs < (lengths - lengths // 3)[:, None]
         if not usable.any():
             return Dependence.assumed(self.fitted.season, len(groupings))
         origins = Origins(np.nonzero(usable)[0], positions[usable])
-        predictor = self.fitted.pipeline_for(block, Origins.ends(block)).at(marginals.LEVELS).predictor
+        predictor = (
+            self.fitted.pipeline_for(block, Origins.ends(block)).at((), quantiles=marginals.PROBABILITIES).predictor
+        )
         quantiles = np.zeros((len(numbers), targets, len(backs), horizon, len(marginals.SCORES)))
         quantiles.swapaxes(1, 2)[usable] = forecast(predictor, block, origins, horizon).distribution.quantiles
         ahead = positions[..., None] + 1 + np.arange(horizon)

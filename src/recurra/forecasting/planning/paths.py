@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 
 from recurra.errors import InputError, require_counts
+from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.planning import marginals
 from recurra.forecasting.planning.dependence import Dependence, kinds_of
 from recurra.forecasting.planning.groups import crossed, group_numbers
-from recurra.store.records import stored
 
 LONGEST_HORIZON = 3000  # the covariance of the steps is factored whole
 MOST_VALUES = 50_000_000  # in the paths of one series, and in one table
@@ -19,7 +20,6 @@ _MOST_GROUPINGS = 16
 _LEAST_SHARE = 1e-5  # of the variance; a shared part with less is not drawn
 
 
-@stored("planned series")
 class Series(NamedTuple):
     """The series that are forecast together.
 
@@ -27,7 +27,9 @@ class Series(NamedTuple):
         units: The unit of time that each is forecast from.
         traits: The id and static columns.
         levels: Those of the model's hierarchy.
-        nonnegative, whole: `(series, targets)`.
+        floor, cap: `(series, targets, 1)`.
+        whole: `(series, targets)`: whether the values are whole numbers.
+        cumulative: Whether they never fall.
         means: Whether the point forecast is the mean, so that the paths must average to it.
     """
 
@@ -35,8 +37,10 @@ class Series(NamedTuple):
     units: np.ndarray
     traits: dict[str, np.ndarray]
     levels: tuple[tuple[str, ...], ...]
-    nonnegative: np.ndarray
+    floor: np.ndarray
+    cap: np.ndarray
     whole: np.ndarray
+    cumulative: bool
     means: bool
     dependence: Dependence | None
 
@@ -54,8 +58,8 @@ class Series(NamedTuple):
         return [each for each in distinct.values() if each.max() + 1 < len(each)][:_MOST_GROUPINGS]
 
 
-# Given the numbers of the series in some order, it gives runs of them with their values at `marginals.LEVELS`.
-Source = Callable[[np.ndarray], Iterator[tuple[np.ndarray, np.ndarray]]]
+# Given the series' numbers in some order, it gives runs of them with their forecasts at `marginals.PROBABILITIES`.
+Source = Callable[[np.ndarray], Iterator[tuple[np.ndarray, Distribution]]]
 
 
 def require_paths(n: int, seed: int, horizon: int, targets: int) -> None:
@@ -90,11 +94,12 @@ class Paths:
     def batches(self, order: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Runs of the series in this order, with their point forecasts and `(series, targets, horizon, n)` paths."""
         size = max(1, _VALUES_AT_ONCE // (self.series.whole.shape[1] * self.shape[0] * self.shape[1]))
-        for numbers, values in self.source(order):
-            point, quantiles = values[..., 0].astype(float), marginals.quantiles_of(values).astype(float)
+        for numbers, found in self.source(order):
+            point, floor = found.mean.numpy(), self.series.floor[numbers]
             if self.series.means:
-                old = marginals.mean_of(quantiles)
-                quantiles = marginals.moved(quantiles, old, point, self.series.nonnegative[numbers])
+                old = torch.from_numpy(marginals.mean_of(found.quantiles.numpy()))
+                found = marginals.moved(found, old, found.mean, torch.from_numpy(floor))
+            quantiles = found.quantiles.numpy()
             for part in (slice(at, at + size) for at in range(0, len(numbers), size)):
                 yield numbers[part], point[part], self._drawn(numbers[part], quantiles[part])
 
@@ -112,7 +117,9 @@ class Paths:
         paths = marginals.at_scores(quantiles, scores / self._deviations[kinds, :, None])
         for i in np.flatnonzero(self.series.whole[numbers].ravel()):  # rounding up or down at random keeps the mean
             paths[i] = np.floor(paths[i] + self._generator(1, rows[i]).random(self.shape))
-        return paths.reshape(len(numbers), targets, *self.shape)
+        paths = paths.reshape(len(numbers), targets, *self.shape)
+        paths = paths.clip(self.series.floor[numbers, ..., None], self.series.cap[numbers, ..., None], out=paths)
+        return np.sort(paths, axis=2) if self.series.cumulative else paths
 
     def _generator(self, part: int, key: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, part, key])

@@ -5,9 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from recurra.data.axis import Time
 from recurra.data.clock import ranges
 from recurra.data.panel import Panel
-from recurra.errors import counted, listing
+from recurra.errors import InputError, counted, listing
 from recurra.forecasting.predictors.runner import Origins
 
 _STEPS_AT_ONCE = 1_000_000
@@ -24,27 +25,27 @@ class Scope(NamedTuple):
     notes: list[str]
 
     @classmethod
-    def apart(cls, panel: Panel, horizon: int, future: Sequence[str], keep_ended: bool = False) -> Self:
-        """Each series from its own last value. The model reads the `future` columns."""
-        past, stopped = _past(panel, horizon), _stopped(panel, horizon, future)
-        if keep_ended or not (past.any() and shares_an_end(panel, horizon)):
-            return cls._without(panel, stopped, panel.lengths - 1)
-        if panel.roles.id != "unique_id" or panel.roles.static:
-            return cls._without(panel, stopped | past, panel.lengths - 1)
-        # That name marks the layout of forecasting archives, whose series are each forecast from their own end.
-        origins, notes = cls._without(panel, stopped, panel.lengths - 1)
-        if len(old := panel.ids[past & ~stopped]):
-            notes.append(
-                f"The forecast of {counted(len(old), 'series')} that ended early is for a time that is over in the "
-                f"others: {listing(old)}."
-            )
-        return cls(origins, notes)
+    def apart(
+        cls, panel: Panel, horizon: int, future: Sequence[str], steps: int | None = None, keep_ended: bool = False
+    ) -> Self:
+        """Each series from its own last value. The `future` columns are needed for the horizon, or for `steps`."""
+        ended = _stopped(panel, steps or horizon, future)
+        if not keep_ended and shares_an_end(panel, horizon):
+            ended |= is_over(panel, horizon)
+        return cls._without(panel, ended, panel.lengths - 1)
 
     @classmethod
-    def together(cls, panel: Panel, horizon: int, future: Sequence[str]) -> Self:
+    def together(cls, panel: Panel, horizon: int, future: Sequence[str], steps: int | None = None) -> Self:
         """All series from the latest step of any. The steps that one lacks up to there are missing values."""
-        ended = _past(panel, horizon) | _stopped(panel, horizon, future)
+        ended = is_over(panel, horizon) | _stopped(panel, steps or horizon, future)
         return cls._without(panel, ended, (panel.ends.max() - panel.grid.starts) // panel.axis.step)
+
+    @classmethod
+    def at(cls, panel: Panel, unit: int, future: Sequence[str]) -> Self:
+        """All series from one unit of time, however late each is. One has ended only if its `future` values have."""
+        series, positions = np.arange(len(panel)), (unit - panel.grid.starts) // panel.axis.step
+        unplanned = [np.isnan(panel.take(panel.grid.values[name], series, positions + 1)) for name in future]
+        return cls._without(panel, (panel.ends < panel.ends.max()) & np.any(unplanned, axis=0), positions)
 
     @classmethod
     def _without(cls, panel: Panel, ended: np.ndarray, positions: np.ndarray) -> Self:
@@ -57,15 +58,22 @@ class Scope(NamedTuple):
         return cls(Origins(kept, positions[kept]), notes)
 
 
-def with_plan(panel: Panel, future: object, horizon: int) -> Panel:
-    """The panel with the known-ahead values of a second table, if there is one.
+def origin_unit(panel: Panel, origin: Time) -> int:
+    """The unit of the origin that the user gave, which must not lie further ahead than the history is long."""
+    unit, last = panel.axis.bound(origin, upper=True), panel.ends.max()
+    if (steps := (unit - last) // panel.axis.step) > panel.lengths.max():
+        raise InputError(
+            f"The origin {origin} is {counted(steps, 'step')} after the last value in {panel.source}, which is at "
+            f"{panel.axis.label(last)}. Correct it, or give newer rows."
+        )
+    return unit
 
-    A series that lags, and has not ended, may be forecast from the latest end, so it needs the steps up to there too.
-    """
-    if future is None:
+
+def known_at(panel: Panel, origin: Time | None) -> Panel:
+    """The panel without what was observed after the origin, if there is one."""
+    if origin is None or (unit := origin_unit(panel, origin)) >= panel.ends.max():
         return panel
-    behind = (panel.ends.max() - panel.ends) // panel.axis.step
-    return panel.with_future(future, horizon + np.where(_past(panel, horizon), 0, behind))
+    return panel.cut((unit - panel.grid.starts) // panel.axis.step + 1, f"up to {origin}")
 
 
 def shares_an_end(panel: Panel, horizon: int) -> bool:
@@ -73,7 +81,7 @@ def shares_an_end(panel: Panel, horizon: int) -> bool:
 
     Whole-number times may just count each series' own steps, so they need a larger majority.
     """
-    current = 1 - _past(panel, horizon).mean()
+    current = 1 - is_over(panel, horizon).mean()
     if panel.axis.kind == "integer":
         return bool(current >= 2 / 3)
     counts = np.unique(panel.ends, return_counts=True)[1]
@@ -85,7 +93,7 @@ def parts_of(costs: np.ndarray) -> list[np.ndarray]:
     return np.split(np.arange(len(costs)), np.flatnonzero(np.diff(costs.cumsum() // _STEPS_AT_ONCE)) + 1)
 
 
-def _past(panel: Panel, horizon: int) -> np.ndarray:
+def is_over(panel: Panel, horizon: int) -> np.ndarray:
     """Whether the whole horizon of each series is over by the end of the latest. One late value is not an end."""
     return panel.ends + max(horizon, 2) * panel.axis.step <= panel.ends.max()
 

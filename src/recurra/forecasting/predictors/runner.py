@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -39,6 +40,37 @@ class Origins(NamedTuple):
         return Origins(self.series[which], self.positions[which])
 
 
+class Starts(NamedTuple):
+    """The states of series whose early rows are gone, with a row for each of the `ids`.
+
+    Attributes:
+        units: The unit of time of the step that each state goes on with.
+    """
+
+    ids: pd.Index
+    units: np.ndarray
+    state: Mapping[str, np.ndarray]
+
+    def rows(self, panel: Panel) -> np.ndarray:
+        """The row of each of a panel's series, or -1 if it does not begin with the step that a state goes on with."""
+        rows = self.ids.get_indexer(pd.Index(panel.ids).astype(str))
+        return np.where((rows >= 0) & (self.units[rows] == panel.grid.starts), rows, -1)
+
+    def taken(self, rows: np.ndarray, blank: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The state in these rows, or `blank` for -1. A predictor that has met new series may have wider entries."""
+        found = {key: np.zeros((len(rows), *row.shape), row.dtype) for key, row in blank.items()}
+        for key, array in found.items():
+            own = self.state[key][rows[rows >= 0]]
+            array[:, *map(slice, own.shape[1:])][rows >= 0] = own
+        return found
+
+
+class Resumable(Predictor):
+    """A predictor that goes on from its `starts`, for the series that have one, and not from a blank state."""
+
+    starts: Starts | None = None
+
+
 class Chunk(NamedTuple):
     """Some `steps` of a batch of `series` from position `first` on, and the `state` that `advance` returned."""
 
@@ -65,10 +97,15 @@ def batches(predictor: Predictor, lengths: np.ndarray, targets: int) -> Iterator
 def chunks(
     predictor: Predictor, source: PanelSteps, lengths: np.ndarray, leads: np.ndarray | None = None
 ) -> Iterator[Chunk]:
-    """Advance each series from a blank state over at least its first `lengths` steps. See `Steps.lead` for `leads`."""
+    """Advance each series from its start over at least its first `lengths` steps. See `Steps.lead` for `leads`."""
     blank = predictor.blank()
+    starts = predictor.starts if isinstance(predictor, Resumable) else None
+    rows = starts.rows(source.panel) if starts else np.zeros(0)
     for series, size in batches(predictor, lengths, source.panel.y.shape[1]):
         state = {key: row.new_zeros(len(series), *row.shape) for key, row in blank.items()}
+        if starts:
+            taken = starts.taken(rows[series], {key: row.numpy() for key, row in blank.items()})
+            state = {key: torch.from_numpy(array) for key, array in taken.items()}
         for first in range(0, longest := lengths[series[0]], size):
             steps = source.at(series, first, min(size, longest - first))
             steps = steps if leads is None else steps._replace(lead=int(leads[series].min()) - first)
