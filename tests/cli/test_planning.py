@@ -49,6 +49,41 @@ def test_from_a_sales_file_to_totals_paths_and_reasons(run, files):
         assert ((result := run(command)).code, message in result.err) == (2, True)
 
 
+@pytest.mark.filterwarnings("ignore:The period under way")
+def test_a_daily_job_sends_only_its_new_rows(run):
+    rows = catalogue(stores=1, ahead=0).assign(cap=45)
+    rows[rows.week < WEEKS[78]].to_csv("sales.csv")
+    rows[(rows.week >= WEEKS[78]) & (rows.sku > 0)].to_csv("new.csv")
+    assert run(f"forecast {DATA} --static cap --bounds 0,cap --model mean --save m").code == 0
+    whole, origin = rows[(rows.week < WEEKS[78]) | (rows.sku > 0)], WEEKS[80].date()
+    model = rc.load("m")
+    assert model.bounds == (0, "cap")
+    for command, expected in {
+        "predict --horizon 2 --level 50 --quantile 0.9": model.predict(
+            whole, origin=origin, horizon=2, levels=50, quantiles=0.9
+        ),
+        "totals --by all --period MS": model.totals(whole, by=[], period="MS", origin=origin),
+        "crossing --threshold cap --direction above": model.crossing(whole, threshold="cap", origin=origin),
+    }.items():
+        name, options = command.split(" ", 1)
+        found = table(run(f"{name} m new.csv --origin {origin} {options}"))
+        assert list(found) == list(expected)
+        numbers = list(expected.select_dtypes("number"))
+        np.testing.assert_allclose(found[numbers], expected[numbers], rtol=1e-5)
+
+
+def test_a_forecast_from_an_origin_and_a_backtest_by_windows(run):
+    rows = catalogue(stores=1, ahead=0)
+    rows[(rows.sku > 0) | (rows.week < WEEKS[60])].to_csv("sales.csv")
+    result = run(f"forecast {DATA} --model naive --origin {WEEKS[70].date()} --quantile 0.1 --cumulative")
+    assert "Left out" not in result.err
+    assert table(result).groupby("time")["q_0.1"].count().to_dict() == {str(week.date()): 6 for week in WEEKS[71:75]}
+    assert run(f"backtest {DATA} --model mean --windows 3 --gap 1 --refit-every 2 --out rows.csv").code == 0
+    found = pd.read_csv("rows.csv", parse_dates=["origin"])
+    assert (set(found.origin), set(found.step)) == (set(WEEKS[[66, 70, 74]]), {2, 3, 4, 5})
+    assert "with a comma between" in run(f"forecast {DATA} --bounds 100").err
+
+
 @pytest.mark.slow
 def test_the_guide_runs_as_written_and_prints_what_it_shows(run):
     for language, code, _, shown in BLOCK.findall((DOCS / "planning.md").read_text("utf-8")):

@@ -76,7 +76,9 @@ def test_a_series_is_reset_when_asked(run):
     assert run("stream two --state s --reset 2").code == 0
     assert model.stream(resume="s").series == [1]
     assert run("stream two --state s", rows[60:80].to_csv(index=False)).code == 0
-    np.testing.assert_allclose(model.stream(resume="s").predict().hi_80[2:], model.predict(rows[60:80]).hi_80)
+    np.testing.assert_allclose(
+        model.stream(resume="s").predict().hi_80[2:], model.predict(rows[60:80].assign(unique_id="new")).hi_80
+    )
     assert run("stream two --state s --reset-all").code == 0
     assert model.stream(resume="s").series == []
 

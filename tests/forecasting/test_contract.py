@@ -112,7 +112,8 @@ def test_the_data_s_units_do_not_matter(scale, offset):
 
 def test_negative_forecasts_need_negative_data_or_permission():
     falling = np.linspace(50, 0.5, 60) + np.random.default_rng(0).normal(size=60) * 0.1
-    assert quick(H).fit(frame(falling)).predict().lo_95.min() == 0
+    with pytest.warns(rc.DataWarning, match="nonnegative=False"):
+        assert quick(H).fit(frame(falling)).predict().lo_95.min() == 0
     assert quick(H, nonnegative=False).fit(frame(falling)).predict().forecast.min() < -2
     assert quick(H).fit(frame(falling - 2)).predict().forecast.min() < -4
 

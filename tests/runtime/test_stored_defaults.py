@@ -32,8 +32,8 @@ def test_a_stored_model_and_its_stream_keep_their_numbers(folder, name, saved_ag
         model = rc.load(tmp_path / "again")
     found = stored_defaults.outputs(stored_defaults.CASES[name](), model, folder / f"{name}.stream")
     for table, stored in expected(folder, name).items():
-        if table == "totals" and name not in ("daily", "hourly", "monthly"):
-            stored = {"forecast": stored["forecast"]}  # the bounds of counts hang on how each path is rounded
+        if table == "totals":
+            stored = {"forecast": stored["forecast"]}  # the bounds come from paths, which each call estimates anew
         assert_kept(found[table], stored, table)
 
 

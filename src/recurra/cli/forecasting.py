@@ -4,13 +4,27 @@ import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from recurra.cli import output
 from recurra.cli.data_options import DataOptions
-from recurra.cli.options import MODELS, Charts, File, Json, KeepEnded, ModelOptions, Out, Plan, Report, Save, grouped
+from recurra.cli.options import (
+    MODELS,
+    Charts,
+    File,
+    Json,
+    KeepEnded,
+    ModelOptions,
+    Origin,
+    Out,
+    Plan,
+    Quantiles,
+    Report,
+    Save,
+    grouped,
+)
 from recurra.cli.output import deliver, note, say, show
 from recurra.errors import InputError
 
@@ -25,12 +39,13 @@ _BASELINE = "seasonal-naive"
 _INTERMITTENT = 0.25  # of the values being 0: demands are then 1.33 steps apart, the usual mark of intermittent demand
 # torchrun takes --start for an ambiguous abbreviation of its own options, so there is a second spelling.
 _START_HELP = "The first time to forecast; by default the latest fifth. Under torchrun, write --from."
+_PLAN_HELP = "The known-ahead values as they were forecast, with the time of each issue in a column named origin."
 _MODEL_HELP = f"One of {', '.join(MODELS)}. The default is auto, or lstm with a network's options."
 
 
 def read_panel(file: str, data: DataOptions, *outputs: Path | None) -> "Panel":
     """Read `file`, say how it was read, and check that the `outputs` can be written."""
-    output.require_outputs([file], *outputs)
+    output.require_outputs([file, data.events], *outputs)
     return announced(data.panel(file))
 
 
@@ -40,11 +55,12 @@ def announced(panel: "Panel") -> "Panel":
     return panel
 
 
-def planned(panel: "Panel", plan: str | None, horizon: int) -> "Panel":
-    """The panel with the known-ahead values of `--plan`."""
+def planned(panel: "Panel", plan: str | None, horizon: int, origin: str | None) -> "Panel":
+    """The panel as it was at `--origin`, with the known-ahead values of `--plan`."""
     from recurra.forecasting.planning.plans import with_plan
+    from recurra.forecasting.planning.scope import known_at
 
-    found = with_plan(panel, plan, horizon)
+    found = with_plan(known_at(panel, origin), plan, horizon, origin)
     note(*found.notes[len(panel.notes) :])
     return found
 
@@ -79,13 +95,13 @@ def _models(settings: ModelOptions, names: list[str]) -> dict[str, "Model"]:
     return models
 
 
-def deliver_forecast(model: "Model", panel: "Panel", out: Path | None, keep_ended: bool) -> None:
-    """Write or show the forecast, with a chart of the first series on a terminal."""
+def deliver_forecast(model: "Model", panel: "Panel", out: Path | None, asked: dict[str, Any]) -> None:
+    """Write or show the forecast, with a chart of the first series on a terminal. `asked` is for `predict`."""
     from itertools import chain
 
     from recurra.report.text import chart
 
-    first = next(batches := model.predict_batches(panel, keep_ended=keep_ended))
+    first = next(batches := model.predict_batches(panel, **asked))
     deliver(chain([first], batches), out)
     if sys.stdout.isatty():
         history = panel.history(list(panel.ids).index(first.series.iloc[0]))[:, 0]
@@ -94,7 +110,7 @@ def deliver_forecast(model: "Model", panel: "Panel", out: Path | None, keep_ende
             [
                 "",
                 f"{title}: the last values, then the forecast",
-                *chart(history, first[: model.horizon], shutil.get_terminal_size().columns),
+                *chart(history, first[: asked.get("horizon") or model.horizon], shutil.get_terminal_size().columns),
             ]
         )
 
@@ -106,6 +122,8 @@ def forecast(
     data: DataOptions,
     model: Annotated[str | None, Option(help=_MODEL_HELP, metavar="NAME")] = None,
     plan: Plan = None,
+    origin: Origin = None,
+    quantile: Quantiles = None,
     keep_ended: KeepEnded = False,
     out: Out = None,
     save: Save = None,
@@ -113,31 +131,37 @@ def forecast(
     chart: Charts = None,
 ) -> None:
     """Forecast past the end of each series in FILE, with intervals."""
+    from recurra.forecasting.checks import checked_quantiles
+    from recurra.forecasting.planning.planner import PanelPlanner
+
     output.require_outputs([plan], out, save, report)
-    panel = planned(read_panel(file, data, out, save, report), plan, settings.horizon)
+    asked = {"origin": origin, "quantiles": checked_quantiles(quantile), "keep_ended": keep_ended}
+    panel = planned(read_panel(file, data, out, save, report), plan, settings.horizon, origin)
     wanted, model = charted(panel, chart, report), model or settings.default_model
     models = _models(settings, [model, *(_baselines(panel) if report else ())])
-    models[model].require_future(panel)
-    for line in models[model].fit(panel).notes_:
+    models[model].require_future(panel, origin)
+    ended = PanelPlanner(models[model].fit(panel).planning(), panel).scope().notes
+    notes = [line for line in models[model].notes_ if line not in ended or not (origin or keep_ended)]
+    for line in notes:
         output.note_once(line)
     output.save(models[model], save)
     if output.leads():
-        deliver_forecast(models[model], panel, out, keep_ended)
+        deliver_forecast(models[model], panel, out, asked)
     if report is not None:
         from recurra.forecasting.evaluation.backtest import Backtest
         from recurra.report import forecasts
         from recurra.report.series import in_memory
 
         some, sampled = in_memory(panel, wanted)
-        tested, notes = None, [*models[model].notes_, *sampled]
+        tested, notes = None, [*notes, *sampled]
         try:
-            test = Backtest(models, some, None, None, None)
+            test = Backtest(models, some)
             note(f"Backtesting from {test.period}, for the report.")
             tested = test, test.run(refit=False)
             notes.append(f"Tested from {test.period}, with a model fitted on the data before.")
         except InputError as error:
             notes.append(f"It was not backtested. {error}")
-        table, parts = forecasts.tables(models[model], panel, some, keep_ended)
+        table, parts = forecasts.tables(models[model], panel, some, asked)
         output.publish(forecasts.forecast(some, table, tested, notes, wanted, parts), report)
 
 
@@ -150,7 +174,11 @@ def backtest(
     start: Annotated[str | None, Option("--start", "--from", help=_START_HELP, metavar="TIME")] = None,
     end: Annotated[str | None, Option(help="The last time to forecast.", metavar="TIME")] = None,
     every: Annotated[int | None, Option(help="Steps between origins; the horizon by default.", metavar="STEPS")] = None,
+    windows: Annotated[int | None, Option(help="How many origins: the latest, or from --start.", metavar="N")] = None,
+    gap: Annotated[int, Option(help="Steps between each origin and its horizon.", metavar="STEPS")] = 0,
     refit: Annotated[bool, Option("--refit", help="Fit again at each origin.")] = False,
+    refit_every: Annotated[int | None, Option(help="Fit again at every Nth origin.", metavar="N", min=1)] = None,
+    plan: Annotated[str | None, Option(help=_PLAN_HELP, metavar="FILE")] = None,
     jobs: Annotated[int | None, Option(help="Processes to fit in; -1 for one per core.", metavar="N")] = None,
     out: Out = None,
     report: Report = None,
@@ -161,13 +189,15 @@ def backtest(
     from recurra.forecasting.evaluation.backtest import Backtest
     from recurra.io.writing import written
 
+    output.require_outputs([plan], out, report)
     panel = read_panel(file, data, out, report)
     wanted = charted(panel, chart, report)
     models = _models(settings, [*(model or [settings.default_model]), *_baselines(panel)])
-    test = Backtest(models, panel, start, end, every)
+    test = Backtest(models, panel, start, end, every, windows, gap, plan)
     note(f"Backtesting from {test.period}.")
-    rows = test.run(refit, jobs) if report is not None or not panel.mapped else None
-    batches = test.batches(refit) if rows is None else iter([rows])
+    refits = refit_every or refit
+    rows = test.run(refits, jobs) if report is not None or not panel.mapped else None
+    batches = test.batches(refits) if rows is None else iter([rows])
     _compare(test, written(batches, out) if out is not None and output.leads() else batches, json)
     if out is not None:
         note(f"Wrote {test.size:,} rows to {out}.")
@@ -235,7 +265,7 @@ def demo() -> None:
     models = _models(ModelOptions(horizon=12), ["auto", _BASELINE])
     say(["Monthly CO2 at Mauna Loa in ppm, 1958 to 2001 (Keeling and Whorf, Scripps Institution of Oceanography).", ""])
     say(["Backtest: a year ahead, from each of eight years that the model has not seen.", ""])
-    _compare(test := Backtest(models, panel, "1994-01", None, None), test.batches(refit=False))
+    _compare(test := Backtest(models, panel, "1994-01"), test.batches(refit=False))
     say(["", "Forecast for the next year, with 80% and 95% intervals:", ""])
     show(models["auto"].fit(panel).predict().drop(columns=["series", "target"]))
     say(["", "Next: recurra inspect FILE, on a file of your own or one from recurra samples."])

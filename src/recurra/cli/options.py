@@ -36,6 +36,10 @@ Charts = Annotated[
 ]
 Plan = Annotated[str | None, Option(help="A second table with the known-ahead values.", metavar="FILE")]
 KeepEnded = Annotated[bool, Option("--keep-ended", help="Forecast a series that has ended from its own end.")]
+Origin = Annotated[str | None, Option(help="The last time before the horizon, for all series.", metavar="TIME")]
+Quantiles = Annotated[
+    list[float] | None, Option("--quantile", help="A further quantile, such as 0.9. May be repeated.", metavar="P")
+]
 Json = Annotated[bool, Option("--json", help="Print the scores as JSON.")]
 
 
@@ -47,6 +51,14 @@ def option(help: str, metavar: str | None = None) -> Any:
 def columns_of(level: str) -> list[str]:
     """The columns that make a group, from their names with commas between. "all" is the group of everything."""
     return [] if level.strip() in ("all", "") else [name.strip() for name in level.split(",")]
+
+
+def number_or_column(text: str) -> float | str | None:
+    """A bound or a threshold. Nothing, or "none", is None."""
+    try:
+        return float(text)
+    except ValueError:
+        return None if text.strip().lower() in ("", "none") else text.strip()
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
@@ -137,6 +149,10 @@ class ModelOptions(NetworkOptions):
         list[float] | None, option("An interval in per cent; 80 and 95 by default. May be repeated.", "N")
     ] = None
     allow_negative: Annotated[bool, Option("--allow-negative", help="Even for data that was never negative.")] = False
+    bounds: Annotated[
+        str | None, option("Limits such as 0,100 or 0,capacity. Either may be left empty.", "FLOOR,CAP")
+    ] = None
+    cumulative: Annotated[bool, Option("--cumulative", help="The targets are running totals, and never fall.")] = False
     strategy: Annotated[str | None, option("sequence, direct, recursive or encoder-decoder.", "NAME")] = None
     block: Annotated[int | None, option("Steps at a time, for the recursive strategy.", "STEPS")] = None
     window: Annotated[int | None, option("Steps that a network runs over in training.", "STEPS")] = None
@@ -160,15 +176,25 @@ class ModelOptions(NetworkOptions):
         """The models, having checked that some model takes each option that was given."""
         for name in names:
             require_choice("--model", name, MODELS)
-        self._taken = {"horizon", "season", "level", "allow_negative", "seed"}
+        self._taken = {"horizon", "season", "level", "allow_negative", "bounds", "cumulative", "seed"}
         models = {name: self._model(name) for name in names}
         self.require_taken(names)
         return models
+
+    def _bounds(self) -> tuple[float | str | None, ...] | None:
+        if self.bounds is None:
+            return None
+        if self.bounds.count(",") != 1:
+            raise InputError(
+                f"--bounds takes a floor and a cap with a comma between, such as 0,100, not '{self.bounds}'."
+            )
+        return tuple(map(number_or_column, self.bounds.split(",")))
 
     def _model(self, name: str) -> "Model":
         import recurra as rc
 
         common: dict[str, Any] = {"levels": self.level or (80, 95), "nonnegative": not self.allow_negative}
+        common |= {"bounds": self._bounds(), "cumulative": self.cumulative}
         if plain := {"naive": rc.Naive, "mean": rc.Mean, "croston": rc.Croston}.get(name):
             return plain(self.horizon, **common)
         if name in ("auto", *NETWORKS) and self._take("hierarchy"):

@@ -1,22 +1,23 @@
 """The commands that answer a planner's questions with a saved forecaster."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from recurra.cli import output
-from recurra.cli.forecasting import announced
-from recurra.cli.options import Out, Plan, columns_of, option
-from recurra.cli.production import ModelFile
+from recurra.cli.forecasting import announced, deliver_forecast, planned
+from recurra.cli.options import KeepEnded, Origin, Out, Plan, Quantiles, columns_of, number_or_column, option
+from recurra.cli.production import ModelFile, load_model
 from recurra.errors import InputError
 
 if TYPE_CHECKING:
     from recurra import Panel
     from recurra.forecasting.model import Model
 
-Data = Annotated[str | None, Argument(help="The data; by default the end of the training data.")]
+Data = Annotated[str | None, Argument(help="New rows or other data; by default the training data.")]
 Paths = Annotated[int, Option("--n", "--paths", help="Paths to draw.", metavar="N")]
+Levels = Annotated[list[float] | None, option("An interval in per cent. May be repeated.", "N")]
 Seed = Annotated[int, Option(help="Fixes the paths.", metavar="N")]
 
 
@@ -30,6 +31,35 @@ def _opened(model: Path, file: str | None, plan: str | None, out: Path | None) -
     return loaded, None if file is None else announced(rc.Panel.like(file, loaded.schema_))
 
 
+def predict(
+    model: ModelFile,
+    file: Annotated[str | None, Argument(help="The data; a forecaster goes on from its training data without.")] = None,
+    plan: Plan = None,
+    origin: Origin = None,
+    horizon: Annotated[int | None, Option(help="Fewer steps than the model's.", metavar="STEPS", min=1)] = None,
+    level: Levels = None,
+    quantile: Quantiles = None,
+    keep_ended: KeepEnded = False,
+    out: Out = None,
+) -> None:
+    """Forecast, classify or regress FILE with a saved model."""
+    import recurra as rc
+
+    output.require_outputs([model, file, plan], out)
+    asked = {"origin": origin, "horizon": horizon, "levels": level, "quantiles": quantile, "keep_ended": keep_ended}
+    if hasattr(loaded := load_model(model), "predict_table"):
+        if plan or any(asked.values()):
+            raise InputError(f"Every option but --out is for forecasters, and {model} holds none.")
+        if file is None:
+            raise InputError("Name the FILE of sequences to predict.")
+        output.deliver([loaded.predict_table(file)], out)
+    elif file is None:
+        output.deliver(loaded.predict_batches(future=plan, **asked), out)
+    else:
+        panel = loaded._joined(announced(rc.Panel.like(file, loaded.schema_)), everything=origin is not None)
+        deliver_forecast(loaded, planned(panel, plan, horizon or loaded.horizon, origin), out, asked)
+
+
 def totals(
     model: ModelFile,
     file: Data = None,
@@ -37,30 +67,67 @@ def totals(
         list[str] | None, option("An id or static column to sum by, or all for everything. May be repeated.", "COLUMN")
     ] = None,
     steps: Annotated[str | None, option("Sum this many steps, or as many as a static column says.", "N|COLUMN")] = None,
-    level: Annotated[list[float] | None, option("An interval in per cent. May be repeated.", "N")] = None,
+    period: Annotated[str | None, option("Sum calendar periods, such as W, MS or QS.", "FREQ")] = None,
+    level: Levels = None,
     service: Annotated[list[float] | None, option("A service level in per cent. May be repeated.", "N")] = None,
     plan: Plan = None,
+    origin: Origin = None,
     n: Paths = 1000,
     seed: Seed = 0,
     out: Out = None,
 ) -> None:
-    """Forecast sums over groups of series or over the next steps, with intervals."""
+    """Forecast sums over groups of series or over time, with intervals."""
     loaded, panel = _opened(model, file, plan, out)
     groups = None if by is None else [name for each in by for name in columns_of(each)]
     summed = int(steps) if steps is not None and steps.lstrip("-").isdecimal() else steps
-    table = loaded.totals(panel, groups, summed, future=plan, levels=level, service=service or (), n=n, seed=seed)
+    table = loaded.totals(
+        panel,
+        groups,
+        summed,
+        period=period,
+        future=plan,
+        origin=origin,
+        levels=level,
+        service=service or (),
+        n=n,
+        seed=seed,
+    )
     output.deliver([table], out)
 
 
 def sample(
-    model: ModelFile, file: Data = None, plan: Plan = None, n: Paths = 1000, seed: Seed = 0, out: Out = None
+    model: ModelFile,
+    file: Data = None,
+    plan: Plan = None,
+    origin: Origin = None,
+    n: Paths = 1000,
+    seed: Seed = 0,
+    out: Out = None,
 ) -> None:
     """Draw joint paths of all the series over the horizon."""
     loaded, panel = _opened(model, file, plan, out)
-    output.deliver(loaded.sample_batches(panel, n, future=plan, seed=seed), out)
+    output.deliver(loaded.sample_batches(panel, n, future=plan, origin=origin, seed=seed), out)
 
 
-def explain(model: ModelFile, file: Data = None, plan: Plan = None, out: Out = None) -> None:
+def crossing(
+    model: ModelFile,
+    threshold: Annotated[str, option("A number, or a static column that has one for each series.", "N|COLUMN")],
+    file: Data = None,
+    direction: Annotated[str | None, option("Which way it is reached; inferred by default.", "above|below")] = None,
+    summed: Annotated[bool, Option("--summed", help="The sum of the steps ahead has to reach it.")] = False,
+    plan: Plan = None,
+    origin: Origin = None,
+    n: Paths = 1000,
+    seed: Seed = 0,
+    out: Out = None,
+) -> None:
+    """Give the chance that each series has reached a threshold by each step, and the likely time."""
+    loaded, panel = _opened(model, file, plan, out)
+    asked: dict[str, Any] = {"threshold": number_or_column(threshold), "direction": direction, "summed": summed}
+    output.deliver([loaded.crossing(panel, **asked, future=plan, origin=origin, n=n, seed=seed)], out)
+
+
+def explain(model: ModelFile, file: Data = None, plan: Plan = None, origin: Origin = None, out: Out = None) -> None:
     """Split each forecast into its level and trend, its cycles, the holidays and each known-ahead column."""
     loaded, panel = _opened(model, file, plan, out)
-    output.deliver(loaded.explain_batches(panel, future=plan), out)
+    output.deliver(loaded.explain_batches(panel, future=plan, origin=origin), out)

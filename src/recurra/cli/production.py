@@ -9,15 +9,15 @@ import typer
 from typer import Argument, Option
 
 from recurra.cli import output
-from recurra.cli.forecasting import announced, charted, deliver_forecast, planned
-from recurra.cli.options import Charts, File, Json, KeepEnded, Out, Plan, Report, option
+from recurra.cli.forecasting import announced, charted
+from recurra.cli.options import Charts, File, Json, Out, Report, option
 from recurra.errors import InputError
 
 ALARM = 3  # the exit code
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from --save.")]
 
 
-def _load(file: Path) -> Any:
+def load_model(file: Path) -> Any:
     import recurra as rc
     from recurra.forecasting.model import Model
     from recurra.sequences.model import SequenceModel
@@ -25,30 +25,6 @@ def _load(file: Path) -> Any:
     if not isinstance(model := rc.load(file), Model | SequenceModel):
         raise InputError(f"{file} holds {type(model).__name__}, which is used from Python.")
     return model
-
-
-def predict(
-    model: ModelFile,
-    file: Annotated[str | None, Argument(help="The data; a forecaster goes on from its training data without.")] = None,
-    plan: Plan = None,
-    keep_ended: KeepEnded = False,
-    out: Out = None,
-) -> None:
-    """Forecast, classify or regress FILE with a saved model."""
-    import recurra as rc
-
-    output.require_outputs([model, file, plan], out)
-    if hasattr(loaded := _load(model), "predict_table"):
-        if plan or keep_ended:
-            raise InputError(f"--plan and --keep-ended are for forecasters, and {model} holds none.")
-        if file is None:
-            raise InputError("Name the FILE of sequences to predict.")
-        output.deliver([loaded.predict_table(file)], out)
-    elif file is None:
-        output.deliver([loaded.predict(future=plan, keep_ended=keep_ended)], out)
-    else:
-        panel = planned(announced(rc.Panel.like(file, loaded.schema_)), plan, loaded.horizon)
-        deliver_forecast(loaded, panel, out, keep_ended)
 
 
 def stream(
@@ -70,7 +46,7 @@ def stream(
     output.require_outputs([model, history, "-"], None, state)
     forget = None if reset_all else reset or []
     if refused := serve(
-        _load(model), cast(io.BufferedReader, sys.stdin.buffer), send, output.note, state, history, forget
+        load_model(model), cast(io.BufferedReader, sys.stdin.buffer), send, output.note, state, history, forget
     ):
         raise InputError(f"{refused:,} of the lines could not be used.")
 
@@ -80,7 +56,7 @@ def export(model: ModelFile, out: Annotated[Path, Argument(help="The ONNX file t
     import recurra as rc
 
     output.require_outputs([model], None, out)
-    rc.export_onnx(_load(model), out)
+    rc.export_onnx(load_model(model), out)
     output.note(f"Wrote {out}.")
 
 
@@ -103,7 +79,7 @@ def monitor(
     from recurra.report.tables import monitor_status
 
     output.require_outputs([model, file], out, report)
-    if not hasattr(loaded := _load(model), "schema_"):
+    if not hasattr(loaded := load_model(model), "schema_"):
         raise InputError(f"The monitor is for forecasters, and {model} holds a {type(loaded).__name__}.")
     panel = rc.Panel.like(file, loaded.schema_)
     wanted = charted(panel := announced(panel if until is None else panel.until(until)), chart, report)

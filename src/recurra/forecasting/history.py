@@ -1,6 +1,5 @@
 """What a model keeps of its training data, and how newer rows are joined to it."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, Protocol, Self
@@ -14,13 +13,13 @@ from recurra.data.grid import Grid
 from recurra.data.panel import Panel
 from recurra.data.roles import Roles
 from recurra.data.schema import Schema
-from recurra.errors import DataWarning, counted
+from recurra.errors import counted
 from recurra.forecasting.planning.outlook import Fitted
 from recurra.forecasting.planning.planner import Planner
 from recurra.forecasting.planning.scope import parts_of
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.runner import Starts
-from recurra.forecasting.streaming.stream import NEXT
+from recurra.forecasting.streaming.stepping import NEXT
 from recurra.store.records import stored
 
 stored("grid")(Grid)
@@ -64,8 +63,8 @@ class Answers(Protocol):
     def planner(self, fitted: Fitted) -> Planner:
         """What answers when the model is given no data."""
 
-    def warn_of_lost_history(self, panel: Panel, resumed: np.ndarray) -> None:
-        """Name the series that have to do without their earlier rows."""
+    def notes_on(self, panel: Panel, resumed: np.ndarray) -> list[str]:
+        """Name the series that have to do without most of their rows."""
 
 
 def starts_of(stream: dict | None, predictor: Predictor) -> Starts | None:
@@ -79,6 +78,18 @@ def _cut(y: np.ndarray, steps: int) -> int:
     """How many steps to leave behind. A stream stops at a value and a panel starts with one, so it cuts between two."""
     seen = ~np.isnan(y[: max(0, len(y) - steps + 1)]).all(axis=1)
     return int(np.flatnonzero(seen[:-1] & seen[1:]).max(initial=-1)) + 1
+
+
+def notes_on_the_gap(history: Panel, new: Panel) -> list[str]:
+    """Say so if as many steps are missing between the two as `new` has, as when a job sends only its last rows."""
+    end, first = history.ends.max(), new.grid.starts.min()
+    missed = (first - end) // new.axis.step - 1
+    if missed < new.lengths.max():
+        return []
+    return [
+        f"The model's history ends at {new.axis.label(end)}, and {new.source} begins at {new.axis.label(first)}. "
+        f"The values of the {counted(missed, 'step')} between are missing: give all the rows since the fit."
+    ]
 
 
 def joined(history: Panel, new: Panel, longest_gap: int, everything: bool) -> Panel:
@@ -96,13 +107,6 @@ def joined(history: Panel, new: Panel, longest_gap: int, everything: bool) -> Pa
     if not continuing.any():
         return new
     first = rows.starts[continuing].min()
-    if (missed := (first - history.ends[own[continuing]].max()) // step - 1) > 0:
-        message = (
-            f"The model's history ends at {new.axis.label(first - (missed + 1) * step)}, and {new.source} begins at "
-            f"{new.axis.label(first)}. The values of the {counted(missed, 'step')} between are missing: give all the "
-            "rows since the fit."
-        )
-        warnings.warn(message, DataWarning, stacklevel=2)
     absent = np.setdiff1d(np.arange(len(history)) if everything else [], own).astype(int)
     ids = pd.Index(rows.ids).append(pd.Index(history.ids[absent])) if len(absent) else pd.Index(rows.ids)
     ids = ids.astype(str) if ids.inferred_type.startswith("mixed") else ids

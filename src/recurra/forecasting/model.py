@@ -15,14 +15,14 @@ from recurra.data.schema import Schema
 from recurra.errors import DataWarning, InputError, require_counts
 from recurra.estimator import Estimator
 from recurra.forecasting.checks import checked_levels, checked_seasons
-from recurra.forecasting.history import Answers, History, joined, starts_of
+from recurra.forecasting.history import Answers, History, joined, notes_on_the_gap, starts_of
 from recurra.forecasting.pipeline import Pipeline, require_future
 from recurra.forecasting.planning.hierarchy import Hierarchy, Levels, levels_of
 from recurra.forecasting.planning.outlook import Fitted
 from recurra.forecasting.planning.planner import NO_DATA, PanelPlanner, Planner
 from recurra.forecasting.planning.plans import with_plan
 from recurra.forecasting.planning.questions import Questions
-from recurra.forecasting.planning.scope import Scope, known_at
+from recurra.forecasting.planning.scope import Scope, known_at, origin_unit
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.held_out import HeldOut, Validation
 from recurra.forecasting.predictors.limits import Bounds, Limits
@@ -140,21 +140,26 @@ class Model(Questions, Estimator):
         """The training data or, after loading, the recent rows of it that the file kept."""
         return self._recent.panel(self.schema_) if isinstance(self._recent, History) else self.data_
 
-    def _joined(self, data: object, everything: bool = False) -> Panel:
+    def _joined(self, data: object, everything: bool = False, *, warn: bool = True) -> Panel:
         """`data` like the training data, after the history that it continues or overlaps. None is that history.
 
         Args:
             everything: Whether the series that have no new row come along, as sums need them to.
+            warn: Whether to warn of rows that are missing in front of `data`.
         """
         fitted, history = self.planning(), self._history()
         if data is None and history is not None:
             return history
-        panel = self._matching(data)
+        panel = given = self._matching(data)
+        notes = []
         if history is not None:
             everything = everything or bool(self.hierarchy_) or self.schema_.aggregate == "sum"
-            return joined(history, panel, fitted.recent_steps, everything)
-        if self._recent is not None and not isinstance(self._recent, History):
-            self._recent.warn_of_lost_history(panel, self._resumed(panel) >= 0)
+            panel = joined(history, given, fitted.recent_steps, everything)
+            notes = [] if panel is given else notes_on_the_gap(history, given)
+        elif self._recent is not None and not isinstance(self._recent, History):
+            notes = self._recent.notes_on(panel, self._resumed(panel) >= 0)
+        for note in notes if warn else ():
+            warnings.warn(note, DataWarning, stacklevel=4)
         return panel
 
     def _resumed(self, panel: Panel) -> np.ndarray:
@@ -177,7 +182,7 @@ class Model(Questions, Estimator):
                 raise InputError("A stream starts from data or from a saved state. Give one of the two.")
             stream.resume(resume)
         elif data is not None or self._history() is not None:
-            panel = self._joined(data)
+            panel = self._joined(data, warn=False)  # to a stream, skipped times are missing steps
             if self._recent and self._recent.stream and self._starts and (rows := self._resumed(panel)).max() >= 0:
                 state = self._starts.taken(rows, {key: array[0] for key, array in self._starts.state.items()})
                 stream.restore(self._recent.stream | {"series": list(pd.Index(panel.ids)), "state": state})
@@ -218,12 +223,15 @@ class Model(Questions, Estimator):
         if self.horizon > LONGEST_HORIZON:
             raise InputError(f"horizon is {self.horizon:,}, but at most {LONGEST_HORIZON:,} steps can be forecast.")
 
-    def require_future(self, panel: Panel) -> None:
+    def require_future(self, panel: Panel, origin: Time | None = None) -> None:
         """Before a fit: raise unless the `future` columns that it would read have values for the horizon."""
         self._require_horizon()
         names = panel.roles.future if self._reads_future else ()
-        scope = Scope.together if self.hierarchy else Scope.apart
-        require_future(panel, scope(panel, self.horizon, names).origins, names, self.horizon)
+        if origin is not None:
+            scope = Scope.at(panel, origin_unit(panel, origin), names)
+        else:
+            scope = (Scope.together if self.hierarchy else Scope.apart)(panel, self.horizon, names)
+        require_future(panel, scope.origins, names, self.horizon)
 
     def _require_steps(self, panel: Panel, needed: int) -> None:
         if (longest := panel.lengths.max()) < needed:
@@ -265,7 +273,7 @@ class Model(Questions, Estimator):
             stream = Stream(self.pipeline(), self.identity)
             with warnings.catch_warnings(action="ignore"):
                 stream.read_history(earlier)
-            return stream.contents()
+            return stream.contents(revisable=False)
 
         # A hierarchy's sums are made anew from all the rows of the series that are still running.
         return History.of(panel, panel.lengths.max() if self.hierarchy_ else self.planning().recent_steps, streamed)

@@ -1,6 +1,5 @@
 """Files of formats 1 and 2 hold no rows, but the answers for the end of the training data."""
 
-import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import pandas as pd
 import torch
 
 from recurra.data.panel import Panel
-from recurra.errors import DataWarning, InputError, listing
+from recurra.errors import InputError, listing
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.planning import marginals
@@ -60,20 +59,21 @@ class KeptAnswers(NamedTuple):
         """What answers when the model is given no data."""
         return KeptPlanner(fitted, self)
 
-    def warn_of_lost_history(self, panel: Panel, resumed: np.ndarray) -> None:
-        """Name the series that neither go on from the stream's state, nor go back as far as it does."""
+    def notes_on(self, panel: Panel, resumed: np.ndarray) -> list[str]:
+        """Name the series that lack most of the steps in the stream's state, and have not `resumed` from it."""
         if self.stream is None:
-            return
+            return []
         state, step = self.stream["state"], panel.axis.step
         prefix = "stream." if "stream.next" in state else ""
-        firsts = pd.Series(state[f"{prefix}next"] - state[f"{prefix}count"] * step, map(str, self.stream["series"]))
-        later = panel.grid.starts > firsts.reindex(pd.Index(panel.ids).astype(str)).to_numpy()
-        if len(ids := panel.ids[later & ~resumed]):
-            message = (
-                f"This model file is of an earlier release and holds no rows, so these series are forecast from "
-                f"{panel.source} alone: {listing(ids)}. Give their whole history, or fit again."
-            )
-            warnings.warn(message, DataWarning, stacklevel=2)
+        names = pd.Index(self.stream["series"]).astype(str)
+        firsts = pd.Series(state[f"{prefix}next"] - state[f"{prefix}count"] * step, names)
+        lost = (panel.grid.starts - firsts.reindex(pd.Index(panel.ids).astype(str)).to_numpy()) / step
+        if not len(ids := panel.ids[(lost >= panel.lengths) & ~resumed]):
+            return []
+        return [
+            "This model file is of an earlier release and holds no rows, so these series are forecast from "
+            f"{panel.source} alone: {listing(ids)}. Give their whole history, or fit again."
+        ]
 
 
 class KeptPlanner(Planner):

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -106,15 +107,17 @@ def backtest(test: Backtest, rows: pd.DataFrame, notes: Sequence[str] = (), want
     return Page("Backtest", file_name(panel.source), scored.findings, reading(panel, notes), sections, choices)
 
 
-def tables(model: Model, panel: Panel, some: Panel, keep_ended: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+def tables(model: Model, panel: Panel, some: Panel, asked: dict[str, Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The forecast of `some` of a panel's series, and its parts as `explanations.summed` gives them."""
     source = panel if model.hierarchy_ else some  # all the series of a hierarchy move each one's forecast
 
     def shown(batches: Iterable[pd.DataFrame]) -> Iterable[pd.DataFrame]:
         return batches if source is some else (rows[rows.series.isin(some.ids)] for rows in batches)
 
-    table = pd.concat(shown(model.predict_batches(source, keep_ended=keep_ended)), ignore_index=True)
-    return table, explanations.summed(shown(model.explain_batches(source)), panel.roles.targets[0])
+    table = pd.concat(shown(model.predict_batches(source, **asked)), ignore_index=True)
+    return table, explanations.summed(
+        shown(model.explain_batches(source, origin=asked["origin"])), panel.roles.targets[0]
+    )
 
 
 def forecast(

@@ -11,6 +11,7 @@ from recurra.data.axis import Time
 from recurra.data.clock import ranges
 from recurra.data.panel import Panel, as_panel
 from recurra.errors import FallbackWarning, InputError, counted, require_counts
+from recurra.forecasting.evaluation.vintages import Vintages
 from recurra.forecasting.model import Model
 from recurra.forecasting.planning.planner import Reconciler
 from recurra.forecasting.predictors.runner import Origins
@@ -28,30 +29,37 @@ def backtest(
     start: Time | None = None,
     end: Time | None = None,
     every: int | None = None,
-    refit: bool = False,
+    refit: bool | int = False,
     *,
+    windows: int | None = None,
+    gap: int = 0,
+    future: object = None,
     jobs: int | None = None,
 ) -> Any:
     """Forecast from past origins, each time from the data up to that origin alone.
 
-    Copies of the models are fitted on the data before `start`; the models given are not changed.
+    Copies of the models are fitted on the data up to the first origin; the models given are not changed.
 
     Args:
         models: By name, or one or a list to be named by their classes.
         start, end: The first and last time to forecast. Only origins whose whole horizon lies
             between them are used. By default the latest fifth of the time, in whole horizons.
         every: Steps from one origin to the next; the horizon by default.
-        refit: Whether to fit again at each origin.
+        refit: True to fit again at each origin, or a number n to do so at every nth.
+        windows: How many origins to use: the latest, or the first from `start` on.
+        gap: Steps between each origin and its horizon. They are forecast too, but have no rows.
+        future: A file or frame of the known-ahead values as they were forecast. It is like a plan, with a column
+            `origin` or `issued` of the time at which each row became known. Each origin takes the latest by then.
         jobs: Processes to fit in, through joblib; -1 for one per core. By default one, or what
             `joblib.parallel_config` says.
 
     Returns:
         A table of `model`, `series`, `origin`, `time`, `step`, `target`, `forecast`, the bounds, `median`,
         `actual`, `mase_scale` and `rmsse_scale`. The scales are the mean absolute and the root mean squared error of
-        the seasonal naive forecast before `start`, at the data's season.
+        the seasonal naive forecast up to the first origin, at the data's season.
     """
-    panel = as_panel(data)
-    return to_backend(Backtest(models, panel, start, end, every).run(refit, jobs), panel.backend)
+    test = Backtest(models, as_panel(data), start, end, every, windows, gap, future)
+    return to_backend(test.run(refit, jobs), test.panel.backend)
 
 
 def backtest_batches(
@@ -60,56 +68,69 @@ def backtest_batches(
     start: Time | None = None,
     end: Time | None = None,
     every: int | None = None,
-    refit: bool = False,
+    refit: bool | int = False,
+    *,
+    windows: int | None = None,
+    gap: int = 0,
+    future: object = None,
 ) -> Iterator[pd.DataFrame]:
     """The rows of `backtest` as they come, for data that is larger than memory. `score` takes them so too."""
-    return Backtest(models, as_panel(data), start, end, every).batches(refit)
+    return Backtest(models, as_panel(data), start, end, every, windows, gap, future).batches(refit)
 
 
 class Backtest:
-    """The origins of a backtest, which all its models share.
+    """The origins of a backtest, which all its models share. They are numbered from 0.
 
     Attributes:
+        before: Each series' steps up to origin 0, which may be before its first.
+        skipped, counts: The number of each series' first origin, and how many it has.
         notes: After `run`, what each model noted when it was first fitted.
         rule_shares: Likewise, the share of each network model's forecast that came from simple rules.
     """
 
-    def __init__(self, models: Models, panel: Panel, start: Time | None, end: Time | None, every: int | None) -> None:
-        self.models, self.panel = _named(models), panel
+    def __init__(
+        self,
+        models: Models,
+        panel: Panel,
+        start: Time | None = None,
+        end: Time | None = None,
+        every: int | None = None,
+        windows: int | None = None,
+        gap: int = 0,
+        future: object = None,
+    ) -> None:
+        self.models, self.panel, self.gap = _named(models), panel, gap
         self.notes, self.rule_shares = dict[str, list[str]](), dict[str, float]()
         for model in self.models.values():
-            require_counts(horizon=model.horizon, every=1 if every is None else every)
+            require_counts(horizon=model.horizon)
+        require_counts(**{name: n for name, n in {"every": every, "windows": windows}.items() if n is not None})
+        if isinstance(gap, bool) or not _is_count(gap):
+            raise InputError(f"gap must be a whole number of steps from 0 up, not {gap!r}.")
         horizon, axis = max(model.horizon for model in self.models.values()), panel.axis
-        every = every or horizon
-        last = int(panel.ends.max()) if end is None else min(axis.bound(end, upper=True), int(panel.ends.max()))
-        if start is None:
-            steps = np.median((np.minimum(panel.ends, last) - panel.grid.starts).clip(min=0) // axis.step + 1)
-            first = last - (max(1, int(steps / 5 / horizon)) * horizon - 1) * axis.step
-        else:
-            first = axis.bound(start, upper=False)
-
-        # Each series' origins count from its last step before `first`, or where that would be.
-        self.before = -((panel.grid.starts - first) // axis.step)
-        limits = np.minimum(panel.lengths, (last - panel.grid.starts) // axis.step + 1)
-        skipped = (-(-(1 - self.before) // every)).clip(min=0)
-        counts = ((limits - horizon - self.before) // every + 1 - skipped).clip(min=0)
+        self.every = every or horizon
+        first, last = _period(panel, start, end, horizon, windows and (windows - 1) * self.every + horizon)
         self.period = f"{axis.label(first)} to {axis.label(last)}"
+        self.before = -((panel.grid.starts - first) // axis.step) - gap
+        limits = np.minimum(panel.lengths, (last - panel.grid.starts) // axis.step + 1)
+        self.skipped = (-(-(1 - self.before) // self.every)).clip(min=0)
+        self.counts = ((limits - horizon - gap - self.before) // self.every + 1 - self.skipped).clip(min=0)
         if not (self.before > 0).any():
             raise InputError(
-                f"There is too little data in {panel.source}: nothing before {axis.label(first)} to learn from."
+                f"There is too little data in {panel.source}: nothing before {axis.label(first - gap * axis.step)} to "
+                "learn from." + " Ask for fewer windows." * (windows is not None and start is None)
             )
-        if not counts.any():
+        if not self.counts.any():
             raise InputError(
                 f"No horizon of {counted(horizon, 'step')} fits from {self.period}: the data runs from "
                 f"{axis.label(panel.grid.starts.min())} to {axis.label(panel.ends.max())}. Move start or end, "
                 "or shorten the horizon."
             )
-        if not counts.all():
-            self.period += f", leaving out {counted((counts == 0).sum(), 'series')} without a whole horizon there"
-        self.skipped, self.counts, self.every = skipped, counts, every
-        self.size = int(counts.sum()) * horizon * len(panel.roles.targets) * len(self.models)
+        if not self.counts.all():
+            self.period += f", leaving out {counted((self.counts == 0).sum(), 'series')} without a whole horizon there"
+        self.size = int(self.counts.sum()) * horizon * len(panel.roles.targets) * len(self.models)
+        self.vintages = None if future is None else Vintages(future, panel)
 
-    def run(self, refit: bool, jobs: int | None = None) -> pd.DataFrame:
+    def run(self, refit: bool | int, jobs: int | None = None) -> pd.DataFrame:
         """The table that `backtest` describes."""
         if self.size > MOST_ROWS:
             raise InputError(
@@ -122,12 +143,18 @@ class Backtest:
             rows = rows.take(order).reset_index(drop=True)
         return rows
 
-    def batches(self, refit: bool, jobs: int | None = None) -> Iterator[pd.DataFrame]:
+    def batches(self, refit: bool | int, jobs: int | None = None) -> Iterator[pd.DataFrame]:
         """Its rows, for one fit and some series at a time. Fits on data in memory may run in `jobs` processes."""
+        if not (isinstance(refit, np.bool_) or _is_count(refit)):
+            raise InputError(
+                f"refit must be True, False or the number of origins from one fit to the next, not {refit!r}."
+            )
         training, used = self.panel.cut(self.before), self.counts > 0
         season = training.season  # the data's, so that every model is measured on one scale
-        rounds = np.unique(ranges(*np.unique([self.skipped[used], self.counts[used]], axis=1))) if refit else [None]
-        tasks = [(name, number, training, season) for name in self.models for number in rounds]
+        numbers = ranges(*np.unique([self.skipped[used], self.counts[used]], axis=1))
+        size = int(refit) or int(numbers.max()) + 1
+        rounds = [range(first, first + size) for first in np.unique(numbers - numbers % size)]
+        tasks = [(name, each, training, season) for name in self.models for each in rounds]
         if self.panel.mapped:
             for task in tasks:
                 yield from self._round(*task)
@@ -139,45 +166,78 @@ class Backtest:
             yield from tables
 
     def _collected(
-        self, name: str, number: int | None, training: Panel, season: int
+        self, name: str, numbers: range, training: Panel, season: int
     ) -> tuple[list[pd.DataFrame], dict[str, list[str]], dict[str, float], list[Warning | str]]:
         """A round's tables, with the notes and warnings that another process would otherwise keep to itself."""
         with warnings.catch_warnings(record=True, action="always", category=FallbackWarning) as caught:
-            tables = list(self._round(name, number, training, season))
+            tables = list(self._round(name, numbers, training, season))
         return tables, self.notes, self.rule_shares, [each.message for each in caught]
 
-    def _round(self, name: str, number: int | None, training: Panel, season: int) -> Iterator[pd.DataFrame]:
-        """Fit one model, and forecast from the origins of one round, or of all."""
-        model = self.models[name].clone().fit(self.panel.cut(self.before + number * self.every) if number else training)
+    def _round(self, name: str, numbers: range, training: Panel, season: int) -> Iterator[pd.DataFrame]:
+        """Fit one model at the first of these origins, and forecast from all of them."""
+        model = self.models[name].clone()
+        model.horizon += self.gap
+        model.fit(self.panel.cut(self.before + numbers.start * self.every) if numbers.start else training)
         self.notes.setdefault(name, model.notes_)
         self.rule_shares.setdefault(name, 1 - getattr(model, "trust_", 1.0))
         reconciled = Reconciler(model.planning(), self.panel)
+        firsts = np.maximum(self.skipped, numbers.start)
+        counts = (np.minimum(self.skipped + self.counts, numbers.stop) - firsts).clip(min=0)
         for series, panel in self.panel.blocks():
-            firsts, counts, before = self.skipped[series], self.counts[series], self.before[series]
-            if number is not None:
-                firsts, counts = (
-                    np.full_like(firsts, number),
-                    ((firsts <= number) & (number < firsts + counts)).astype(int),
-                )
-            if not counts.any():
+            if not counts[series].any():
                 continue
-            own = np.repeat(np.arange(len(panel)), counts)
-            origins = Origins(own, before[own] - 1 + ranges(firsts, counts) * self.every)
-            scales = np.full((2, len(panel), len(panel.roles.targets)), np.nan)
-            for i in np.flatnonzero(counts).tolist():
-                y = panel.history(i)[: max(0, before[i])]
-                sizes = np.abs(changes(y, season if len(y) > season else 1))
-                scales[:, i] = mean_over(sizes, 0), np.sqrt(mean_over(sizes**2, 0))
-            positions = origins.positions[:, None] + 1 + np.arange(model.horizon)
-            pipeline = model.planning().pipeline_for(panel, origins)
-            values = pipeline.values(
-                reconciled(pipeline.forecast(panel, origins), panel.ids[own], panel.units(*origins))
+            own, before = np.repeat(np.arange(len(panel)), counts[series]), self.before[series]
+            origins = Origins(own, before[own] - 1 + ranges(firsts[series], counts[series]) * self.every)
+            pipeline, ids, units = model.planning().pipeline_for(panel, origins), panel.ids[own], panel.units(*origins)
+            found = (
+                self.vintages.forecast(pipeline, panel, origins) if self.vintages else pipeline.forecast(panel, origins)
             )
-            table = model.pipeline().table(panel.ids[own], panel.units(*origins), values, panel.schema, origins=True)
+            table = pipeline.table(
+                ids, units, pipeline.values(reconciled(found, ids, units)), panel.schema, origins=True
+            )
             table.insert(0, "model", name)
-            actual = panel.take(panel.y, own[:, None], positions).swapaxes(1, 2).ravel()
-            mase, rmsse = (each[own].repeat(model.horizon) for each in scales)
-            yield table.assign(actual=actual, mase_scale=mase, rmsse_scale=rmsse)
+            positions = origins.positions[:, None] + 1 + np.arange(model.horizon)
+            table["actual"] = panel.take(panel.y, own[:, None], positions).swapaxes(1, 2).ravel()
+            mase, rmsse = _scales(panel, np.where(counts[series] > 0, before, 0), season)[:, own]
+            table = table.assign(mase_scale=mase.repeat(model.horizon), rmsse_scale=rmsse.repeat(model.horizon))
+            yield table[table.step > self.gap].reset_index(drop=True) if self.gap else table
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, int | np.integer) and bool(value >= 0)
+
+
+def _period(panel: Panel, start: Time | None, end: Time | None, horizon: int, steps: int | None) -> tuple[int, int]:
+    """The units of the first and the last time to forecast. `steps` is its length, if the user's windows fix that."""
+    axis, last = panel.axis, int(panel.ends.max())
+    if end is not None:
+        last = min(axis.bound(end, upper=True), last)
+    if start is None:
+        if steps is None:
+            lengths = (np.minimum(panel.ends, last) - panel.grid.starts).clip(min=0) // axis.step + 1
+            steps = max(1, int(np.median(lengths) / 5 / horizon)) * horizon
+        return last - (steps - 1) * axis.step, last
+    first = axis.bound(start, upper=False)
+    if steps is None:
+        return first, last
+    if first + (steps - 1) * axis.step > last:
+        raise InputError(
+            f"These windows take {counted(steps, 'step')}, which do not fit from {axis.label(first)} to "
+            f"{axis.label(last)}. Ask for fewer, or start earlier."
+        )
+    # Series may lie at different places within a step, as weeks that end on different days do.
+    lags = (panel.grid.starts - first) % axis.step
+    return first, min(last, first + (steps - 1) * axis.step + int(lags.max()))
+
+
+def _scales(panel: Panel, lengths: np.ndarray, season: int) -> np.ndarray:
+    """`(2, series, targets)`: the seasonal naive MAE and RMSE over each series' first steps."""
+    scales = np.full((2, len(panel), len(panel.roles.targets)), np.nan)
+    for i in np.flatnonzero(lengths > 0).tolist():
+        y = panel.history(i)[: lengths[i]]
+        sizes = np.abs(changes(y, season if len(y) > season else 1))
+        scales[:, i] = mean_over(sizes, 0), np.sqrt(mean_over(sizes**2, 0))
+    return scales
 
 
 def _named(models: Models) -> dict[str, Model]:

@@ -32,9 +32,12 @@ def search(
     start: Time | None = None,
     end: Time | None = None,
     every: int | None = None,
-    refit: bool = False,
+    refit: bool | int = False,
     metric: str = "mase",
     *,
+    windows: int | None = None,
+    gap: int = 0,
+    future: object = None,
     jobs: int | None = None,
 ) -> Search:
     """Backtest every combination of settings on the same origins.
@@ -45,7 +48,7 @@ def search(
         model: Any forecaster. It gives the settings that the grid leaves out.
         grid: Values to try by setting, or a list of such grids. A dotted name such as
             "network.hidden" or "training.steps" reaches inside a setting.
-        start, end, every, refit, jobs: As for `backtest`.
+        start, end, every, refit, windows, gap, future, jobs: As for `backtest`.
         metric: The column of `score` to minimise.
     """
     require_choice("metric", metric, _METRICS)
@@ -58,7 +61,8 @@ def search(
     candidates = {str(i): model.clone().set_params(**settings) for i, settings in enumerate(combinations)}
     if len({candidate.horizon for candidate in candidates.values()}) > 1:
         raise InputError("Scores over different horizons cannot be compared. Take horizon out of the grid.")
-    scores = score(Backtest(candidates, panel, start, end, every).batches(refit, jobs), "model").drop(columns="model")
+    test = Backtest(candidates, panel, start, end, every, windows, gap, future)
+    scores = score(test.batches(refit, jobs), "model").drop(columns="model")
     if scores[metric].isna().all():
         raise InputError(f"{metric} is undefined on this data. Choose another metric, such as 'mae'.")
     settings = pd.DataFrame(combinations, dtype=object).map(
