@@ -81,8 +81,6 @@ def update() -> Iterator[list[str]]:
         "`update`, from a dict to a table": lambda: rows.update({"unique_id": "rail", "ds": next(days), "y": 6e5}),
         "`step` of an LSTM alone": lambda: lstm.step(600_000.0),
     }
-    for job in list(jobs.values()) * 40:  # until the streams replay their steps
-        job()
     times = in_turns(jobs | {"neuralforecast's `predict`": lambda: peer.predict(window)}, seconds=0.3)
     together = in_turns({"many": lambda: many.step(values)}, rounds=2, clock=time.process_time)["many"]
     for name, seconds in times.items():
