@@ -9,15 +9,9 @@ from recurra.errors import InputError
 from recurra.forecasting.model import Model
 from recurra.forecasting.predictors.base import State, Steps
 from recurra.forecasting.predictors.neural.predictor import TrainedNetwork
-from recurra.forecasting.predictors.steps import Vocabulary
-from recurra.runtime.onnx_model import Input, Tensors, stepwise_model
+from recurra.runtime.onnx_model import Input, Tensors, Time, stepwise_model
 
-
-def _spellings(labels: list[str]) -> list[str]:
-    """The labels as they are commonly written, since a graph can only look a string up whole."""
-    forms = (str, str.lower, str.upper, str.title, lambda label: label.removesuffix(".0"), "{}.0".format)
-    found, vocabulary = list(dict.fromkeys(form(label) for form in forms for label in labels)), Vocabulary(labels)
-    return [label for label, code in zip(found, vocabulary.codes(found), strict=True) if code]
+_TIMES: dict[str, Time] = {"past": "steps", "future": "ahead", "static": "none"}
 
 
 def forecaster_model(model: Model) -> ModelProto:
@@ -33,23 +27,20 @@ def forecaster_model(model: Model) -> ModelProto:
         raise InputError(
             f"{type(model).__name__} has parameters for each series, so it cannot be one graph. Use its stream."
         )
-    inputs, columns, codes = {f"target.{name}": Input() for name in pipeline.targets}, {}, {}
-    for role, time in (("past", "steps"), ("future", "ahead"), ("static", "none")):
+    inputs = {f"target.{name}": Input() for name in pipeline.targets}
+    columns = {}
+    for role, time in _TIMES.items():
         for name in getattr(pipeline, role):
-            columns[key := f"{role}.{name}"], spellings = name, None
-            if name in reads.vocabularies:
-                spellings = _spellings(labels := reads.vocabularies[name])
-                codes[key] = torch.tensor([0, *Vocabulary(labels).codes(spellings)], dtype=torch.float64)
-            inputs[key] = Input(time=time, vocabulary=spellings)  # type: ignore[arg-type]
+            columns[f"{role}.{name}"] = name
+            inputs[f"{role}.{name}"] = Input(time=time, vocabulary=reads.vocabularies.get(name), matching="label")
     if reads.series:
-        inputs[series] = Input(torch.int64, time="none", vocabulary=reads.series)
+        inputs[series] = Input(torch.int64, time="none", vocabulary=reads.series, matching="id")
     if reads.clock:
         inputs["time"] = Input(torch.int64, time="ahead")
     if reads.holidays:
         inputs["holidays"] = Input(torch.float32, (3,), "ahead")
 
     def steps(y: torch.Tensor, given: Tensors) -> Steps:
-        given = given | {key: table[given[key].long()] for key, table in codes.items() if key in given}
         own = {name: given[key] for key, name in columns.items() if key in given}
         return Steps(y, own, given.get(series), given.get("time"), given.get("holidays"))
 

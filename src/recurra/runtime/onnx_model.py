@@ -19,11 +19,13 @@ from torch import Tensor
 
 from recurra import __version__
 from recurra.errors import InputError
+from recurra.runtime.onnx_labels import OPSET_WITH_PATTERNS, Coder, Matching
 from recurra.runtime.tracing import OPSET, Tracer, describe
 
 Tensors = dict[str, Tensor]
 Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 Head = Callable[[Tensors, Tensors], Tensors]
+Time = Literal["steps", "ahead", "none"]
 
 _AXES = {"none": ["batch"], "steps": ["batch", "time"], "ahead": ["batch", "time_and_horizon"]}
 _TOLERANCE = 1e-3  # of an output's largest value: far above float32 rounding, and far below a wrongly traced size
@@ -38,12 +40,14 @@ class Input:
         time: "steps" for `(batch, time)`, "ahead" for `(batch, time + horizon)`, or "none" for `(batch,)`.
         vocabulary: If given, the model takes strings. The functions get their positions in it as `dtype`, counted
             from 1, and 0 for any other string.
+        matching: Which other spellings count as a string of the vocabulary.
     """
 
     dtype: torch.dtype = torch.float64
     shape: tuple[int, ...] = ()
-    time: Literal["steps", "ahead", "none"] = "steps"
+    time: Time = "steps"
     vocabulary: Sequence[str] | None = None
+    matching: Matching = "token"
 
     def example(self, batch: int, steps: int, horizon: int) -> Tensor:
         """Random values that any model can take. Other integers than labels are 0 or 1, as they may be positions."""
@@ -52,6 +56,8 @@ class Input:
         if self.vocabulary is None and self.dtype.is_floating_point:
             return 1 + torch.rand(size, generator=generator, dtype=torch.float32).to(self.dtype)  # sums are exact
         codes = 2 if self.vocabulary is None else len(self.vocabulary) + 1
+        if self.matching == "label" and self.vocabulary and not self.vocabulary[-1]:
+            codes -= 1  # a last "" marks a list as incomplete, and is no label
         return torch.randint(codes, size, generator=generator).to(self.dtype)
 
 
@@ -201,13 +207,11 @@ class _Graph(Tracer):
         ]
         self.nodes = []
         for value in (value for value in self.inputs if value.name in self.vocabularies):
-            labels, kind, position = list(self.vocabularies[value.name]), value.type.tensor_type, self.name()
-            table = {"keys_strings": labels or [""], "values_int64s": list(range(1, len(labels) + 1)) or [0]}
-            self.codes[value.name] = self.name()
-            self.nodes += [
-                self.node("LabelEncoder", [value.name], [position], domain="ai.onnx.ml", default_int64=0, **table),
-                self.node("Cast", [position], [self.codes[value.name]], to=kind.elem_type),
-            ]
+            kind = value.type.tensor_type
+            coder = Coder(self, value.name)
+            labels = self.vocabularies[value.name]
+            self.codes[value.name] = coder.codes(labels, inputs[value.name].matching, kind.elem_type)
+            self.nodes += coder.nodes
             kind.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(object))
 
     def values(self, names: Sequence[str]) -> Tensors:
@@ -226,10 +230,11 @@ class _Graph(Tracer):
     ) -> ModelProto:
         """The model, once ONNX Runtime has computed the `expected` outputs from the `given` inputs."""
         outputs = [describe(name, x, _AXES["steps" if name in stepwise else "none"]) for name, x in expected.items()]
+        opset = OPSET_WITH_PATTERNS if any(node.op_type == "RegexFullMatch" for node in self.nodes) else OPSET
         model = helper.make_model(
             helper.make_graph(self.nodes, "recurra", self.inputs, outputs, list(self.constants.values())),
-            opset_imports=[helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", 2)],
-            ir_version=8,
+            opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", 2)],
+            ir_version=8 if opset == OPSET else 9,
             producer_name="recurra",
             producer_version=__version__,
         )

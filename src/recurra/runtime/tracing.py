@@ -20,7 +20,6 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
 from recurra.nn._equations import Body, scan
 from recurra.runtime.portable import EQUIVALENTS
@@ -85,11 +84,11 @@ class Tracer:
     def _adopt(self, graph: GraphProto, renamed: dict[str, str], loops: list[Loop]) -> list[NodeProto]:
         """The nodes of an exported graph under this model's names, which are added to `renamed`."""
         renamed[""] = ""  # an optional input that is left out
-        renamed |= {tensor.name: self._constant(tensor) for tensor in graph.initializer}
+        renamed |= {tensor.name: self.constant(tensor) for tensor in graph.initializer}
         nodes = []
         for node in graph.node:
             if node.op_type == "Constant" and node.attribute[0].name == "value":
-                renamed[node.output[0]] = self._constant(node.attribute[0].t)
+                renamed[node.output[0]] = self.constant(node.attribute[0].t)
                 continue
             renamed |= {name: self.name() for name in node.output if name}
             inputs, outputs = ([renamed[name] for name in names] for names in (node.input, node.output))
@@ -109,7 +108,8 @@ class Tracer:
             nodes[-1].attribute.extend(node.attribute)
         return nodes
 
-    def _constant(self, tensor: TensorProto) -> str:
+    def constant(self, tensor: TensorProto) -> str:
+        """The name of a constant with this value."""
         tensor.name = ""
         key = hashlib.sha256(tensor.SerializeToString()).digest()
         tensor.name = self.name()
@@ -192,7 +192,8 @@ class _Exporting(TorchFunctionMode):
         self.loops = loops
 
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> object:
-        args, kwargs = tree_map_only(Tensor, lambda x: x.data if x.requires_grad else x, (args, kwargs or {}))
+        args = _as_constants(args)
+        kwargs = {name: _as_constants(value) for name, value in (kwargs or {}).items()}
         if func is F.multi_head_attention_forward:
             with self:
                 return _attention(*args, **kwargs)
@@ -209,6 +210,13 @@ class _Exporting(TorchFunctionMode):
         shapes[-1].insert(1, int(sequences[0].shape[1]))
         *after, output = _Marker.apply(len(self.loops) - 1, shapes, *state, *sequences)
         return after, output
+
+
+def _as_constants(value: Any) -> Any:
+    """An argument, with plain tensors in place of any parameters in it."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_constants, value))
+    return value.data if isinstance(value, Tensor) and value.requires_grad else value
 
 
 class _Marker(torch.autograd.Function):
