@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from scipy.special import ndtri
 
 import recurra as rc
-from recurra.forecasting.planning import paths, scope
+from recurra.forecasting.planning import marginals, paths, scope, shapes
 from recurra.io import pieces
 
 
@@ -170,3 +170,43 @@ def test_a_mapped_panel_gives_the_same(tmp_path, monkeypatch):
     mapped = rc.Panel(tmp_path / "sales.parquet", **ROLES, mapped=True)
     for ask, table in zip(asks, expected, strict=True):
         assert_frame_equal(ask(mapped), table, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("model", [rc.Mean(14), rc.Croston(14, smoothing=0.02)], ids=repr)
+@pytest.mark.parametrize("rate", [0.03, 0.3])
+def test_the_total_of_independent_slow_sellers_is_about_as_wide_as_a_poisson_s(model, rate):
+    y = np.random.default_rng(0).poisson(rate, (100, 200))
+    found = model.fit(panel_of(1.0 * y)).totals(by=[], steps=14, n=400)
+    assert 0.7 < deviation(found)[0] / (1400 * rate) ** 0.5 < 2
+
+
+def test_slow_sellers_that_share_their_good_days_have_a_wider_total():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(0.1 * rng.gamma(4, 1 / 4, 300), (150, 300))
+    found = rc.Mean(7).fit(panel_of(1.0 * y)).totals(by=[], n=400)
+    assert deviation(found).mean() == pytest.approx((15 + 15**2 / 4) ** 0.5, rel=0.2)
+
+
+@given(st.lists(st.floats(-3, 50), min_size=1, max_size=40), st.floats(0, 0.999))
+def test_rounding_keeps_the_sum_and_the_order(values, chance):
+    values = np.sort(values)[None]
+    found = marginals.rounded(values, np.linspace(-1, 1, values.size)[None], np.array([chance]))
+    assert (found % 1 == 0).all()
+    assert np.abs(found - values).max() <= 1
+    assert abs(found.sum() - values.sum()) <= 1
+    assert (np.diff(found) >= 0).all()
+
+
+@pytest.mark.parametrize("shape", range(shapes.SHAPES))
+def test_a_long_horizon_is_drawn_with_the_covariance_of_a_short_one(shape, monkeypatch):
+    weights, steps = np.eye(shapes.SHAPES)[shape], np.arange(1, 12)
+    monkeypatch.setattr(shapes, "_LONGEST_FACTORED", 0)
+    (factor,) = shapes.Process(weights, 11, 3).drawn(lambda draw: np.eye(11)[None] * (draw == shape))
+    np.testing.assert_allclose(factor @ factor.T, shapes.mixed(weights, steps[:, None], steps, 11, 3), atol=1e-5)
+
+
+def test_a_week_of_minutes_has_paths():
+    y = 1000 + np.random.default_rng(0).normal(size=(1, 3000)).cumsum(axis=1)
+    values = rc.Naive(10_080).fit(panel_of(y)).sample(n=100).value.to_numpy().reshape(10_080, 100)
+    assert values[-1].std() == pytest.approx(10_080**0.5, rel=0.2)
+    assert np.corrcoef(values[5000], values[-1])[0, 1] > 0.4

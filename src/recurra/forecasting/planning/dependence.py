@@ -4,7 +4,7 @@ The normal score of an error is a sum of independent parts: one that all series 
 series is in, and its own. Each part's covariance over the steps is a mixture of a few simple shapes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,31 +12,27 @@ import scipy
 
 from recurra.forecasting.planning.groups import crossed, summing
 from recurra.forecasting.planning.marginals import FINE, MASSES, finely
+from recurra.forecasting.planning.shapes import CONSTANT, SHAPES, WALK, WHITE, covariances, mixed
 from recurra.store.records import stored
 
-_SHAPES = 10
-_WHITE, _CONSTANT, _WALK = np.eye(_SHAPES)[:3]
 # Intervals that widen with the step are a sign of errors that build up, so the series fall in three kinds by how much
 # theirs do. Without evidence, their own errors are noise about an unsure level, a random walk, or between the two.
 _WIDENINGS = (1.15, 1.5)
-_PRIORS = np.array([0.9 * _WHITE + 0.1 * _CONSTANT, 0.5 * _WHITE + 0.5 * _WALK, 0.1 * _WHITE + 0.9 * _WALK])
-_PRIOR_CASES = 5  # how many whole horizons of evidence those count as
+_PRIORS = np.array([0.9 * WHITE + 0.1 * CONSTANT, 0.5 * WHITE + 0.5 * WALK, 0.1 * WHITE + 0.9 * WALK])
+_PRIOR_STEPS = 40  # how many steps of evidence those count as
 _MOST_STEPS = 48  # of a longer horizon, that the shapes are fitted at
-_LARGEST_ERROR = 4.0  # standard deviations; one spike must not set a correlation
+# One spike must not set a correlation. An error is cut short if it is both so many standard deviations and so rare.
+_LARGEST_ERROR, _RARE = 4.0, 0.002
 _HEAVIEST = 20  # times a typical series: the most that one weighs, since totals follow their largest series
 _MOST_PAIRED = 60  # up to this many series, each pair may have a correlation of its own
 
 
-def _shapes(steps: np.ndarray, horizon: int, season: int) -> Iterator[np.ndarray]:
-    """Covariances between these steps ahead, which are counted from 1."""
-    early, late = np.minimum.outer(steps, steps), np.maximum.outer(steps, steps)
-    yield 1.0 * (early == late)
-    yield np.ones(early.shape)
-    yield np.sqrt(early / late)
-    yield from (fading ** (late - early) for fading in (0.5, 0.8, 0.95))
-    yield ((late - early) % season == 0) * np.sqrt(np.ceil(early / season) / np.ceil(late / season))
-    # These let a part's share of the variance grow or shrink over the horizon.
-    yield from (early / horizon, early * late / horizon**2, (early == late) * (1 - early / horizon))
+def fitted_steps(horizon: int) -> np.ndarray:
+    """The positions of the steps ahead that the shapes are fitted at: all, or the first and some evenly spaced."""
+    if horizon <= _MOST_STEPS:
+        return np.arange(horizon)
+    half = _MOST_STEPS // 2
+    return np.unique(np.r_[:half, np.linspace(0, horizon - 1, half + 1).astype(int)])
 
 
 def kinds_of(quantiles: np.ndarray) -> np.ndarray:
@@ -62,21 +58,40 @@ class Errors(NamedTuple):
     kinds: np.ndarray
 
     @classmethod
-    def of(cls, quantiles: np.ndarray, actual: np.ndarray, targets: np.ndarray) -> Self:
-        """From `(rows, horizon, scores)` forecasts. `targets` has the number of each row's target."""
-        horizon, half = actual.shape[1], _MOST_STEPS // 2
-        steps = np.unique(np.r_[: min(half, horizon), np.linspace(0, horizon - 1, half + 1).astype(int)])
-        steps = np.arange(horizon) if horizon <= _MOST_STEPS else steps
-        values = finely(quantiles[:, steps])
-        values -= (mean := values @ MASSES)[..., None]
-        sizes, errors = np.sqrt(values**2 @ MASSES), actual[:, steps] - mean
-        seen = np.isfinite(errors) & (sizes > 1e-9 * np.abs(mean) + 1e-100)
-        sizes, weights = np.where(seen, sizes, 1), np.zeros(errors.shape)
-        for own in (seen & (targets == target)[:, None] for target in np.unique(targets[seen.any(axis=1)])):
-            weights[own] = (sizes[own] / np.exp(np.log(sizes[own]).mean())).clip(1 / _HEAVIEST, _HEAVIEST)
-        errors = weights * np.where(seen, errors / sizes, 0).clip(-_LARGEST_ERROR, _LARGEST_ERROR)
-        slopes = weights * np.where(seen, values @ (MASSES * FINE), 0) / sizes
-        return cls(steps + 1, _as_large_as(weights, errors), weights, slopes, kinds_of(quantiles))
+    def of(
+        cls,
+        steps: np.ndarray,
+        quantiles: np.ndarray,
+        actual: np.ndarray,
+        kinds: np.ndarray,
+        targets: np.ndarray,
+        whole: np.ndarray,
+    ) -> Self:
+        """From `(rows, steps, scores)` forecasts, as paths are drawn from them.
+
+        Args:
+            kinds, targets, whole: Each row's kind, the number of its target, and whether its values are whole.
+        """
+        values = finely(quantiles)
+        mean = values @ MASSES
+        values -= mean[..., None]
+        seen = np.isfinite(actual - mean)
+        # Whole numbers vary at least as a choice between the two that lie around their mean does.
+        chance = np.where(whole[:, None], mean.round(9) % 1, 0)
+        sizes = np.sqrt(np.maximum(values**2 @ MASSES, chance * (1 - chance)))
+        slopes = np.maximum(
+            values @ (MASSES * FINE), np.exp(-(scipy.special.ndtri(chance) ** 2) / 2) / (2 * np.pi) ** 0.5
+        )
+        errors, sizes, slopes = (np.where(seen, each, 0) for each in (actual - mean, sizes, slopes))
+        weights, spread = np.zeros(errors.shape), sizes > 1e-9 * np.abs(mean) + 1e-100
+        for target in np.unique(targets[spread.any(axis=1)]):
+            rows = targets == target
+            typical = np.exp(np.log(sizes[rows][spread[rows]]).mean())
+            weights[rows] = 1 / np.maximum(typical, sizes[rows] / _HEAVIEST)
+        errors, sizes, slopes = weights * errors, weights * sizes, weights * slopes
+        # To cut every sale of a slow seller short would leave a bias, which all such series would seem to share.
+        largest = np.maximum(_LARGEST_ERROR * sizes, np.quantile(np.abs(errors), 1 - _RARE))
+        return cls(steps + 1, _as_large_as(sizes, errors.clip(-largest, largest)), sizes, slopes, kinds)
 
 
 def _as_large_as(sizes: np.ndarray, errors: np.ndarray) -> np.ndarray:
@@ -108,7 +123,7 @@ class Dependence(NamedTuple):
     @classmethod
     def assumed(cls, season: int, groupings: int) -> Self:
         """For data that is too short to have any past errors."""
-        return cls(season, np.zeros((groupings, _SHAPES)), _PRIORS)
+        return cls(season, np.zeros((groupings, SHAPES)), _PRIORS)
 
     @classmethod
     def fit(cls, found: Errors, groupings: Sequence[np.ndarray], horizon: int, season: int, overlap: float) -> Self:
@@ -118,7 +133,7 @@ class Dependence(NamedTuple):
             groupings: The group of each row in each way of grouping. A group's rows have one origin.
             overlap: How many of the origins' horizons cover each time.
         """
-        shapes = np.stack(list(_shapes(found.steps, horizon, season)), axis=-1)
+        shapes = np.stack(list(covariances(found.steps[:, None], found.steps, horizon, season)), axis=-1)
         levels, rest = [*groupings, np.arange(len(found.errors))], found.sizes**2 - found.slopes**2
         terms, wanted = [], []
         for level in levels:
@@ -128,20 +143,20 @@ class Dependence(NamedTuple):
             weight = (3 if level is levels[-1] else 1) / max(np.trace(moments), np.trace(pairs[..., -1]), 1e-12)
             terms.append(weight * (pairs[..., None] * shapes[:, :, None]).reshape(moments.size, -1))
             wanted.append(weight * moments.ravel())
-        shared = _mixture(np.concatenate(terms), np.concatenate(wanted)).reshape(-1, _SHAPES)[:-1]
+        shared = _mixture(np.concatenate(terms), np.concatenate(wanted)).reshape(-1, SHAPES)[:-1]
         common, own = shapes @ shared.sum(axis=0), []
         for kind, prior in enumerate(_PRIORS):
             pairs = _products(found.slopes[rows := found.kinds == kind])
             errors = _as_large_as(found.sizes[rows], found.errors[rows])
             moments = _products(errors) - np.diag(rest[rows].sum(axis=0)) - pairs * common
-            weights = _mixture((pairs[..., None] * shapes).reshape(-1, _SHAPES), moments.ravel())
-            cases = (found.sizes[rows] > 0).mean(axis=1).sum() / overlap
+            weights = _mixture((pairs[..., None] * shapes).reshape(-1, SHAPES), moments.ravel())
+            steps = (found.sizes[rows] > 0).mean(axis=1).sum() * horizon / overlap
             prior = prior * max(0.02, 1 - np.diag(common).mean())
-            own.append(prior + (weights - prior) * cases / (cases + _PRIOR_CASES))
+            own.append(prior + (weights - prior) * steps / (steps + _PRIOR_STEPS))
         # A shared part's size rests on few independent periods, so it is widened as Student's t widens an 80% interval.
         periods = np.array([max(3, (each.max() + 1) / overlap) for each in groupings])
-        doubt = (scipy.special.stdtrit(periods, 0.9) / scipy.special.ndtri(0.9)) ** 2
-        return cls(season, shared * doubt[:, None], np.array(own))
+        widening = (scipy.special.stdtrit(periods, 0.9) / scipy.special.ndtri(0.9)) ** 2
+        return cls(season, shared * widening[:, None], np.array(own))
 
     def paired(self, found: Errors, groupings: Sequence[np.ndarray], horizon: int, overlap: float) -> Self:
         """With `mixing`, if there are few series and some pair of them stands out from chance.
@@ -156,8 +171,9 @@ class Dependence(NamedTuple):
         squares = errors**2 @ (seen := 1.0 * (sizes > 0)).T
         observed = errors @ errors.T / np.sqrt(squares * squares.T).clip(min=1e-12)
         fading = slopes.sum(axis=1) / sizes.sum(axis=1).clip(min=1e-12)
-        own = self.covariance(self.own[np.bincount(found.kinds.ravel()).argmax()], horizon, found.steps)
-        shares = [np.diag(self.covariance(each, horizon, found.steps)).mean() for each in self.shared]
+        commonest = self.own[np.bincount(found.kinds.ravel()).argmax()]
+        own = mixed(commonest, found.steps[:, None], found.steps, horizon, self.season)
+        shares = [mixed(each, found.steps, found.steps, horizon, self.season).mean() for each in self.shared]
         implied = sum(share * np.equal.outer(each, each) for share, each in zip(shares, groupings, strict=True))
         left = observed / np.outer(fading, fading).clip(min=0.1) - implied
         cases = seen @ seen.T / overlap / max(1, (own**2).sum() / (np.diag(own) ** 2).sum())
@@ -167,11 +183,6 @@ class Dependence(NamedTuple):
         values, vectors = np.linalg.eigh(np.eye(count) + (left / np.diag(own).mean()).clip(-1, 1))
         mixing = vectors * np.sqrt(values.clip(min=0)) @ vectors.T
         return self._replace(mixing=mixing / np.linalg.norm(mixing, axis=1, keepdims=True))
-
-    def covariance(self, weights: np.ndarray, horizon: int, steps: np.ndarray) -> np.ndarray:
-        """That of one part, between these steps ahead."""
-        mixed = (weight * shape for weight, shape in zip(weights, _shapes(steps, horizon, self.season), strict=True))
-        return sum(mixed, 1e-8 * np.eye(len(steps)))
 
 
 def _mixture(terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:

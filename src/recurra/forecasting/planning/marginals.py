@@ -21,8 +21,25 @@ def finely(quantiles: np.ndarray) -> np.ndarray:
     return quantiles @ _TO_FINE
 
 
-def mean_of(quantiles: np.ndarray) -> np.ndarray:
-    return quantiles @ (_TO_FINE @ MASSES)
+def of_paths(found: Distribution, floor: Tensor, means: bool) -> np.ndarray:
+    """The quantiles that paths are drawn from. If the point forecasts are `means`, these average to them."""
+    if means:
+        found = moved(found, found.quantiles @ torch.from_numpy(_TO_FINE @ MASSES), found.mean, floor)
+    return found.quantiles.numpy()
+
+
+def rounded(values: np.ndarray, scores: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """`(steps, paths)` values as whole numbers with the same sums: those with the largest fractions are rounded up.
+
+    Rounding each at random would add variance, and take -0.05 to -1 at times. Ties go to the higher normal `scores`, and
+    `chances`, one for each step and uniform from 0 to 1, round the sums.
+    """
+    wholes = np.floor(values)
+    fractions = values - wholes
+    counts = np.floor(fractions.sum(axis=1) + chances).astype(int)
+    fractions += 1e-9 * scores.astype(float)
+    limits = np.c_[np.full(len(values), -np.inf), np.sort(fractions)][np.arange(len(values)), -1 - counts]
+    return wholes + (fractions > limits[:, None])
 
 
 def at_scores(quantiles: np.ndarray, scores: np.ndarray) -> np.ndarray:

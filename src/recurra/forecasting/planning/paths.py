@@ -1,6 +1,7 @@
 """Joint sample paths: correlated normal scores, each turned into a value by its own step's quantiles."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.planning import marginals
 from recurra.forecasting.planning.dependence import Dependence, kinds_of
 from recurra.forecasting.planning.groups import crossed, group_numbers
+from recurra.forecasting.planning.shapes import Process
 
-LONGEST_HORIZON = 3000  # the covariance of the steps is factored whole
 MOST_VALUES = 50_000_000  # in the paths of one series, and in one table
 _VALUES_AT_ONCE = 1 << 18  # few enough to stay in the processor's cache
 _MOST_GROUPINGS = 16
@@ -67,8 +68,6 @@ def require_paths(n: int, seed: int, horizon: int, targets: int) -> None:
     require_counts(n=n)
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
-    if horizon > LONGEST_HORIZON:
-        raise InputError(f"Paths have at most {LONGEST_HORIZON:,} steps, and the horizon is {horizon:,}. Shorten it.")
     if n * horizon * targets > MOST_VALUES:
         raise InputError(f"n is {n:,}, but at most {MOST_VALUES // (horizon * targets):,} paths fit in memory.")
 
@@ -80,49 +79,58 @@ class Paths:
         dependence = series.dependence
         assert dependence is not None
         self.series, self.source, self.shape, self.seed = series, source, (horizon, n), seed
-
-        def root(weights: np.ndarray) -> np.ndarray:
-            covariance = dependence.covariance(weights, horizon, np.arange(1, horizon + 1))
-            return np.linalg.cholesky(covariance).astype(np.float32)
-
         shared = zip(series.groupings(), dependence.shared, strict=True)
-        self._shared = [(groups, root(weights)) for groups, weights in shared if weights.sum() > _LEAST_SHARE]
-        self._own = np.array([root(weights) for weights in dependence.own])
-        self._deviations = np.sqrt((self._own**2).sum(axis=2) + sum((each**2).sum(axis=1) for _, each in self._shared))
+        self._shared = [
+            (groups, Process(weights, horizon, dependence.season))
+            for groups, weights in shared
+            if weights.sum() > _LEAST_SHARE
+        ]
+        self._own = [Process(weights, horizon, dependence.season) for weights in dependence.own]
+        common = sum(process.variances for _, process in self._shared)
+        self._deviations = np.sqrt([process.variances + common for process in self._own])
         self._mixing = dependence.mixing
 
     def batches(self, order: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Runs of the series in this order, with their point forecasts and `(series, targets, horizon, n)` paths."""
         size = max(1, _VALUES_AT_ONCE // (self.series.whole.shape[1] * self.shape[0] * self.shape[1]))
         for numbers, found in self.source(order):
-            point, floor = found.mean.numpy(), self.series.floor[numbers]
-            if self.series.means:
-                old = torch.from_numpy(marginals.mean_of(found.quantiles.numpy()))
-                found = marginals.moved(found, old, found.mean, torch.from_numpy(floor))
-            quantiles = found.quantiles.numpy()
+            point = found.mean.numpy()
+            quantiles = marginals.of_paths(found, torch.from_numpy(self.series.floor[numbers]), self.series.means)
             for part in (slice(at, at + size) for at in range(0, len(numbers), size)):
                 yield numbers[part], point[part], self._drawn(numbers[part], quantiles[part])
 
     def _drawn(self, numbers: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
         targets = quantiles.shape[1]
         rows = (numbers[:, None] * targets + np.arange(targets)).ravel()
-        kinds = kinds_of(quantiles := quantiles.reshape(len(rows), *quantiles.shape[2:]))
-        noise = self._normal(0, rows)
-        if self._mixing is not None and (mixed := rows < len(self._mixing)).any():
-            noise[mixed] = np.tensordot(self._mixing[rows[mixed]], self._normal(0, np.arange(len(self._mixing))), 1)
-        scores = self._own[kinds] @ noise
-        for part, (groups, root) in enumerate(self._shared, 2):
-            present, which = np.unique(groups[rows], return_inverse=True)
-            scores += (root @ self._normal(part, present))[which]
-        paths = marginals.at_scores(quantiles, scores / self._deviations[kinds, :, None])
-        for i in np.flatnonzero(self.series.whole[numbers].ravel()):  # rounding up or down at random keeps the mean
-            paths[i] = np.floor(paths[i] + self._generator(1, rows[i]).random(self.shape))
+        quantiles = quantiles.reshape(len(rows), *quantiles.shape[2:])
+        scores = self._scores(rows, kinds_of(quantiles))
+        paths = marginals.at_scores(quantiles, scores)
+        for i in np.flatnonzero(self.series.whole[numbers].ravel()):
+            paths[i] = marginals.rounded(paths[i], scores[i], self._generator(1, rows[i]).random(self.shape[0]))
         paths = paths.reshape(len(numbers), targets, *self.shape)
         paths = paths.clip(self.series.floor[numbers, ..., None], self.series.cap[numbers, ..., None], out=paths)
         return np.sort(paths, axis=2) if self.series.cumulative else paths
 
-    def _generator(self, part: int, key: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, part, key])
+    def _scores(self, rows: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        """The normal scores of some targets of some series."""
+        scores = np.empty((len(rows), *self.shape), np.float32)
+        for kind in np.unique(kinds):
+            scores[kinds == kind] = self._own[kind].drawn(partial(self._own_noise, rows[kinds == kind]))
+        for part, (groups, process) in enumerate(self._shared, 2):
+            present, which = np.unique(groups[rows], return_inverse=True)
+            scores += process.drawn(partial(self._noise, part, present))[which]
+        return scores / self._deviations[kinds, :, None]
 
-    def _normal(self, part: int, keys: np.ndarray) -> np.ndarray:
-        return np.array([self._generator(part, key).standard_normal(self.shape, np.float32) for key in keys])
+    def _own_noise(self, rows: np.ndarray, draw: int) -> np.ndarray:
+        noise = self._noise(0, rows, draw)
+        if self._mixing is not None and (mixed := rows < len(self._mixing)).any():
+            weights = self._mixing[rows[mixed]]
+            used = np.flatnonzero((np.abs(weights) > 1e-9).any(axis=0))
+            noise[mixed] = sum(weights[:, i, None, None] * self._noise(0, [i], draw) for i in used)
+        return noise
+
+    def _noise(self, part: int, keys: Iterable[int], draw: int) -> np.ndarray:
+        return np.array([self._generator(part, key, draw).standard_normal(self.shape, np.float32) for key in keys])
+
+    def _generator(self, part: int, key: int, draw: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.seed, part, key, draw])
