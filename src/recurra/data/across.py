@@ -4,7 +4,7 @@ Each layout is a function that returns an `Across` if the table has it.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,15 +13,16 @@ import pandas as pd
 
 from recurra.data.ids import find_ids
 from recurra.errors import CellError, InputError, listing
-from recurra.io.headers import MONTHS, YEAR, is_value
-from recurra.io.layout import FOOT_ROWS, TOTAL, drop_footer
+from recurra.io.headers import is_value
+from recurra.io.layout import FOOT_ROWS, TOTAL, drop_notes
+from recurra.io.months import month_numbers
 from recurra.io.numbers import read_numbers
+from recurra.io.periods import YEAR, fiscal_year, split_status
 from recurra.io.table import MISSING_MARKS, Reading, Table, as_text, is_text, unused_name
-from recurra.io.time_forms import clock_starts, keep_one_frequency, range_starts, rewritten
+from recurra.io.time_forms import clock_starts, keep_one_frequency, not_actual, range_starts, rewritten
 from recurra.io.times import is_date, looks_like_clock, looks_like_dates, read_times
 
 _FEWEST = 3  # columns of times; two may be names that happen to look like them
-_NAMES = "january|february|march|april|may|june|july|august|september|october|november|december"
 _YEAR = re.compile(rf"(?i)(?:[xyf]|fy|yr|year)?[ _]?({YEAR})(?:\.0)?(?: \[YR\d+\]| ?\*+| ?[\[(]?[pre][\])]?)?")
 _STEP = re.compile(r"(?i)(?:d|day|wk|week|month|period|step)[ _-]?(\d+)")
 _CLOCK = re.compile(r"(?i)(?:[a-z]+[ _])?(\d\d?):(\d\d)(?::00)? ?([ap]m)?")
@@ -41,13 +42,14 @@ class Across(NamedTuple):
     layout: str
 
 
-def _month(label: str) -> int | None:
-    """The number from 0 of the month that a label names, or of a quarter's first month."""
-    label = label.strip().lower().rstrip(".")
-    if quarter := re.fullmatch(r"(?:q|qtr|quarter) ?([1-4])", label):
-        return 3 * int(quarter[1]) - 3
-    named = re.fullmatch(f"{MONTHS}|sept|{_NAMES}", label)
-    return MONTHS.split("|").index(label[:3]) if named else None
+def _months_named(labels: Iterable[str]) -> dict[str, int]:
+    """For the labels that name a month or a quarter, the number from 0 of that month or of the quarter's first."""
+    labels = list(dict.fromkeys(labels))
+    found = {label: number - 1 for label, number in month_numbers(labels, fewest=_FEWEST).items()}
+    for label in labels:
+        if quarter := re.fullmatch(r"(?i)(?:q|qtr|quarter) ?([1-4])\.?", label):
+            found[label] = 3 * int(quarter[1]) - 3
+    return {label: found[label] for label in labels if label in found}
 
 
 def _clock(label: str) -> int | None:
@@ -79,7 +81,7 @@ def _times(table: Table, name: str, cells: pd.Series) -> pd.Index:
 
 def _months_of_years(table: Table, freq: str | None) -> Across | None:
     """A row for each year, and a column for each month or quarter."""
-    months = {name: month for name in table.cells if (month := _month(name)) is not None}
+    months = _months_named(table.cells)
     if len(months) > 4 and not (freq or "").upper().startswith("Q"):  # the quarters are sums of the months
         months = {name: month for name, month in months.items() if not name.lower().startswith("q")}
     elif len(months) > 4:
@@ -96,7 +98,7 @@ def _months_of_years(table: Table, freq: str | None) -> Across | None:
     )
     if (key := min(years, key=lambda name: not re.search("(?i)year|yr", name), default=None)) is None:
         return None
-    drop_footer(table, key)
+    drop_notes(table, key)
     written, offsets = as_text(table.cells[key]), np.array(list(months.values()))
     wraps = np.r_[0, np.cumsum(np.diff(offsets) < 0)] * ((np.diff(offsets) < 0).sum() == 1)
     if wraps.any() and range_starts(written).equals(written):
@@ -118,7 +120,7 @@ def _clock_of_days(table: Table, freq: str | None) -> Across | None:
     others = (name for name in table.cells if name not in minutes and _is_dated(table, name))
     if len(minutes) < _FEWEST or (key := next(others, None)) is None:
         return None
-    drop_footer(table, key)
+    drop_notes(table, key)
     offsets = np.array(list(minutes.values()))
     offsets += 1440 * np.r_[0, np.cumsum(np.diff(offsets) < -720)]  # "0:00" after "23:30" ends the day
     days = _times(table, key, table.cells[key])
@@ -163,16 +165,17 @@ def _years(table: Table, freq: str | None) -> Across | None:
     """A column for each year or numbered step, and a row for each series or for each month."""
     names = pd.Series(table.cells.columns, dtype="string[pyarrow]")
     spans = names[names.str.fullmatch(f"(?:FY ?)?{YEAR}[-/\u2013]\\d+").to_numpy(bool)]
-    starts = dict(zip(spans, range_starts(spans), strict=True))
-    years = {name: int(found[1]) for name in table.cells if (found := _YEAR.fullmatch(starts.get(name, name)))}
+    starts = {name: fiscal_year(split_status(name)[0]) for name in table.cells}
+    starts |= dict(zip(spans, range_starts(spans), strict=True))
+    years = {name: int(found[1]) for name, start in starts.items() if (found := _YEAR.fullmatch(start))}
     steps = years or {name: int(found[1]) for name in table.cells if (found := _STEP.fullmatch(name))}
     if len(steps) < _FEWEST:
         return None
     numbers, others = np.array(list(steps.values())), [name for name in table.cells if name not in steps]
     for key in others if years else ():
-        months = [_month(label) for label in as_text(table.cells[key].head(1000))]
-        if sum(month is not None for month in months) > 0.7 * len(months):
-            months = pd.Series([_month(label) for label in as_text(table.cells[key])], dtype=float)
+        labels = as_text(table.cells[key])
+        months = labels.map(_months_named(labels.head(1000))).astype(float)
+        if months.notna().mean() > 0.7:
             table.cells, months = table.cells[months.notna().to_numpy()], months.dropna().to_numpy(int)
             if months[0] > months.min() and np.diff(months)[:1].sum() > 0:
                 raise InputError(
@@ -202,11 +205,15 @@ def unfold(table: Table, named: Collection[str], ids: list[str], freq: str | Non
         named: The columns that have been given a role. If a column of times is among them, the table stays as it is.
         ids: Those that name the series. They are found if there are none.
     """
-    likely = [name for name in table.cells if re.search(r"\d", name) or _month(name) is not None]
+    months = _months_named(table.cells)
+    likely = [name for name in table.cells if re.search(r"\d", name) or name in months]
     if len(set(likely)) < max(_FEWEST, len(likely)):
         return None
     cells = table.cells.loc[:, ~table.cells.columns.duplicated()]  # a wide sheet may repeat its years on the right
     trial = replace(table, cells=cells, notes=[], settled=dict(table.settled))
+    if planned := not_actual(cells):
+        trial.cells = cells.drop(columns=planned)
+        trial.notes.append(f"Left out the columns of forecasts or budgets: {listing(planned, 3)}.")
     _drop_last_rows(trial)
     found = next(filter(None, (each(trial, freq) for each in (_months_of_years, _clock_of_days, _dates, _years))), None)
     if found is None or set(named) & set(found.columns):
@@ -250,7 +257,21 @@ def _named_rows(
         own = tried[filled][[*keys, *found]]
         if len(found) > (i > 0) and own.notna().all(axis=None) and not own.duplicated().any():
             return tried, found
-    return rows, ids
+    return _by_section(rows, keys, ids or free[:1], filled) or (rows, ids)
+
+
+def _by_section(
+    rows: pd.DataFrame, keys: list[str], ids: list[str], filled: np.ndarray
+) -> tuple[pd.DataFrame, list[str]] | None:
+    """A report may have a line "Other" under several headings. Such lines are named as in "Income: Other"."""
+    if len(ids) != 1:
+        return None
+    names = as_text(rows[ids[0]])
+    sections = names.mask(filled | (names == "")).ffill()
+    repeated = rows.assign(**{ids[0]: names.where(filled)}).duplicated([*keys, *ids], keep=False) & filled
+    names = names.mask(repeated & sections.notna(), sections + ": " + names)
+    named = rows.assign(**{ids[0]: names.mask(~filled)})
+    return (named, ids) if repeated.any() and not named[filled].duplicated([*keys, *ids]).any() else None
 
 
 def _drop_last_rows(table: Table) -> None:

@@ -44,6 +44,11 @@ def _is_comment(line: str) -> bool:
     return bool(re.match(r"#(?:[\s#]|$)", line)) or not any(map(is_value, re.split("[,;\t|]", line)))
 
 
+def _ends_in_values(words: list[str]) -> bool:
+    """Whether a line is a row of lined-up columns, and not a sentence. Most of it is values if a remark follows."""
+    return is_value(words[-1]) or 2 * sum(map(is_value, words)) > len(words)
+
+
 def splitting(text: str, table: Table) -> Splitting:
     """Split at the delimiter that gives most lines the same number of cells."""
     every = re.split(r"\r\n?|\n", text[: 1 << 22], maxsplit=100 * HEAD_ROWS)[: 100 * HEAD_ROWS]
@@ -65,7 +70,7 @@ def splitting(text: str, table: Table) -> Splitting:
 
     # A comma needs a clear lead, since it also turns up inside numbers and titles.
     delimiter = max("\t;|,", key=lambda mark: agreement(mark) * (0.7 if mark == "," else 1))
-    if agreement(delimiter) < 0.3 and agreement(" ") > 0.5 and is_value(lines[len(lines) // 2].split()[-1]):
+    if agreement(delimiter) < 0.3 and agreement(" ") > 0.5 and _ends_in_values(lines[len(lines) // 2].split()):
         delimiter = r"\s+"
     rows, names = split(lines, delimiter), []
     if comments and any(map(is_value, rows[0])):
@@ -87,13 +92,31 @@ def splitting(text: str, table: Table) -> Splitting:
     return Splitting(options, skipped, names)
 
 
-def with_blanks_marked(text: str) -> str:
-    """Columns that are lined up with spaces, with "NA" in each blank cell. The cells after one would move left."""
+def _drop_remarks(lines: list[str], table: Table) -> None:
+    widths = Counter(len(words) for words in map(str.split, lines) if words and is_value(words[-1]))
+    width = max(widths, key=widths.__getitem__, default=0)
+    longer = {at: words for at, words in enumerate(map(str.split, lines)) if len(words) > width > 1}
+    rows = [at for at, words in longer.items() if is_value(words[0]) and is_value(words[width - 1])]
+    remarked = [at for at in rows if not any(map(is_value, longer[at][width:]))]
+    for at in remarked if len(remarked) < widths[width] else ():
+        lines[at] = " ".join(longer[at][:width])
+        table.notes.append(Tally("remarks", "Dropped a remark from ", 1, "row", f", such as '{longer[at][width]}'."))
+
+
+def with_blanks_marked(text: str, table: Table) -> str:
+    """Columns that are lined up with spaces, with "NA" in each blank cell. The cells after one would move left.
+
+    A remark such as "Provisional" at the end of a row is dropped, if the header has no name for it.
+    """
     lines = re.split(r"\r\n?|\n", text)
+    _drop_remarks(lines, table)
     counts = [len(line.split()) for line in lines]
     width = Counter(filter(None, counts)).most_common(1)[0][0]
     full = [line for line, count in zip(lines, counts, strict=True) if count == width]
     ends = [word.end() for word in re.finditer(r"\S+", full[len(full) // 2])]
+    for at in range(counts.index(width)):  # a title above the header is one cell, however many words it has
+        if counts[at] > width and not any(map(is_value, full[0].split())):
+            lines[at] = "_".join(lines[at].split())
     for at in (at for at, count in enumerate(counts) if 1 < count < width):
         own = {word.end(): word[0] for word in re.finditer(r"\S+", lines[at])}
         if set(own) <= set(ends) and is_value(lines[at].split()[0]):

@@ -52,7 +52,7 @@ def read_table(source: object, reading: Reading) -> Table:
             read_tsf(text, table)
         else:
             split = splitting(text, table)
-            text = with_blanks_marked(text) if split.options["sep"] == r"\s+" else text
+            text = with_blanks_marked(text, table) if split.options["sep"] == r"\s+" else text
             locate(table, split.sheet(pd.read_csv(io.StringIO(text, newline=None), **split.options)))
     if table.cells.empty:
         raise InputError(f"There are no rows of data in {table.source}.")
@@ -119,7 +119,7 @@ def decoded(raw: bytes, source: object, encoding: str | None = None) -> tuple[st
     used = found.original_encoding or allowed[0]
     # Where those fail, the library guesses or replaces letters, and two names could become one.
     guessed = found.contains_replacement_characters or used not in (*allowed, found.detector.sniffed_encoding)
-    if guessed or found.unicode_markup is None or "\0" in found.unicode_markup:
+    if found.unicode_markup is None or (guessed and found.unicode_markup) or "\0" in found.unicode_markup:
         raise _not_text(source, encoding or "UTF-8, UTF-16 or Windows-1252")
     return found.unicode_markup, used
 

@@ -7,18 +7,20 @@ from itertools import takewhile
 import numpy as np
 import pandas as pd
 
+from recurra.io.months import MONTHS, in_english
+from recurra.io.periods import YEAR, fiscal_year, marked_period, split_status
 from recurra.io.table import MISSING_MARKS
 
 HEAD_ROWS = 50  # the header must be among this many rows that are not empty
 
-MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-MONTH = f"(?:{MONTHS})[a-z]*"
-YEAR = r"(?:1[5-9]|2[01])\d\d"
+MONTH = f"(?:{'|'.join(MONTHS)})[a-z]*"
 _VALUE = re.compile(
-    rf"[-+(\u2212$€£ ]*[.,]?\d[\d\s.,:/'\u2019+\-TZEQWM%$€£)]*(?:[AP]M|UTC|GMT)?"
-    rf"|.*(?:\b{MONTH}[\s\-/.,']+\d|\d[\s\-/.]*{MONTH}\b).*"
-    r"|Q[1-4][\s\-/]*\d{4}",
+    rf"[-+(\u2212$€£ ]*[.,]?\d[\d\s.,:/'\u2019+\-TZEQWM%$€£)年月日년월일]*(?:[AP]M|UTC|GMT|[*#†‡]+)?"
+    rf"|.*(?:\b{MONTH}[\s\-/.,']+\d|\d[\s\-/.]*{MONTH}\b).*",
     re.IGNORECASE,
+)
+_WORDED_DATE = re.compile(
+    r"(?:\d\d?\W+(?:de )?)?[^\W\d]{3,}\W+(?:de )?\d\d(?:\d\d)?(?: [\d:]+)?|\d{4}\W+[^\W\d]{3,}\.?"
 )
 _TICKER = re.compile(r"(?i)tickers?|symbols?")
 # What the first cell of a row says when the row describes the columns.
@@ -34,7 +36,13 @@ _UNIT = re.compile(
 
 def is_value(cell: str) -> bool:
     """Whether a cell looks like a number or a time, and so not like a column's name."""
-    return bool(_VALUE.fullmatch(cell))
+    if _VALUE.fullmatch(cell):
+        return True
+    if not re.search(r"\d\d", cell):
+        return False
+    cell = fiscal_year(split_status(cell)[0])
+    cell = in_english([cell])[0] if _WORDED_DATE.fullmatch(cell) else cell
+    return bool(_VALUE.fullmatch(cell) or marked_period(cell))
 
 
 @dataclass(frozen=True)
@@ -97,8 +105,9 @@ def find_header(head: pd.DataFrame) -> Header | None:
         for at in np.flatnonzero(wide)[np.flatnonzero(wide) <= before.sum()]:
             if at + 1 < len(head) and _lists_times(head.iloc[at], head.iloc[at + 1]):
                 return Header(list(head.iloc[at]), [head.index[at]])
-    if not above.any():
-        return None
+    if not above.any():  # a header may name only its last column
+        last = head.index[before & (head.iloc[:, -1] != "") & ~values.any(axis=1)][-1:]
+        return Header(list(head.loc[last[0]]), list(last)) if len(last) and data.any() else None
     # The last of the fullest rows of names, since titles and notes come first.
     row = int(width[names][::-1].idxmax() if names.any() and numeric.any() else width[above].idxmax())
     if numeric.sum() < 2 or not data.any():
@@ -113,7 +122,7 @@ def _mostly(values: pd.DataFrame, blank: pd.DataFrame) -> pd.Series:
 
 def _is_time(cell: str) -> bool:
     """Whether a cell looks like a date or a time of day, and not like a plain number."""
-    return is_value(cell) and bool(re.search(r"\d[-/:]\d|\d\.\d+\.\d|[A-DF-Za-df-z]", cell))
+    return is_value(cell) and bool(re.search(r"\d[-/:]\d|\d\.\d+\.\d|[^\W\d_Ee]", cell))
 
 
 def _lists_times(row: pd.Series, below: pd.Series) -> bool:

@@ -1,16 +1,21 @@
 """Finds the header and the data in a sheet of cells, among titles, empty rows and totals."""
 
 import re
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
+import numpy as np
 import pandas as pd
 
-from recurra.errors import InputError, counted
+from recurra.errors import InputError, counted, listing
 from recurra.io.headers import HEAD_ROWS, MONTH, Header, find_header, is_value
 from recurra.io.notes import Tally
 from recurra.io.table import ERROR_MARKS, Table, as_text, is_text
+from recurra.io.times import looks_like_dates
 
 FOOT_ROWS = 20  # notes and totals are looked for among this many last rows
-TOTAL = re.compile(r"(?i)(?:grand )?totals?:?")
+_TOTALS = "(?:grand |sub-?)?totals?|totaal|totale|summe|gesamt|insgesamt|合計"
+TOTAL = re.compile(rf"(?i)(?:{_TOTALS}):?")
 
 
 def locate(table: Table, sheet: pd.DataFrame, known: Header | None = None) -> Header | None:
@@ -30,25 +35,54 @@ def locate(table: Table, sheet: pd.DataFrame, known: Header | None = None) -> He
     header = known or _header_of(table, text)
     body = text.loc[header.rows[-1] + 1 :] if header.rows else text
     names = header.names
-    if (again := (body == names).all(axis=1)).any():
-        body = body[~again]
-        table.notes.append(Tally("headers", "Skipped ", again.sum(), "repeat", " of the header."))
+    again = body.index[(body == names).all(axis=1)]
     marked = body[body.iloc[:, 0].str.match(r"#(?:[\s#]|$)").to_numpy(bool)]
+    marked = marked[~marked.index.isin(again)]
     if comments := [row for row, cells in marked.iterrows() if cells.iloc[0] == "#" or not any(map(is_value, cells))]:
         body = body.drop(index=comments)
         table.notes.append(Tally("comments", "Skipped ", len(comments), "comment line", "."))
+    _require_one_table(table, body, again)
+    if len(again):
+        body = body.drop(index=again)
+        table.notes.append(Tally("headers", "Skipped ", len(again), "repeat", " of the header."))
     names = _fit_names(table, names, body, first=known is None)
     kept = [i for i, name in enumerate(names) if name]
     # A workbook's cells keep their types: its numbers are not open to another decimal mark.
     cells = body if isinstance(sheet.dtypes.iloc[0], pd.StringDtype) else sheet.loc[body.index, body.columns]
     tickers = header.tickers and [header.tickers[i] for i in kept]
     table.cells = Header([" ".join(names[i].split()) for i in kept], tickers=tickers).on(cells.iloc[:, kept])
+    table.from_top = known is None
     _split_first_column(table)
 
     def for_all(own: list[str]) -> list[str]:
         return list(pd.Series(own, text.columns).reindex(sheet.columns, fill_value="")) if own else []
 
     return Header(for_all(names), [], for_all(header.tickers))
+
+
+def _require_one_table(table: Table, body: pd.DataFrame, repeats: pd.Index) -> None:
+    """Raise if a row of names follows a break in the data and has rows of values under it.
+
+    Args:
+        repeats: The rows that repeat the header. They start another table only under a title of their own.
+    """
+    if not len(body) or sum(map(is_value, body.iloc[0])) < 2:
+        return
+    column = body.iloc[:, list(map(is_value, body.iloc[0])).index(True)]
+    for at in np.flatnonzero(~column.str.contains(r"^\W*\d").to_numpy(bool))[:HEAD_ROWS]:
+        if at < 2 or len(below := body[at + 1 : at + 4]) < 3:
+            continue
+        row, names, above = body.index[at], [cell for cell in body.iloc[at] if cell], body.iloc[at - 1]
+        titled = (above != "").sum() == 1 and not is_value("".join(above))
+        parted = titled or (row - body.index[at - 1] > 1 and row not in repeats)
+        values = below.map(is_value).astype(bool)
+        # A short list of names and numbers under the data is one of totals.
+        goes_on = values.sum(axis=1).min() > 1 or (values.any(axis=1).all() and len(body) - at > FOOT_ROWS)
+        if parted and goes_on and len(names) > 1 and not any(map(is_value, names)):
+            raise InputError(
+                f"{table.source} holds several tables: another starts in row {row}, with the columns "
+                f"{listing(names, 4)}. Save each in a file or a sheet of its own."
+            )
 
 
 def _split_first_column(table: Table) -> None:
@@ -99,24 +133,46 @@ def _fit_names(table: Table, names: list[str], body: pd.DataFrame, first: bool) 
     return [name or (f"column{i + 1}" if share[i] and i < last else "") for i, name in enumerate(names)]
 
 
+def _is_note(cell: str) -> bool:
+    """Whether a cell in the column of times is no kind of time. A mistyped time must stay, to be reported."""
+    words = re.findall(r"[^\W\d]{2,}", re.sub(rf"(?i)\b{MONTH}|\b(?:[ap]m|utc|gmt|ces?t|to|fy|\w+day)\b", "", cell))
+    if cell.lower() in ERROR_MARKS or not words:
+        return not re.search(r"\w", cell)
+    return not looks_like_dates(pd.Series([cell])) if len(words) > 1 else not is_value(cell)
+
+
+def _count_notes(cells: Iterable[str]) -> int:
+    return len(list(takewhile(_is_note, cells)))
+
+
 def drop_footer(table: Table, time: str) -> None:
     """Drop the totals and notes under the data: the last rows, if their time is no kind of time."""
-    column = table.cells[time]
-    if not is_text(column):
+    if not is_text(table.cells[time]):
         return
-    tail = as_text(column.tail(FOOT_ROWS))
-    count = 0
-    for cell in tail[::-1]:
-        # A note has words, and a mistyped time must stay to be reported.
-        words = re.findall(r"[^\W\d]{2,}", re.sub(rf"(?i)\b{MONTH}|\b(?:[ap]m|utc|gmt|ces?t|to|fy|\w+day)\b", "", cell))
-        if cell.lower() in ERROR_MARKS:
-            break
-        if re.search(r"\w", cell) and not (words and (len(words) > 1 or not is_value(cell))):
-            break
-        count += 1
-    if 0 < count < len(tail):
+    tail = as_text(table.cells[time].tail(FOOT_ROWS))
+    if 0 < (count := _count_notes(tail[::-1])) < len(tail):
         table.notes.append(f"Skipped {counted(count, 'row')} of totals or notes from row {tail.index[-count]} on.")
         table.cells = table.cells.iloc[:-count]
+
+
+def drop_notes(table: Table, time: str) -> None:
+    """Drop the footer and, of a file, the facts or totals under the header and the subtotals among the rows."""
+    drop_footer(table, time)
+    if not (table.from_top and is_text(table.cells[time])):
+        return
+    head = table.cells.head(HEAD_ROWS)
+    # An empty time is an error, unless the row says that it is a total.
+    labels = [
+        cell or ("total" if any(TOTAL.fullmatch(str(other).strip()) for other in row) else "0")
+        for cell, row in zip(as_text(head[time]), head.to_numpy(), strict=True)
+    ]
+    if 0 < (count := _count_notes(labels)) < len(head):
+        table.notes.append(f"Skipped {counted(count, 'row')} of totals or facts under the header.")
+        table.cells = table.cells.iloc[count:]
+    subtotals = as_text(table.cells[time]).str.contains(_TOTALS, case=False).to_numpy(bool)
+    if 0 < subtotals.sum() < len(subtotals):
+        table.notes.append(Tally("subtotals", "Skipped ", subtotals.sum(), "row", " of subtotals."))
+        table.cells = table.cells[~subtotals]
 
 
 def drop_total(table: Table, id: str) -> None:
@@ -127,3 +183,17 @@ def drop_total(table: Table, id: str) -> None:
     if total and not names.is_unique and (names == names.iloc[-1]).sum() == 1:
         table.notes.append(f"Skipped the total in row {names.index[-1]}.")
         table.cells = table.cells.iloc[:-1]
+
+
+def drop_items(table: Table, keys: Sequence[str], values: Sequence[str]) -> None:
+    """Drop the rows that lack a time or an id, which are the `keys`, and also have none of the `values`."""
+    items = np.any([_is_empty(table.cells[name]) for name in keys], axis=0)
+    for name in values if items.any() else ():
+        items &= _is_empty(table.cells[name])
+    if 0 < items.sum() < len(items):
+        table.notes.append(Tally("items", "Skipped ", items.sum(), "row", " with no value and no time or id."))
+        table.cells = table.cells[~items]
+
+
+def _is_empty(column: pd.Series) -> np.ndarray:
+    return ((as_text(column) == "") if is_text(column) else column.isna()).to_numpy(bool)

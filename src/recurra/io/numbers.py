@@ -18,8 +18,8 @@ _CURRENCY = "$€£¥"
 _UNSEEN = "[\u200b\ufeff]"
 _SPACES = "[ \t\n\r\u00a0\u2000-\u200a\u2028\u202f\u3000]+"
 _WHOLE = r"^(-?(?:0|[1-9]\d*))\.0$"
-# A publisher's flag after a value, as in "18.2 b", "7.1 (p)" or "40*". Billions, credits and debits are not flags.
-_FLAGGED = r"^(.*\d)(?:\s+[bcdefnprsuz]{1,3}|\s*[\[(][a-z]{1,2}[\])]|\s*[*†]+)$"
+# A publisher's flag after a value, as in "18.2 b", "7.1 (p)" or "212.5#". Billions, credits and debits are not flags.
+_FLAGGED = r"^(.*\d)(?:\s+[bcdefnprsuz]{1,3}|[epr]|\s*[\[(][a-z]{1,2}[\])]|\s*[*#†‡^]+)$"
 _NOT_FLAGS = r"\s(?:bn|cr|dr|db)$"
 _STAND_INS = (-9.99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999)  # for a missing measurement
 _TRUTH = {"true": "1", "false": "0"}
@@ -59,7 +59,7 @@ def looks_numeric(table: Table, name: str) -> bool:
         return pd.api.types.is_numeric_dtype(column)
     text = _cleaned(table, column.iloc[:: max(1, len(column) // 2000)])
     text = text[~text.isin(ERROR_MARKS)]
-    if text.str.contains(r"\.\d+ ").any():  # without a fraction, "12 b" is as likely a label
+    if text.str.contains(r"\.\d+\D|\d[*#†‡^]").any():  # without a fraction, "12 b" is as likely a label
         text = text.str.replace(_FLAGGED, r"\1", regex=True)
     return bool(len(text)) and (_fits(text, ".") | _fits(text, ",")).mean() >= 0.5
 

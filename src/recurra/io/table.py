@@ -47,6 +47,7 @@ class Table:
         source: The file's name, for messages.
         backend: The library of the frame that it came from, which results are returned in.
         comma_free: Whether the file's cells are split by ";", as where "," is the decimal mark.
+        from_top: Whether the cells start right under the header of a file.
         notes: What was dropped or inferred.
         settled: How the cells turned out to be written, so that a later table that is too short to show it is read
             alike. "date_format" and "decimal" break a tie. "clock" and "parts" name the columns of a time that is in
@@ -61,6 +62,7 @@ class Table:
     comma_free: bool = False
     notes: list[str] = field(default_factory=list)
     settled: dict[str, str] = field(default_factory=dict)
+    from_top: bool = False
 
     def find(self, name: object) -> str:
         """The column that `name` means, whatever its spaces and letter case."""

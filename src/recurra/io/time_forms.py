@@ -1,11 +1,15 @@
 """Ways to write a time that no `strptime` format describes: ranges, quarters, and plain numbers."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from recurra.io.headers import MONTH, YEAR
+from recurra.errors import counted
+from recurra.io.headers import MONTH, is_value
+from recurra.io.months import in_english
+from recurra.io.periods import YEAR, fiscal_year, split_status
 from recurra.io.table import Table, as_text, is_text
 
 _TO = "\\s+(?:[-\u2013\u2014]|to)\\s+"
@@ -21,6 +25,7 @@ _PERIODS = {
     "quarters": rf"(?i){YEAR}[\s\-/]*Q[1-4]|Q[1-4][\s\-/]*{YEAR}",
     "years": YEAR,
 }
+_EAST_ASIAN = re.compile(r"(\d{4})[年년] ?(\d\d?)[月월](?: ?(\d\d?)[日일])?")
 STAMP_NAME = re.compile(r"(?i)time|date|unix|epoch|stamp|^[dt]s?$")
 _UNIX_UNITS = {9: "s", 10: "s", 12: "ms", 13: "ms", 16: "us", 19: "ns"}  # by digits, for the years 1973 to 2100
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -48,15 +53,27 @@ def clock_starts(text: pd.Series) -> pd.Series:
 
 
 def rewritten(text: pd.Series) -> pd.Series:
-    """Rewrite quarters, "2019M03" and ISO weeks as dates, and drop the names of weekdays."""
-    if not text.head(50).str.contains("[A-SU-Ya-z]").any():
+    """Drop the names of weekdays and marks such as the A of "Jan-23A", and write other languages' dates in English."""
+    if not any(re.search(r"[^\W\dTZ_]", cell) for cell in text.head(50)):
         return text
     text = text.str.replace(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", "", regex=True)
-    text = text.str.replace(r"(?i)^(Q[1-4])[\s\-/]*(\d{4})$", r"\2\1", regex=True)
-    for quarter in range(1, 5):
-        text = text.str.replace(rf"(?i)^(\d{{4}})[\s\-/]*Q{quarter}$", rf"\1-{3 * quarter - 2:02}-01", regex=True)
-    text = text.str.replace(r"^(\d{4})[\s\-]?M(\d\d?)$", r"\1-\2-01", regex=True)
-    return text.str.replace(r"^(\d{4})-?W(\d\d)$", r"\1-W\2-1", regex=True)
+    if _plainly(forms := _forms(text)) == forms:
+        return text
+    return pd.Series(_plainly(list(text)), text.index, text.dtype)
+
+
+def _forms(text: pd.Series) -> list[str]:
+    """One cell of each form, since a long column has few. Digits do not count."""
+    return list(text[~text.str.replace(r"\d", "0", regex=True).duplicated().to_numpy()])
+
+
+def _plainly(cells: list[str]) -> list[str]:
+    cells = in_english([fiscal_year(split_status(cell)[0]) for cell in cells])
+    return [_EAST_ASIAN.sub(_as_iso, cell) for cell in cells]
+
+
+def _as_iso(date: re.Match[str]) -> str:
+    return f"{date[1]}-{date[2]:0>2}-{date[3] or '1':0>2}"
 
 
 def from_integers(numbers: pd.Series, *, hours: bool) -> pd.Index:
@@ -92,6 +109,26 @@ def from_unix(table: Table, name: str, text: pd.Series) -> pd.DatetimeIndex:
     table.notes.append(f"Read the numbers in '{name}' as Unix time, which counts {words} from 1970 in UTC.")
     dates = (stamps == stamps.normalize()).all() and not table.reading.timezone
     return stamps.tz_localize(None) if dates and table.settled.get("offsets") != "zone" else stamps
+
+
+def not_actual(labels: Iterable[str]) -> list[str]:
+    """The periods that are marked as forecasts or budgets, such as "Jan-24F", unless all are."""
+    actual = {label: split_status(label)[1] for label in labels if is_value(label)}
+    planned = [label for label, found in actual.items() if found is False]
+    return planned if len(planned) < len(actual) else []
+
+
+def keep_actuals(table: Table, name: str) -> None:
+    """Drop the rows of periods that are `not_actual`. They are no history."""
+    if not is_text(column := table.cells[name]):
+        return
+    text = as_text(column)
+    worded = text[text.str.contains(r"[A-Ya-y)]$").to_numpy(bool)]
+    if any(split_status(cell)[1] is False for cell in _forms(worded)) and (planned := not_actual(text.unique())):
+        table.cells = table.cells[~text.isin(planned).to_numpy(bool)]
+        table.notes.append(
+            f"Left out {counted(len(planned), 'period')} of forecasts or budgets, such as '{planned[0]}'."
+        )
 
 
 def keep_one_frequency(table: Table, name: str, freq: str | None) -> None:

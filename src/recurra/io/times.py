@@ -10,7 +10,8 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from recurra.errors import InputError
-from recurra.io.headers import YEAR, is_value
+from recurra.io.headers import is_value
+from recurra.io.periods import YEAR, bare_period, marked_period, read_periods
 from recurra.io.table import Table, as_text, is_text, without_categories
 from recurra.io.time_forms import clock_starts, from_integers, from_unix, is_unix, range_starts, rewritten
 
@@ -52,6 +53,8 @@ def looks_like_clock(column: pd.Series) -> bool:
 
 def is_date(cell: str) -> bool:
     """Whether a cell is a date in a form that `rewritten` gives."""
+    if marked_period(cell) or (bare_period(cell) and re.search("[-/]", cell)):
+        return True
     return is_value(cell) and not re.fullmatch(rf"[-+]?[\d ]*[.,]?\d*|{_CLOCK}", cell) and bool(_formats(cell))
 
 
@@ -61,8 +64,8 @@ def looks_like_dates(column: pd.Series) -> bool:
         head = without_categories(column.head(50))
         return pd.api.types.is_datetime64_any_dtype(head) or isinstance(head.dtype, pd.PeriodDtype)
     text = _sample(column)
-    starts = range_starts(text)
-    dates, years = sum(map(is_date, rewritten(starts))), starts.str.fullmatch(YEAR)
+    starts = rewritten(range_starts(text))
+    dates, years = sum(map(is_date, starts)), starts.str.fullmatch(YEAR)
     # A year counts if it starts a range such as 2019/20, or stands among quarters or months.
     return bool(dates + (years & ((starts != text) | (dates > 1))).sum() > 0.6 * len(text))
 
@@ -102,7 +105,7 @@ def read_times(table: Table, name: str, series: np.ndarray, spare: np.ndarray | 
         raise table.error(name, empty.idxmax(), "the time is empty. Fill it in, or remove the row.")
     if pd.api.types.is_datetime64_any_dtype(column):
         stamps = pd.DatetimeIndex(column)
-    elif pd.api.types.is_signed_integer_dtype(column) and not table.reading.date_format and column.max() < 20_000:
+    elif pd.api.types.is_signed_integer_dtype(column) and not table.reading.date_format and column.max() < 19_000:
         return pd.Index(column.to_numpy(np.int64))  # too small for any way of writing a date as a number
     else:
         codes, distinct = pd.factorize(as_text(column))
@@ -123,12 +126,14 @@ def _parse(table: Table, name: str, text: pd.Series) -> pd.Index:
     stamped = table.settled.get("unix") == "yes" and not table.reading.date_format
     if stamped and is_unix(name, text):
         return from_unix(table, name, text)
-    text = text if table.reading.date_format else range_starts(text)
+    text = text if table.reading.date_format else rewritten(range_starts(text))
     if (midnight := text.str.contains(r"[ T]24:00(?::00)?$").to_numpy(bool)).any():  # the end of a day
         text = text.mask(midnight, text.str.replace("24:00", "00:00"))
         return _parse(table, name, text) + pd.to_timedelta(midnight.astype(int), "D")
     if table.reading.date_format:
         formats = [table.reading.date_format]
+    elif (periods := read_periods(table, name, text, compact=stamped)) is not None:
+        return periods
     elif (whole := text.str.fullmatch(r"[-+]?\d{1,18}(?:\.0*)?").astype(bool)).mean() > 0.5:
         if not whole.all():
             raise table.error(
@@ -136,7 +141,6 @@ def _parse(table: Table, name: str, text: pd.Series) -> pd.Index:
             )
         return from_integers(text.str.replace(r"\.0*$", "", regex=True).astype("int64"), hours=stamped)
     else:
-        text = rewritten(text)
         formats = list(dict.fromkeys(form for cell in _sample(text)[::3] for form in _formats(cell)))
     zoned = text.str.contains(_OFFSET.replace("(", "(?:", 1)).astype(bool)
     if zoned.any() and not zoned.all():
