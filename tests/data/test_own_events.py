@@ -42,7 +42,7 @@ def test_events_may_name_a_static_column_and_are_put_on_the_clock_of_the_data():
     data = panel(events=events, static="country", timezone="Europe/Berlin")
     assert data.schema.events[0].start == clock("2024-01-05 19:00")
     assert has_events(data.schema, data.grid, data.schema.events).ravel().tolist() == [0, 0, 1]
-    assert "Left out the columns 'remark' of the events." in data.notes
+    assert "Did not use the columns 'remark' of the events." in data.notes
 
 
 @pytest.mark.parametrize(

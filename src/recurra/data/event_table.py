@@ -47,7 +47,7 @@ def read_events(source: object, data: Table, traits: pd.DataFrame, axis: Axis) -
     own = {trait: table.find(trait) for trait in traits if table.has(trait) and table.find(trait) != name}
     if unused := [column for column in table.cells if column not in (name, start, end, *own.values())]:
         _require_not_misnamed(table, unused, traits)
-        data.notes.append(f"Left out the columns {listing(unused)} of {table.source}.")
+        data.notes.append(f"Did not use the columns {listing(unused)} of {table.source}.")
     names = _texts(table, name)
     if "" in names:
         raise table.error(name, table.cells.index[names.index("")], "the event has no name. Fill it in.")

@@ -102,14 +102,15 @@ class SortedRows:
     def _firsts(self) -> np.ndarray:
         return np.searchsorted(self.series, np.arange(len(self.ids)))
 
-    def _error(self, at: int, problem: str) -> InputError:
+    def error(self, at: int, problem: str) -> InputError:
+        """An error that names the time and the series of a row, by its position."""
         time = self.times[at]
         shown = time.date() if isinstance(time, pd.Timestamp) and time == time.normalize() else time
         of = f" of series '{self.ids[self.series[at]]}'" if self.roles.id else ""
         return self.table.error(self.roles.time, self.rows[at], f"the time {shown}{of} {problem}")
 
     def _irregular(self, at: int, problem: str) -> IrregularTimes:
-        error = IrregularTimes(*self._error(at, problem).args)
+        error = IrregularTimes(*self.error(at, problem).args)
         error.times, error.series = self.times, self.series
         return error
 
@@ -117,10 +118,10 @@ class SortedRows:
         """Put the times on the clock of a known axis, or raise if they are of another kind."""
         if (axis.kind == "integer") == isinstance(self.times, pd.DatetimeIndex):
             kind = "whole numbers" if axis.kind == "integer" else "dates"
-            raise self._error(0, f"is not like the earlier times, which are {kind}.")
+            raise self.error(0, f"is not like the earlier times, which are {kind}.")
         if axis.kind != "integer" and (axis.zone is None) != (self.times.tz is None):
             has = "no" if axis.zone else "a"
-            raise self._error(0, f"has {has} time zone, unlike the earlier times. Write it as they were.")
+            raise self.error(0, f"has {has} time zone, unlike the earlier times. Write it as they were.")
         self.times = in_zone_of(axis, self.times, instants=aggregate is not None)
 
     def find_axis(self, freq: str | None, aggregate: str | None, known: Axis | None) -> Axis:
@@ -301,7 +302,7 @@ class SortedRows:
             ends, pauses, map(int, self.table.settled["pauses"].split(",")), ("start", "end"), strict=True
         ):
             if pause > longest:
-                raise self._error(
+                raise self.error(
                     at,
                     f"is far from the {side} of the step {axis.label(units[at])}, so its sum would be partial. Send "
                     f"all the rows of a step together, with a row of 0 at its {side} if nothing happened then.",
@@ -312,7 +313,7 @@ class SortedRows:
         if not len(again):
             return units
         if not allowed:
-            raise self._error(again[0], f"is also in row {self.rows[again[0] - 1]}. Send each row once.")
+            raise self.error(again[0], f"is also in row {self.rows[again[0] - 1]}. Send each row once.")
         for name, column in self.values.items():
             now, before = column[again], column[again - 1]
             if (differs := (now != before) & ~(np.isnan(now) & np.isnan(before))).any():
@@ -334,6 +335,8 @@ class SortedRows:
             advice += (
                 f" If there are several series, name their column with id= (--id): {listing(names)}." if names else ""
             )
+        if any(isinstance(note, Tally) and note.kind == "headers" for note in table.notes):
+            advice += " The header comes again, so if the file holds several tables, save each by itself."
         if isinstance(self.times, pd.DatetimeIndex) and self.times.tz is None and self.times.hour.any():
             advice += " If clocks went back then, name the zone with timezone= (--timezone)."
         return advice

@@ -12,6 +12,7 @@ import pandas as pd
 
 from recurra.data.across import unfold
 from recurra.data.axis import Time
+from recurra.data.doubts import AbsentRows
 from recurra.data.grid import IrregularTimes
 from recurra.data.panel import Panel
 from recurra.data.proposals import ROLES, Proposal, combining, is_bookkeeping, is_missing, propose
@@ -71,6 +72,12 @@ def inspect(file: str, since: Time | None = None, until: Time | None = None, **o
         options = {role: proposal.roles[role] for role in guessed} | options
         try:
             panel = Panel(file if large else _copy(whole), **options)
+        except AbsentRows as error:
+            options |= {"freq": error.freq, "aggregate": "sum"}
+            panel = Panel(file if large else _copy(whole), **options)
+            advice = [
+                "The command takes each step without a row as 0. If those are missing values, use --aggregate mean."
+            ]
         except IrregularTimes as error:
             dated = isinstance(error.times, pd.DatetimeIndex) and "freq" not in options and "target" in options
             if not dated or not (combined := combining(error.times, error.series, str(options["target"]))):

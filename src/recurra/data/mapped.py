@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import reduce
 from itertools import chain, islice
@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.axis import Axis
+from recurra.data.doubts import notes_on_unused_columns, require_no_strays
 from recurra.data.events import Events
 from recurra.data.frequency import infer_axis, same_pace, skips_times
 from recurra.data.grid import Grid, SortedRows
 from recurra.data.roles import Roles
-from recurra.data.schema import Schema
+from recurra.data.schema import UNKNOWN, Schema
 from recurra.data.slicing import lengths_of, recoded
 from recurra.errors import InputError
 from recurra.io import pieces
@@ -49,6 +50,10 @@ def prepare(first: Table, rest: Iterator[Table], schema: Schema, stack: ExitStac
             yield piece
 
     assert roles.id
+    if known is UNKNOWN and first.cells.shape[1] > 2 + len(roles.targets + roles.covariates):
+        trial = replace(first, notes=[], settled=dict(first.settled))
+        with suppress(InputError):  # a piece may not settle how its times are written
+            first.notes.extend(notes_on_unused_columns(SortedRows(trial, roles)))
     columns = [roles.id, roles.time, *roles.targets, *roles.covariates]
     tables = stack.enter_context(pieces.by_series(chain([first], assigned()), roles.id, columns))
     found, *opening = schema.with_axis(replace(next(tables()), notes=first.notes))
@@ -59,6 +64,7 @@ def prepare(first: Table, rest: Iterator[Table], schema: Schema, stack: ExitStac
         for table in islice(tables(), 1, None):
             rows = SortedRows(replace(table, notes=first.notes), roles)
             rows.match(axis, schema.aggregate)
+            require_no_strays(rows, axis, schema.aggregate == "sum")
             yield rows
 
     if schema.aggregate is not None:

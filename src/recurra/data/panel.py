@@ -15,6 +15,7 @@ from pandas.tseries.frequencies import to_offset
 from recurra.data import slicing, summary
 from recurra.data.axis import Axis, Time
 from recurra.data.calendar import warn_of_uncovered_years
+from recurra.data.doubts import warn_if_unfinished
 from recurra.data.event_table import read_events
 from recurra.data.events import steps_within
 from recurra.data.frequency import goes_by_the_clock
@@ -164,6 +165,7 @@ class Panel:
                 grids = iter([rows.lay_out(self.schema.axis, self.schema.aggregate, repeats=True)])
             self.source, self.backend = table.source, table.backend
             self._take(grids, table.notes)
+        warn_if_unfinished(self.grid, self.roles, self.lengths)
         self._take_calendars()
         if events is not None:
             self._take_events(events, replace(table, notes=self.notes))

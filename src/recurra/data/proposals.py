@@ -9,16 +9,17 @@ import pandas as pd
 
 from recurra.data.across import unfold
 from recurra.data.clock import DAY, HOUR, JITTER, MINUTE, SECOND, centred
+from recurra.data.doubts import AMOUNT
 from recurra.data.ids import ID_NAME, find_ids
-from recurra.data.roles import date_parts, holds_unix_time, time_candidates
-from recurra.io.layout import drop_footer, drop_total
+from recurra.data.roles import holds_unix_time, time_candidates
+from recurra.data.time_parts import date_parts
+from recurra.io.layout import drop_notes, drop_total
 from recurra.io.numbers import looks_numeric
 from recurra.io.table import MISSING_MARKS, Table, as_text
 from recurra.io.times import looks_like_clock, looks_like_dates
 
 ROLES = ("time", "id", "target", "past", "future", "static")
-_AMOUNT = r"sales|sold|demand|units|qty|quantity|amount|revenue|orders|count|cnt|total|visits|visitors"
-_TARGET_NAME = re.compile(rf"(?i)(?:^|[\W_])(?:target|value|load|close|consumption|{_AMOUNT})(?:$|[\W_])|^y$")
+_TARGET_NAME = re.compile(rf"(?i)(?:^|[\W_])(?:target|value|load|close|consumption|{AMOUNT})(?:$|[\W_])|^y$")
 _TIME_NAME = re.compile(
     r"(?i)(?:.*[ _.])?(?:t|ds|time|timestamp|date|year|yr|quarter|month|mnth|week|weekday|day|hour|hr|minute|period"
     r"|step|cycle)(?:[ _]?(?:of.*|no|num|number))?"
@@ -56,10 +57,12 @@ def propose(table: Table, given: dict[str, list[str]], wide: bool, freq: str | N
         return Proposal({"target": list(table.cells)})
     if not roles.setdefault("time", _time(table, found.free(table.cells))):
         return found
-    drop_footer(table, roles["time"][0])
+    drop_notes(table, roles["time"][0])
     clock = [name for name in found.free(table.cells) if looks_like_clock(table.cells[name])][:1]
     if "id" not in roles and not wide:
-        roles["id"] = _ids(table, roles["time"], clock, [name for name in found.free(table.cells) if name not in clock])
+        columns = [name for name in found.free(table.cells) if name not in clock]
+        items = _item_rows(table, [*roles["time"], *clock], roles.get("target") or _target(table, columns))
+        roles["id"] = [] if items else _ids(table, roles["time"], clock, columns)
     for name in (ids := roles.get("id", [])):
         drop_total(table, name)
     series = table.cells.groupby(ids, dropna=False).ngroup().to_numpy() if ids else np.zeros(len(table.cells))
@@ -73,6 +76,7 @@ def propose(table: Table, given: dict[str, list[str]], wide: bool, freq: str | N
         roles["target"] = _target(table, varying)
     if roles.get("target") and "future" not in roles:
         ahead = is_missing(table, roles["target"][0])[::-1].groupby(series[::-1]).cummin()[::-1].to_numpy()
+        ahead = ahead & ~table.cells.duplicated([*roles["time"], *clock, *ids]).to_numpy()  # not an order's items
         known = [name for name in found.free(varying) if not is_missing(table, name)[ahead].any()]
         if pd.Series(ahead).groupby(series).any().all():
             roles["future"] = [name for name in known if not is_bookkeeping(table, name)]
@@ -107,9 +111,16 @@ def _time(table: Table, columns: list[str]) -> list[str]:
             dated or named,
             dated or not ID_NAME.fullmatch(name),
             not _COUNTER_NAME.fullmatch(name),
+            is_missing(table, name).mean() < 0.1,
         )
 
     return sorted(candidates, key=lambda name: (rank(name), table.cells[name].nunique()), reverse=True)[:1]
+
+
+def _item_rows(table: Table, times: list[str], target: list[str]) -> bool:
+    """Whether rows repeat a time to list the items of an order, whose amount only its first row has."""
+    again = table.cells.duplicated(times).to_numpy()
+    return bool(target and again.any() and is_missing(table, target[0])[again].mean() > 0.9)
 
 
 def _ids(table: Table, times: list[str], clock: list[str], columns: list[str]) -> list[str]:
@@ -167,7 +178,7 @@ def combining(times: pd.DatetimeIndex, series: np.ndarray, target: str) -> dict[
     many = odd.sum() >= max(3, 0.01 * len(gaps))
     if not many and not (typical < DAY and (odd & (gaps > 0)).any()):
         return {}
-    summed = many and bool(re.search(f"(?i){_AMOUNT}", target))
+    summed = many and bool(re.search(f"(?i){AMOUNT}", target))
     least = max(0.9 * max(typical, np.mean(gaps) * summed), summed * (DAY if np.ptp(times.asi8) > 14 * DAY else HOUR))
     freq = next((name for name, step in _STEPS.items() if step >= least), "MS")
     return {"freq": freq, "aggregate": "sum" if summed else "mean"}

@@ -8,6 +8,7 @@ import pandas as pd
 
 from recurra.data.axis import NAMED_SEASONS, Axis
 from recurra.data.clock import DAY, HOUR, centred, local_clock
+from recurra.data.doubts import notes_on_unused_columns, require_absence_is_clear, require_no_strays
 from recurra.data.event_table import Event
 from recurra.data.frequency import in_zone_of, same_pace, skips_times
 from recurra.data.grid import Grid, SortedRows, grid_on
@@ -82,6 +83,11 @@ class Schema:
         roles = stacked(table, self.given) if self.wide else self.given
         rows = SortedRows(table, roles)
         axis = rows.find_axis(self.freq, self.aggregate, None if self.axis is UNKNOWN else self.axis)
+        require_no_strays(rows, axis, self.aggregate == "sum")
+        if self.axis is UNKNOWN:
+            table.notes.extend(notes_on_unused_columns(rows))
+        if self.axis is UNKNOWN and self.aggregate is None:
+            require_absence_is_clear(rows, axis)
         if axis.kind == "integer" and table.settled.get("frequency") in NAMED_SEASONS:
             axis = replace(axis, anchor=table.settled["frequency"])
         return replace(self, roles=roles, axis=axis, settled=table.settled), rows
