@@ -12,6 +12,7 @@ CLASSES = [f"Walking upstairs while carrying a load of {kilos:02} kilograms" for
 COMMANDS = {
     "forecast": "forecast {}/riders.csv --horizon 14 --model seasonal-naive --level 90 --level 50 --out riders-out.csv",
     "shops": "forecast {}/shops.csv --horizon 7 --model seasonal-naive --out shops-out.csv",
+    "plans": "forecast {0}/plans.csv --horizon 14 --steps 0 --future promo --holidays US --events {0}/events.csv",
     "short": "forecast {}/short.csv --horizon 9 --model naive",
     "backtest": "backtest {}/forty.csv --horizon 7 --model naive --out forty-out.csv",
     "crowd": "forecast {}/crowd.parquet --horizon 14 --model naive --season 2 --chart 5000 --out crowd-out.parquet",
@@ -38,6 +39,13 @@ def write_files(folder):
         "closed": frame(range(20)).astype({"y": object}).replace({"y": {4: "closed"}}),
         "load": dated(100 + np.resize(seasonal(336, 48, noise=3), 20_160) + rng.normal(size=20_160), freq="30min"),
     }
+    # Only M2 has promotions, and M10 is in other units.
+    promo = 1.0 * (np.arange(180) % 10 == 0)
+    sales = {"M10": 1e6 * seasonal(180), "M2": seasonal(180, seed=1) + 30 * promo}
+    plans = pd.concat(dated(y, name).assign(promo=promo * (name == "M2")) for name, y in sales.items())
+    plans["ds"] += pd.Timedelta(days=10)
+    tables["plans"] = plans.assign(y=plans.y.where(plans.ds < "2020-06-25"))
+    tables["events"] = pd.DataFrame({"name": ["<b>Fair</b>"], "start": ["2020-06-27"], "unique_id": ["M10"]})
     # The even series are seasonal, and the odd ones wander. The last ends too early to be tested.
     forty = [seasonal(5000, seed=i) if i % 2 == 0 else 1000 + rng.normal(size=5000).cumsum() for i in range(40)]
     tables["forty"] = pd.concat(dated(y[: 100 if i == 39 else None], f"s{i}") for i, y in enumerate(forty))

@@ -33,7 +33,7 @@ def test_from_a_sales_file_to_totals_paths_and_reasons(run, files):
     forecast = table(result := run(f"{FIT} --hierarchy store,brand --hierarchy all --report report.html"))
     assert set(forecast.sku) == {0, 1, 3, 4, 5}
     assert result.err.count("Left out 2 series that ended") == 1
-    assert "The level and trend of &#39;units&#39; over all series" in Path("report.html").read_text("utf-8")
+    assert "The level and trend of &#39;s" in Path("report.html").read_text("utf-8")
     assert (model := rc.load("m")).hierarchy == [["store", "brand"], []]
     np.testing.assert_allclose(table(run("predict m sales.csv --plan plan.csv")).forecast, forecast.forecast)
     found = table(run("totals m sales.csv --plan plan.csv --by brand --steps lead --service 95"))

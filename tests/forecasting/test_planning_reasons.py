@@ -97,7 +97,7 @@ def test_the_sentence_and_the_figure():
     effects = {"level and trend": [100, 102], "weekly cycle": [-10, 12], "promo": [0, 30], "holidays": [0, 0]}
     rows = pd.DataFrame(effects).rename_axis("time").reset_index().melt("time", None, "part", "effect")
     rows = rows.assign(series="a", target="y")
-    assert explanations.sentence(explanations.summed([rows], "y"), "'y'") == (
+    assert explanations.sentence(explanations.by_time(rows), "'y'") == (
         "The level and trend of 'y' average 101; in one step, 'promo' adds up to 30 and the weekly cycle adds up to 12 "
         "or takes away up to 10."
     )

@@ -15,6 +15,8 @@ from selenium.webdriver.common.actions.pointer_input import PointerInput
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
+import recurra as rc
+
 pytestmark = pytest.mark.slow
 
 
@@ -34,7 +36,8 @@ def test_a_forecast_opens_with_its_values_and_gives_them_in_full(reader):
         f"against {history[-14:].mean():,.0f} in the 14 days before."
     )
     assert re.search(
-        r"(?s)50% that the value lies between .*How far to trust it.*bias.*intervals", reader.text("header")
+        r"(?s)50% that the value lies between .*How far to trust it.*missed by [\d.]+% .*50% interval",
+        reader.text("header"),
     )
     assert "the 50% band should hold 50 in 100 and the 90% band" in reader.text(".picks .caption")
     assert "80%" not in reader.text(".picks")
@@ -99,11 +102,35 @@ def test_each_series_has_its_own_name_chart_and_values_even_after_back(reader):
     assert_shows(NAMES["c"])
 
 
+def test_the_reasons_and_the_marks_follow_the_picker(reader):
+    header = reader.open("plans").text("header")
+    assert re.search(r"missed by [\d.]+% on average for the typical one of the 2 series", header)
+    assert not re.search(r"auto|quantile|loss|across", header)
+    assert [option.text for option in reader.all("option")] == ["M2", "M10"]
+    holiday = {"Fri 2020-07-03": "Independence Day (observed)", "Sat 2020-07-04": "Independence Day"}
+    for name, own in (("M2", {"Mon 2020-06-29": "promo"}), ("M10", {"Sat 2020-06-27": "<b>Fair</b>"})):
+        Select(reader.one("select")).select_by_visible_text(name)
+        notes = reader.table("Forecast").set_index("Time").Notes
+        assert notes[notes != ""].to_dict() == own | holiday
+        assert reader.trace("Holiday", "x")[-2:] == ["2020-07-03", "2020-07-04"]
+        assert reader.trace("promo" if name == "M2" else "Event", "x")[-1] == next(iter(own))[4:]
+        parts = reader.run("return document.querySelector('.follows .chart').data.map(each => [each.name, each.y])")
+        np.testing.assert_allclose(dict(parts)["forecast"], reader.trace("Forecast"), rtol=1e-3)
+        assert f"'{name}: y'" in reader.text(".follows figcaption")
+        assert ("promo" in dict(parts)) == ("'promo' adds" in reader.text(".follows figcaption")) == (name == "M2")
+
+
 def test_every_series_is_in_a_table_to_search_and_sort_and_has_a_chart(reader):
     reader.open("backtest")
-    assert reader.table("Scores").Model[0] == ("naive" if "naive beats" in reader.text("h1") else "seasonal-naive")
-    assert reader.text("h1") in reader.reports("backtest").out
+    best = "naive" if reader.text("h1").startswith("Repeating the last value") else "seasonal-naive"
+    assert reader.table("Scores").Model[0] == best
+    assert reader.text(f"{reader.section('Scores')} .caption").split("verdict: ")[1] in reader.reports("backtest").out
     table = reader.table("All series").set_index("Series")
+    assert list(table.index) == [f"s{i}" for i in range(40)]
+    rows = written(reader, "forty-out.csv")
+    for model, scores in rc.score(rows, ["model", "series"]).groupby("model"):
+        shown = table[f"Scaled quantile loss of {model}"][scores.series].astype(float)
+        np.testing.assert_allclose(shown, scores.scaled_pinball, atol=0.001)
     assert (len(table), len(reader.all("option")), reader.all(".missing")) == (40, 40, [])
     assert list(table["Best model"][["s0", "s1", "s2", "s39"]]) == [
         "seasonal-naive",

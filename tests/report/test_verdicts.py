@@ -2,12 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import recurra as rc
+from recurra.report.headlines import accuracy
 from recurra.report.text import cells, spelled_span
-from recurra.report.verdicts import verdicts
+from recurra.report.verdicts import coverage, verdicts
 
 
 def judged(rows, several=False, shares=(), **more):
@@ -46,7 +48,34 @@ def test_forecasting_no_sales_wins_on_mae_but_not_the_verdict():
     first, bias, intervals = judged(rows, subject="ets")
     assert first.startswith("ets loses to naive")
     assert bias.endswith("100.0% too low.")
-    assert intervals == "The intervals of ets held: the 80% interval covered 75% of the actual values."
+    assert intervals.startswith("The 80% interval of ets held: it covered 75.0% of 100 actual values")
+
+
+@pytest.mark.parametrize(
+    ("share", "count", "said"),
+    [
+        (0.77, 100_000, "held: it covered 77.0% of 100,000 actual values, which is within 5 points of its aim"),
+        (0.69, 16, "cannot be judged yet: it covered 69.0% of 16 actual values, but with so few, chance could"),
+        (0.69, 1000, "was too narrow: it covered 69.0% of 1,000 actual values, which is further below its aim"),
+        (0.95, 1000, "was wider than needed"),
+    ],
+)
+def test_a_verdict_on_coverage_gives_its_reason_and_is_each_interval_s_own(share, count, said):
+    first, second = coverage(pd.Series({"n": count, "coverage_80": share, "coverage_95": 0.3}), "")
+    assert first.startswith(f"The 80% interval {said}")
+    assert second.startswith("The 95% interval was too narrow")
+
+
+@given(st.floats(1e-3, 1e6))
+def test_the_first_screen_is_the_same_in_any_units(unit):
+    misses = {"a": 1, "b": 2, "c": 9}
+    rows = pd.concat(points(auto=10.0 + miss, naive=10 - 2 * miss).assign(series=name) for name, miss in misses.items())
+    rows.loc[rows.series == "c", ["forecast", "actual"]] *= unit
+    assert accuracy(rc.score(rows), rc.score(rows, ["model", "series", "target"]), ["auto", "naive"], "auto") == [
+        "this forecast missed by 20% on average for the typical one of the 3 series, against 40% for repeating the "
+        "last value.",
+        "Added up over the test, it was 20.0% too high for the typical series.",
+    ]
 
 
 def test_a_network_gets_no_credit_for_what_rules_did():

@@ -1,7 +1,5 @@
 """The parts of a forecast, as a chart and in a sentence."""
 
-from collections.abc import Iterable
-
 import pandas as pd
 
 from recurra.forecasting.planning.explanation import LEVEL, PEERS
@@ -13,17 +11,16 @@ _NAMED_PARTS = 4  # in a sentence
 _NOTABLE = 0.005  # of the forecast; a part that never reaches this is not named
 
 
-def summed(explanations: Iterable[pd.DataFrame], target: str) -> pd.DataFrame:
-    """One target's effects over all series, with a row for each time and a column for each part, the largest first."""
-    sums = (rows[rows.target == target].groupby(["time", "part"]).effect.sum() for rows in explanations)
-    parts = pd.concat(sums).reset_index().replace({"part": {PEERS: LEVEL}})
-    parts = parts.pivot_table("effect", "time", "part", "sum", fill_value=0)
+def by_time(rows: pd.DataFrame) -> pd.DataFrame:
+    """The effects of one series and target, with a row for each time and a column for each part, the largest first."""
+    parts = rows.replace({"part": {PEERS: LEVEL}}).pivot(index="time", columns="part", values="effect").fillna(0)
     return parts[parts.abs().mean().sort_values(ascending=False).index]
 
 
 def chart(parts: pd.DataFrame, title: str) -> Chart:
-    """The forecast beside its level and trend, and below them the other parts of `summed`."""
+    """The forecast beside its level and trend, and below them the other parts of `by_time`."""
     x, others = on_the_clock(parts.index), parts.drop(columns=LEVEL)
+    others = others.loc[:, others.any()]
     if others.shape[1] > _MOST_PARTS:
         others = others.iloc[:, : _MOST_PARTS - 1].assign(others=others.iloc[:, _MOST_PARTS - 1 :].sum(axis=1))
     marks = [
@@ -35,7 +32,7 @@ def chart(parts: pd.DataFrame, title: str) -> Chart:
 
 
 def sentence(parts: pd.DataFrame, subject: str) -> str:
-    """What the parts of `summed` do. `subject` is what they are the forecast of."""
+    """What the parts of `by_time` do. `subject` is what they are the forecast of."""
     total, others, said = parts.sum(axis=1), parts.drop(columns=LEVEL), []
     places = max(0, decimals(total) - 1)
     for name, effects in (

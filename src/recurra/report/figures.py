@@ -85,7 +85,7 @@ def forecast(
 def explanation(parts: object, series: object = None, target: str | None = None) -> go.Figure:
     """A table from `explain`: the forecast beside its level and trend, and below them the other parts."""
     series, target = (rows := _chosen(parts, series, target)).iloc[0][["series", "target"]]
-    return _figure(explanations.chart(explanations.summed([rows], str(target)), plots.title(series, str(target))))
+    return _figure(explanations.chart(explanations.by_time(rows), plots.title(series, str(target))))
 
 
 def backtest(rows: object, series: object = None, target: str | None = None, most: int = 2000) -> go.Figure:

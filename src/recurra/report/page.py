@@ -63,6 +63,7 @@ class Section:
 
     Attributes:
         picks, lists: Whether it shows the chosen series of the page's picker, or the table of all.
+        follows: Whether it shows the last chart of the chosen series, which the section that `picks` then leaves out.
         matrix: Counts of actual classes by predicted ones.
     """
 
@@ -75,6 +76,7 @@ class Section:
     download: Download | None = None
     picks: bool = False
     lists: bool = False
+    follows: bool = False
 
 
 @dataclass
@@ -100,10 +102,7 @@ class Page:
     def write(self, path: Path) -> None:
         """Replace `path` once the page is whole."""
         pool, picker = _Pool(), self.picker
-        sections = [
-            replace(section, view=picker.draw(picker.order[0])) if picker and section.picks else section
-            for section in self.sections
-        ]
+        sections = _with_first_series(self.sections, picker) if picker else self.sections
         packed = [section.view and pool.view(section.view) for section in sections]
         listed = _listed(picker) if picker else []
         views = {listed[0]: pool.view(picker.draw(listed[0]))} if picker else {}
@@ -133,6 +132,17 @@ class Page:
                 views[number] = view
         with replacing(path) as scratch:
             scratch.write_bytes(render())
+
+
+def _with_first_series(sections: list[Section], picker: Picker) -> list[Section]:
+    """The sections, of which those that show the chosen series have the picker's first."""
+    view = picker.draw(picker.order[0])
+    count = len(view.charts) - any(section.follows for section in sections)
+    picked, following = view._replace(charts=view.charts[:count]), View(view.charts[count:])
+    return [
+        replace(section, view=picked if section.picks else following if section.follows else section.view)
+        for section in sections
+    ]
 
 
 def _template() -> jinja2.Template:

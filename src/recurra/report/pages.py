@@ -169,7 +169,7 @@ def monitoring(panel: Panel, found: Monitoring, wanted: Sequence[str] = ()) -> P
             chart = replace(chart, shaded=[*chart.shaded, span])
         return View([chart])
 
-    caption = "Each observation beside its forecast from the step before. Drift above 1 is an alarm, shaded in red."
+    caption = "Each observation beside its forecast from a horizon before. Drift above 1 is an alarm, shaded in red."
     sections = [Section("Timeline", caption, picks=True)]
     recent = f"The scores cover the last {counted(summary.n.max(), 'observation')} of each series."
     if len(rows) > 1:

@@ -1,7 +1,8 @@
 """What each chart shows. A function here takes the rows of one series and target, or a panel of one series."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -54,11 +55,15 @@ def _cut(shown: int, total: int) -> str:
     return f"This chart shows the last {shown:,} of {counted(total, 'value')}." if shown < total else ""
 
 
-def forecast(past: Line, rows: pd.DataFrame) -> Chart:
-    """The history, then the forecast within its bands."""
+def forecast(past: Line, rows: pd.DataFrame, occasions: Mapping[str, Sequence[str]] | None = None) -> Chart:
+    """The history, then the forecast within its bands. By kind, `occasions` has a text at the steps to mark on both."""
     x, y = on_the_clock(rows.time), _column(rows, "forecast")
     bridge = Line("", np.r_[past.x[-1:], x[0]], np.r_[past.y[-1:], y[0]], INK, "dotted", 1)
-    return Chart([*_bands(rows, x), bridge, Line("Forecast", x, y, width=2.2), past], _title_of(rows))
+    marks: list[Line | Band] = [*_bands(rows, x), bridge, Line("Forecast", x, y, width=2.2), past]
+    for (kind, texts), colour in zip((occasions or {}).items(), cycle(COLOURS[1:])):
+        marked = np.array(list(map(bool, texts)))
+        marks.append(Line(kind, np.r_[past.x, x][marked], np.r_[past.y, y][marked], colour, "points"))
+    return Chart(marks, _title_of(rows))
 
 
 def latest_forecasts(rows: pd.DataFrame) -> pd.DataFrame:

@@ -48,9 +48,11 @@ TERMS = {
     "false_alarms": Term("False alarms", "count", "The runs of predictions of this class that touch no event."),
     "median_delay": Term("Median delay", "steps", "How long after its start an event was found."),
     "r2": Term("R²", "at most 1", "The share of the variance that is explained: 1 is perfect, and 0 is no skill."),
-    "validation_mae": Term("MAE at validation", _UNITS, "The MAE that the model had when it was fitted."),
-    "error_ratio": Term("Error", "times usual", "The mean absolute error over that at validation; 1 is as before."),
-    "unusual": Term("Unusual", "count", "Observations whose error was over 4.5 times the MAE at validation."),
+    "validation_mae": Term("Usual MAE", _UNITS, "The MAE that the model had before the monitored period."),
+    "error_ratio": Term("Error", "times usual", "The mean absolute error over the usual one; 1 is as before."),
+    "unusual": Term(
+        "Unusual", "count", "Observations whose error from the step before was over 4.5 times the MAE at validation."
+    ),
 }
 
 

@@ -1,6 +1,7 @@
 """Numbers, times and a small chart as text."""
 
 import math
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -75,6 +76,12 @@ def spelled_span(first: pd.Timestamp | int, last: pd.Timestamp | int, kind: str)
     while shared < min(len(start), len(end)) - 1 and ":" not in end[-1] and start[-1 - shared] == end[-1 - shared]:
         shared += 1
     return " ".join([*start[: len(start) - shared], "to", *end])
+
+
+def natural_key(name: object) -> list[str | int]:
+    """What sorts names as people do, with M2 before M10."""
+    parts = re.split(r"(\d{1,18})", str(name).casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
 def joined(words: Iterable[str]) -> str:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from recurra.errors import counted
 from recurra.report.text import joined, number
 
 # The rules that need no learning, by their names on the command line. A model is judged against the best of them.
 BASELINES = ("seasonal-naive", "naive", "mean", "croston")
+NOTHING_SCORED = "Nothing could be scored: the period has no actual values."
 _NOTABLE_SHARE = 0.05  # of a forecast: less from rules does not change whose result it is
 _SMALLEST_DIFFERENCE = 0.0005  # less would be printed as 0.0%
 
@@ -46,12 +48,12 @@ def verdicts(
     """
     losses = ranking(scores, several).dropna()
     if losses.empty:
-        return ["Nothing could be scored: the period has no actual values."]
+        return [NOTHING_SCORED]
     subject = subject or str(losses.index[0])
     return [
         *_comparison(losses, rule_shares),
         *_bias(by_target[by_target.model == subject], subject),
-        *_intervals(scores.set_index("model").loc[subject], subject),
+        *coverage(scores.set_index("model").loc[subject], f" of {_called(subject)}"),
     ]
 
 
@@ -105,13 +107,23 @@ def _bias(own: pd.DataFrame, model: str) -> list[str]:
     return [f"The bias of {_called(model)}: in total, its forecasts were {joined(parts)}."] if parts else []
 
 
-def _intervals(own: pd.Series, model: str) -> list[str]:
-    """A level may be missed by a quarter of what it leaves out, and by two standard errors of chance."""
-    parts, narrow, wide = [], False, False
+def coverage(own: pd.Series, whose: str) -> list[str]:
+    """A verdict on each of a model's intervals, with its reason.
+
+    One has held if it misses its level by at most a quarter of what the level leaves out. A larger miss counts against
+    it only if two standard errors of chance do not explain the rest.
+    """
+    sentences, count = [], int(own["n"])
     for name in own.index[own.index.str.startswith("coverage_") & own.notna()]:
-        level = float(name.removeprefix("coverage_")) / 100
-        slack = (1 - level) / 4 + 2 * np.sqrt(level * (1 - level) / own["n"])
-        parts.append(f"the {100 * level:g}% interval covered {own[name]:.0%}")
-        narrow, wide = narrow or own[name] < level - slack, wide or own[name] > level + slack
-    verdict = "were too narrow" if narrow else "were wider than needed" if wide else "held"
-    return [f"The intervals of {_called(model)} {verdict}: {joined(parts)} of the actual values."] if parts else []
+        level, share = float(name.removeprefix("coverage_")) / 100, own[name]
+        tolerance, chance = (1 - level) / 4, 2 * np.sqrt(level * (1 - level) / count)
+        miss, covered = abs(share - level), f"it covered {share:.1%} of {counted(count, 'actual value')}"
+        if miss <= tolerance + 1e-9:
+            said = f"held: {covered}, which is within {100 * tolerance:.3g} points of its aim"
+        elif miss <= tolerance + chance:
+            said = f"cannot be judged yet: {covered}, but with so few, chance could explain that"
+        else:
+            verdict, side = ("too narrow", "below") if share < level else ("wider than needed", "above")
+            said = f"was {verdict}: {covered}, which is further {side} its aim than chance explains"
+        sentences.append(f"The {100 * level:g}% interval{whose} {said}.")
+    return sentences

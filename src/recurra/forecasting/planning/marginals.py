@@ -31,8 +31,8 @@ def of_paths(found: Distribution, floor: Tensor, means: bool) -> np.ndarray:
 def rounded(values: np.ndarray, scores: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """`(steps, paths)` values as whole numbers with the same sums: those with the largest fractions are rounded up.
 
-    Rounding each at random would add variance, and take -0.05 to -1 at times. Ties go to the higher normal `scores`, and
-    `chances`, one for each step and uniform from 0 to 1, round the sums.
+    Rounding each at random would add variance, and take -0.05 to -1 at times. Ties go to the higher normal `scores`,
+    and `chances`, one for each step and uniform from 0 to 1, round the sums.
     """
     wholes = np.floor(values)
     fractions = values - wholes

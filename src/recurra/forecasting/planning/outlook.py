@@ -205,7 +205,7 @@ class Outlook:
 
         past = at_origins(predictor, block, origins, horizon, read)
         kinds = np.zeros((len(numbers), targets, len(backs)), int)
-        quantiles = np.zeros((*kinds.shape, len(steps), len(marginals.SCORES)))
+        quantiles: np.ndarray = np.zeros((*kinds.shape, len(steps), len(marginals.SCORES)))
         quantiles.swapaxes(1, 2)[usable], kinds.swapaxes(1, 2)[usable] = past["quantiles"], past["kinds"]
         actual = block.take(block.y, np.arange(len(block))[:, None, None], positions[..., None] + 1 + steps)
         actual[~usable] = np.nan

@@ -125,7 +125,7 @@ class Paths:
         noise = self._noise(0, rows, draw)
         if self._mixing is not None and (mixed := rows < len(self._mixing)).any():
             weights = self._mixing[rows[mixed]]
-            used = np.flatnonzero((np.abs(weights) > 1e-9).any(axis=0))
+            used = np.flatnonzero((np.abs(weights) > 1e-9).any(axis=0)).tolist()
             noise[mixed] = sum(weights[:, i, None, None] * self._noise(0, [i], draw) for i in used)
         return noise
 

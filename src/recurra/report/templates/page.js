@@ -37,7 +37,9 @@ function show(section, [charts, columns]) {
 function startPicker(section, picker, list) {
   const choose = number => {
     picker.value = number;
-    show(section, series[number]);
+    const [charts, columns] = series[number], follower = document.querySelector(".follows");
+    show(section, [charts, columns]);
+    if (follower) show(follower, [charts.slice(-1), []]);
     section.querySelector(".chosen")?.replaceChildren(picker.selectedOptions[0].textContent);
     history.replaceState({ series: number }, "");  // for Back and for a reload
   };
