@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from samples import long_table, waves
 from scipy.io import wavfile
+from tutorial import GUIDES
 
 import recurra as rc
 
@@ -33,8 +34,8 @@ def blocks(text, language):
 
 
 def pages_with(language):
-    """The planner's guide and the developer's example have tests of their own."""
-    pages = (page for page in PAGES if page.name not in ("planning.md", "development.md"))
+    """The guides and the developer's example have tests of their own."""
+    pages = (page for page in PAGES if page.name not in (*GUIDES, "development.md"))
     return [pytest.param(page, id=page.name) for page in pages if blocks(page.read_text(), language)]
 
 

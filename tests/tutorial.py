@@ -12,6 +12,7 @@ from unittest import mock
 from recurra.cli import main
 
 DOCS = Path(__file__).parents[1] / "docs"
+GUIDES = ("planning.md", "daily-job.md", "budget.md")
 BLOCK = re.compile(r"(?s)```(sh|python)\n(.*?)```(\n\n```text\n(.*?)```)?")
 _PICTURES = {"backtest.png": ("backtest.html", 728), "report.png": ("forecast.html", 978)}  # with their heights
 
@@ -42,8 +43,9 @@ def renew_outputs(page):
 def renew():
     import browsers
 
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        renew_outputs(DOCS / "planning.md")
+    for guide in GUIDES:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            renew_outputs(DOCS / guide)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         renew_outputs(DOCS / "tutorial.md")
         with browsers.start("chromium", folder) as browser:

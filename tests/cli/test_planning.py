@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogues import WEEKS, catalogue
-from tutorial import BLOCK, DOCS, printed
+from tutorial import BLOCK, DOCS, GUIDES, printed
 
 import recurra as rc
 
@@ -85,8 +85,9 @@ def test_a_forecast_from_an_origin_and_a_backtest_by_windows(run):
 
 
 @pytest.mark.slow
-def test_the_guide_runs_as_written_and_prints_what_it_shows(run):
-    for language, code, _, shown in BLOCK.findall((DOCS / "planning.md").read_text("utf-8")):
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guide_runs_as_written_and_prints_what_it_shows(run, guide):
+    for language, code, _, shown in BLOCK.findall((DOCS / guide).read_text("utf-8")):
         assert shown.split()[:2] == printed(language, code).split()[:2]
 
 

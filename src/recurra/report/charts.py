@@ -36,7 +36,7 @@ class Line:
     x: np.ndarray
     y: np.ndarray
     colour: str = COLOURS[0]
-    style: Literal["line", "dotted", "points", "bars"] = "line"
+    style: Literal["line", "dotted", "points", "rings", "bars"] = "line"
     width: float = 1.6
     lower: bool = False
 
@@ -185,6 +185,9 @@ def _line(line: Line) -> Json:
         return trace | {"type": "bar", "marker": {"color": line.colour}}
     if line.style == "points":
         return trace | {"mode": "markers", "marker": {"color": line.colour, "size": 7, "opacity": 0.7}}
+    if line.style == "rings":
+        ring = {"color": line.colour, "size": 13, "symbol": "circle-open", "line": {"width": 2.5}}
+        return trace | {"mode": "markers", "marker": ring}
     few = line.style == "line" and np.count_nonzero(~np.isnan(line.y)) < _FEW_POINTS
     stroke = {"color": line.colour, "width": line.width, "dash": "dot" if line.style == "dotted" else "solid"}
     return trace | {"mode": "lines+markers" if few else "lines", "line": stroke, "marker": {"size": 5}}

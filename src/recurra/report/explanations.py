@@ -20,7 +20,6 @@ def by_time(rows: pd.DataFrame) -> pd.DataFrame:
 def chart(parts: pd.DataFrame, title: str) -> Chart:
     """The forecast beside its level and trend, and below them the other parts of `by_time`."""
     x, others = on_the_clock(parts.index), parts.drop(columns=LEVEL)
-    others = others.loc[:, others.any()]
     if others.shape[1] > _MOST_PARTS:
         others = others.iloc[:, : _MOST_PARTS - 1].assign(others=others.iloc[:, _MOST_PARTS - 1 :].sum(axis=1))
     marks = [

@@ -14,6 +14,7 @@ from recurra.data.panel import Panel
 from recurra.forecasting.evaluation.backtest import Backtest
 from recurra.forecasting.evaluation.scores import Totals
 from recurra.forecasting.model import Model
+from recurra.forecasting.planning.explanation import LEVEL
 from recurra.io.writing import write_csv
 from recurra.report import explanations, headlines, plots, verdicts
 from recurra.report.charts import Chart
@@ -217,6 +218,7 @@ class _Views:
         if (series, target) not in self._parts:
             return replace(forecast, note="This series has ended, so its forecast is not split into parts.")
         parts = explanations.by_time(self.parts.take(self._parts[series, target]))
+        parts = parts.loc[:, parts.any() | (parts.columns == LEVEL)]
         chart = replace(
             explanations.chart(parts, forecast.title), note=explanations.sentence(parts, f"'{forecast.title}'")
         )

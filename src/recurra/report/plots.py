@@ -62,7 +62,7 @@ def forecast(past: Line, rows: pd.DataFrame, occasions: Mapping[str, Sequence[st
     marks: list[Line | Band] = [*_bands(rows, x), bridge, Line("Forecast", x, y, width=2.2), past]
     for (kind, texts), colour in zip((occasions or {}).items(), cycle(COLOURS[1:])):
         marked = np.array(list(map(bool, texts)))
-        marks.append(Line(kind, np.r_[past.x, x][marked], np.r_[past.y, y][marked], colour, "points"))
+        marks.append(Line(kind, np.r_[past.x, x][marked], np.r_[past.y, y][marked], colour, "rings"))
     return Chart(marks, _title_of(rows))
 
 

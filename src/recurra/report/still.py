@@ -81,7 +81,7 @@ def _panel(chart: Chart, lower: bool, xs: np.ndarray, height: int, x_labels: lis
         if mark.style == "bars":
             path = "".join(f"M{point}V{100 * high / (high - low):.1f}" for run in own for point in run)
             return Shape(path, stroke=mark.colour, width=3)
-        if mark.style == "points" or len(mark.x) == 1:  # a stroke of no length with round ends is a dot
+        if mark.style in ("points", "rings") or len(mark.x) == 1:  # a stroke of no length with round ends is a dot
             return Shape("".join(f"M{point}h0" for run in own for point in run), stroke=mark.colour, width=6)
         path = "".join(f"M{' '.join(run)}h0" for run in own)
         return Shape(path, stroke=mark.colour, width=mark.width, dashes="2 4" if mark.style == "dotted" else "none")
