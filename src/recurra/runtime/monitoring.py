@@ -96,7 +96,7 @@ def monitor(model: Model, data: object, start: Time | None = None, recent: int =
     """Forecast each new observation from a whole horizon before, and judge the errors.
 
     Args:
-        data: The history and the new observations.
+        data: The new observations, after any history that the model does not keep.
         start: The first time to judge; by default the first after the training data.
         recent: How many of each series' last observations the summary covers.
     """
@@ -104,7 +104,7 @@ def monitor(model: Model, data: object, start: Time | None = None, recent: int =
         raise InputError(f"The monitor is for forecasters, not for a {type(model).__name__}.")
     model._require_fitted()
     require_counts(recent=recent)
-    panel = model._matching(data)
+    panel = model._joined(data)
     first = model.end_ + 1 if start is None else panel.axis.bound(start, upper=False)
     reference = reference_steps(model, panel)
     parts = [timeline_of(model, block, first, reference) for _, block in panel.blocks()]
