@@ -10,7 +10,7 @@ test test-slow test-oldest: export MKL_NUM_THREADS := 1
 test test-slow test-oldest: export OPENBLAS_NUM_THREADS := 1
 
 # The tests of the code that leans most on other libraries.
-OLDEST_TESTS := tests/cli tests/data tests/runtime $(wildcard tests/io tests/*/test_contract.py tests/report/test_figures.py)
+OLDEST_TESTS := tests/cli tests/data tests/runtime tests/service $(wildcard tests/io tests/*/test_contract.py tests/report/test_figures.py)
 
 .PHONY: demo test test-slow test-builds test-oldest lint bench clean
 
@@ -46,6 +46,7 @@ bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/forecasting.py
 	$(BIN)/python benchmarks/whole_jobs.py
 	$(BIN)/python benchmarks/streaming.py
+	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/importing.py
 	$(BIN)/python benchmarks/gaps_and_incidents.py
 	$(BIN)/python benchmarks/ranks.py

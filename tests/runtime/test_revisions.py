@@ -48,6 +48,7 @@ def days_of(values):
     return frame(values).assign(ds=pd.Timestamp("2030") + pd.to_timedelta(values.index, "D"))
 
 
+@pytest.mark.filterwarnings("ignore::recurra.DataWarning")
 @pytest.mark.parametrize("default", [False, True])
 def test_a_correction_after_many_single_steps_and_a_restart(default, tmp_path):
     rows = dated(330)

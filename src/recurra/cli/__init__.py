@@ -16,7 +16,7 @@ from recurra.errors import DataWarning, FallbackWarning, InputError, TrainingErr
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 _FORECASTING = forecasting.demo, samples.samples, forecasting.inspect, forecasting.forecast, forecasting.backtest
-_PRODUCTION = planning.predict, production.stream, production.export, production.monitor
+_PRODUCTION = planning.predict, production.stream, production.serve, production.export, production.monitor
 _PLANNING = planning.totals, planning.crossing, planning.sample, planning.explain
 _CLEANING = cleaning.anomalies, cleaning.fill
 for command in (*_FORECASTING, *_PLANNING, *_CLEANING, sequences.classify, sequences.regress, *_PRODUCTION):

@@ -15,6 +15,8 @@ from recurra.errors import InputError
 
 ALARM = 3  # the exit code
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from --save.")]
+State = Annotated[Path | None, option("Keep the state in this file, and go on from it if it exists.", "FILE")]
+History = Annotated[str | None, option("Read this data first, unless there is a state.", "FILE")]
 
 
 def load_model(file: Path) -> Any:
@@ -29,15 +31,14 @@ def load_model(file: Path) -> Any:
 
 def stream(
     model: ModelFile,
-    state: Annotated[
-        Path | None, option("Keep the state in this file, and go on from it if it exists.", "FILE")
-    ] = None,
-    history: Annotated[str | None, option("Read this data first, unless there is a state.", "FILE")] = None,
+    state: State = None,
+    history: History = None,
     reset: Annotated[list[str] | None, option("Forget this series' history first. May be repeated.", "SERIES")] = None,
     reset_all: Annotated[bool, Option("--reset-all", help="Forget the history of every series first.")] = False,
+    revise: Annotated[bool, Option("--revise", help="Let lines correct a series' last 100 steps.")] = False,
 ) -> None:
     """Read CSV or JSON Lines on standard input, and answer each line at once in the same form."""
-    from recurra.runtime.serving import serve
+    from recurra.runtime import serving
 
     def send(answers: str) -> None:
         with output.printing() as out:
@@ -45,10 +46,42 @@ def stream(
 
     output.require_outputs([model, history, "-"], None, state)
     forget = None if reset_all else reset or []
-    if refused := serve(
-        load_model(model), cast(io.BufferedReader, sys.stdin.buffer), send, output.note, state, history, forget
-    ):
+    lines = cast(io.BufferedReader, sys.stdin.buffer)
+    refused = serving.serve(load_model(model), lines, send, output.note, state, history, forget, revise)
+    if refused:
         raise InputError(f"{refused:,} of the lines could not be used.")
+
+
+def serve(
+    model: ModelFile,
+    state: State = None,
+    history: History = None,
+    host: Annotated[
+        str, Option(help="The address to listen on. Any but loopback needs a token.", metavar="ADDRESS")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(help="The port; 0 picks a free one.", min=0, max=65535, metavar="N")] = 8000,
+    token: Annotated[
+        str | None,
+        Option(
+            "--token",
+            help="The bearer token that requests must carry. The variable keeps it out of the list of processes.",
+            envvar="RECURRA_TOKEN",
+            metavar="SECRET",
+            show_default=False,
+        ),
+    ] = None,
+) -> None:
+    """Answer HTTP requests with a saved model, until it is stopped."""
+    try:
+        from recurra.runtime.web import running
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"recurra serve needs {error.name}. Install Recurra with its extra: pip install '.[serve]'"
+        ) from None
+
+    address = running.checked_address(host, port, token)
+    output.require_outputs([model, history], None, state)
+    running.run(load_model(model), address, token, state, history, output.note)
 
 
 def export(model: ModelFile, out: Annotated[Path, Argument(help="The ONNX file to write.")]) -> None:

@@ -2,8 +2,7 @@
 
 import csv
 import io
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import pandas as pd
 
@@ -35,35 +34,42 @@ class LineReader:
 
     Args:
         names: The columns of CSV that has no header, if the model knows them.
-        refuse: Is told the number of each line that cannot be read, and why.
+        encoding: That of the lines, if it is known.
     """
 
-    def __init__(self, names: list[str] | None, refuse: Callable[[int, InputError], None]) -> None:
+    def __init__(self, names: list[str] | None, encoding: str | None) -> None:
         self.json: bool | None = None
-        self._names, self._unheaded, self._refuse = list[str](), names, refuse
-        self._delimiter, self._number = ",", 0
+        self._names = list[str]()
+        self._unheaded = names
+        self._encoding = encoding
+        self._delimiter = ","
+        self._number = 0
 
-    def tables(self, lines: list[bytes]) -> list[Table]:
-        """The next lines, indexed by their numbers. JSON objects with other keys go in another table."""
-        alike: dict[tuple[str, ...], dict[int, list[object]]] = defaultdict(dict)
+    def rows(self, lines: list[bytes]) -> tuple[dict[int, dict[str, object]], dict[int, str]]:
+        """By their numbers, the cells of the next lines, and why each of the others cannot be read."""
+        rows, errors = {}, {}
         for raw in lines:
             self._number += 1
             try:
-                if raw.strip() and (record := self._record(self._text(raw))) is not None:
-                    alike[tuple(record[0])][self._number] = record[1]
+                record = self._record(self._text(raw)) if raw.strip() else None
             except InputError as error:
-                self._refuse(self._number, error)
-        kind, comma_free = object if self.json else "string[pyarrow]", not self.json and self._delimiter == ";"
-        return [
-            Table(pd.DataFrame(list(rows.values()), list(rows), list(names), kind), _SOURCE, comma_free=comma_free)
-            for names, rows in alike.items()
-        ]
+                errors[self._number] = str(error)
+            else:
+                if record is not None:
+                    rows[self._number] = record
+        return rows, errors
+
+    def table(self, rows: list[dict[str, object]], numbers: list[int]) -> Table:
+        """Some rows with the same columns as a table."""
+        kind = object if self.json else "string[pyarrow]"
+        cells = pd.DataFrame([list(row.values()) for row in rows], numbers, list(rows[0]), kind)
+        return Table(cells, _SOURCE, comma_free=not self.json and self._delimiter == ";")
 
     def _text(self, raw: bytes) -> str:
-        return decoded(raw, f"Row {self._number}")[0].strip("\r")
+        return decoded(raw, f"Row {self._number}", self._encoding)[0].strip("\r")
 
-    def _record(self, line: str) -> tuple[list[str], list[object]] | None:
-        """A line's column names and cells; None for a header."""
+    def _record(self, line: str) -> dict[str, object] | None:
+        """A line's cells by column; None for a header."""
         if self.json is None:
             self.json, self._delimiter = line.lstrip().startswith("{"), max(",;\t|", key=line.count)
             self._names = [] if self.json else self._cells(line)
@@ -71,14 +77,17 @@ class LineReader:
                 return None
             self._names = self._unheaded or [f"column{i + 1}" for i in range(len(self._names))]
         if self.json:
-            record = json_record(line, _SOURCE, self._number)
-            return list(record), list(record.values())
+            return json_record(line, _SOURCE, self._number)
         if (cells := self._cells(line)) == self._names or not any(cells):
             return None
         if len(cells) != len(self._names):
             has = f"row {self._number} has {counted(len(cells), 'cell')}"
             raise InputError(f"In {_SOURCE}, {has}, but the header has {len(self._names)}.")
-        return self._names, list(cells)
+        # A repeated name gets a space after it, so that the table has both columns and can object to them.
+        row: dict[str, object] = {}
+        for name, cell in zip(self._names, cells, strict=True):
+            row[name + " " * len(row) if name in row else name] = cell
+        return row
 
     def _cells(self, line: str) -> list[str]:
         try:

@@ -52,14 +52,17 @@ class Journal:
     def record(self, changes: dict) -> None:
         """Return once these changes to the state are on the disk."""
         whole = self.failed or self._room <= 0
-        self.failed = True
-        if whole:
-            self._save(self._state)
-            self._room = max(self._state.stat().st_size, _LEAST_ROOM)
-        else:
-            entry = storage.packed(changes)
-            self._append(entry)
-            self._room -= max(len(entry), _LEAST_COST)
+        try:
+            if whole:
+                self._save(self._state)
+                self._room = max(self._state.stat().st_size, _LEAST_ROOM)
+            else:
+                entry = storage.packed(changes)
+                self._append(entry)
+                self._room -= max(len(entry), _LEAST_COST)
+        except BaseException:
+            self.failed = True
+            raise
         self.failed = False
 
     def close(self) -> None:

@@ -65,6 +65,10 @@ class Slots:
         rows = np.array([self.rows.get(name, len(self.rows)) for name in names], np.intp)
         return {key: self._arrays[key].take(rows, 0) for key in arrays}
 
+    def value(self, name: Hashable, key: str) -> Any:
+        """One entry of the state of a series that has one."""
+        return self._arrays[key][self.rows[name]]
+
     def put(self, names: Sequence[Hashable] | None, state: Arrays) -> None:
         """Set the state of these series, or some keys of it, and add those that are new.
 

@@ -100,7 +100,8 @@ class Answers:
         pipeline = self._pipeline
         moves, waiting = {}, {}
         for name, count in lagging.items():
-            (due,), (static,) = self._slots.get([name], NEXT, STATIC).values()
+            due = self._slots.value(name, NEXT)
+            static = self._slots.value(name, STATIC)
             rows = np.full((count, len(pipeline.targets) + len(pipeline.past) + len(pipeline.future)), np.nan)
             rows[:, : len(pipeline.targets)] = 0
             if name in self._states.waiting:

@@ -32,9 +32,8 @@ class SeriesStates:
 
     def due(self, name: Hashable) -> int | None:
         """The unit of a series' next step, or None if it has had none."""
-        row = self.slots.rows.get(name)
-        arrays = self.slots.get(None, COUNT, NEXT)
-        return None if row is None or not arrays[COUNT][row] else arrays[NEXT][row]
+        started = name in self.slots.rows and self.slots.value(name, COUNT)
+        return self.slots.value(name, NEXT) if started else None
 
     def now(self) -> int | None:
         """The latest unit that any series is due at, leaving out far jumps that are in doubt. None if there is none."""
@@ -152,5 +151,5 @@ class SeriesStates:
         if "jump" in before:
             return Jump(*before["jump"])
         # Version 0.2 kept a jump in doubt only until the next row.
-        landed = self.slots.get([name], NEXT)[NEXT][0] - self._step
+        landed = self.slots.value(name, NEXT) - self._step
         return Jump(before["state"][NEXT][0], landed, far=False)

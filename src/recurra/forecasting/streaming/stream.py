@@ -208,7 +208,7 @@ class Stream:
         """Like `_move`, but first undo the jumps that the rows show to be mistyped, and make their revisions."""
         doubted = {name: self._states.doubted[name] for name in self._states.doubted.keys() & arrived.series.keys()}
         mistyped = {
-            name: (jump.landed, self._slots.get([name], NEXT)[NEXT][0] - self._axis.step)
+            name: (jump.landed, self._slots.value(name, NEXT) - self._axis.step)
             for name, (jump, before) in doubted.items()
             if self._placing.undoes(arrived, name, jump, before["state"])
         }

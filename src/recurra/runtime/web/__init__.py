@@ -1,0 +1,1 @@
+"""`recurra serve`: a model behind HTTP. It needs the `serve` extra."""
