@@ -123,6 +123,12 @@ def test_a_file_does_not_grow_with_the_history(tmp_path):
     assert sizes[1] < 1.01 * sizes[0]
 
 
+def test_a_file_without_rows_says_that_it_has_none_to_join(tmp_path):
+    fitted("mean").save(tmp_path / "model", recent=False)
+    with pytest.warns(rc.DataWarning, match="keeps no rows to join the data to"):
+        rc.load(tmp_path / "model").predict(ROWS[ROWS.ds >= DAYS[FITTED]])
+
+
 def test_a_file_of_the_last_release_goes_on_from_its_state():
     case, model = stored_defaults.CASES["mean"](), rc.load(stored_models.FOLDER / "2" / "defaults" / "mean.recurra")
     data = case.panel()

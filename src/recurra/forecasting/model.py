@@ -62,6 +62,7 @@ class Model(Questions, Estimator):
     season_: int
     _validation: Validation | None
     _recent: History | Answers | None  # what its file kept of the training data
+    _history: Panel | None  # the training data or, after loading, its recent rows
     _starts: Starts | None = None
     _reads_future = False  # whether a fit would use the `future` columns
 
@@ -115,6 +116,7 @@ class Model(Questions, Estimator):
     def _adopt(self, panel: Panel) -> None:
         self.data_, self.schema_, self.end_ = panel, panel.schema, int(panel.ends.max())
         self._validation, self._recent, self._starts = None, None, None
+        self._history = panel
 
     def train_further(self, data: object) -> Self:
         """Learn from newer data, which is joined to the model's history. A baseline is simply fitted again."""
@@ -126,19 +128,20 @@ class Model(Questions, Estimator):
 
     def _planner(self, data: object, future: object, origin: Time | None, together: bool, steps: int) -> Planner:
         fitted = self.planning()
-        if data is None and self._history() is None:
-            if self._recent is None or isinstance(self._recent, History) or future is not None or origin is not None:
-                raise InputError(NO_DATA.format("predict"))
-            return self._recent.planner(fitted)
+        if data is None and self._history is None:
+            if self._answers is None or future is not None or origin is not None:
+                raise InputError(NO_DATA)
+            return self._answers.planner(fitted)
         panel = known_at(self._joined(data, together or origin is not None), origin)
         panel = with_plan(panel, future, steps, origin)
         for note in self._notes_on(panel):
             warnings.warn(note, DataWarning, stacklevel=3)
         return PanelPlanner(fitted, panel, origin)
 
-    def _history(self) -> Panel | None:
-        """The training data or, after loading, the recent rows of it that the file kept."""
-        return self._recent.panel(self.schema_) if isinstance(self._recent, History) else self.data_
+    @property
+    def _answers(self) -> Answers | None:
+        """What the file of an earlier release kept in place of rows."""
+        return None if isinstance(self._recent, History) else self._recent
 
     def _joined(self, data: object, everything: bool = False, *, warn: bool = True) -> Panel:
         """`data` like the training data, after the history that it continues or overlaps. None is that history.
@@ -147,7 +150,7 @@ class Model(Questions, Estimator):
             everything: Whether the series that have no new row come along, as sums need them to.
             warn: Whether to warn of rows that are missing in front of `data`.
         """
-        fitted, history = self.planning(), self._history()
+        fitted, history = self.planning(), self._history
         if data is None and history is not None:
             return history
         panel = given = self._matching(data)
@@ -156,8 +159,10 @@ class Model(Questions, Estimator):
             everything = everything or bool(self.hierarchy_) or self.schema_.aggregate == "sum"
             panel = joined(history, given, fitted.recent_steps, everything)
             notes = [] if panel is given else notes_on_the_gap(history, given)
-        elif self._recent is not None and not isinstance(self._recent, History):
-            notes = self._recent.notes_on(panel, self._resumed(panel) >= 0)
+        elif self._answers is not None and self._answers.stream is not None:
+            notes = self._answers.notes_on(panel, self._resumed(panel) >= 0)
+        elif panel.grid.starts.min() == self.end_ + panel.axis.step:
+            notes = [f"The model file keeps no rows to join {panel.source} to, so give the history before them too."]
         for note in notes if warn else ():
             warnings.warn(note, DataWarning, stacklevel=4)
         return panel
@@ -181,7 +186,7 @@ class Model(Questions, Estimator):
             if data is not None:
                 raise InputError("A stream starts from data or from a saved state. Give one of the two.")
             stream.resume(resume)
-        elif data is not None or self._history() is not None:
+        elif data is not None or self._history is not None:
             panel = self._joined(data, warn=False)  # to a stream, skipped times are missing steps
             if self._recent and self._recent.stream and self._starts and (rows := self._resumed(panel)).max() >= 0:
                 state = self._starts.taken(rows, {key: array[0] for key, array in self._starts.state.items()})
@@ -288,3 +293,4 @@ class Model(Questions, Estimator):
         self.hierarchy_ = fitted.get("hierarchy")
         self.data_, self._validation, self._recent = None, fitted["validation"], fitted["recent"]
         self._starts = starts_of(self._recent.stream if self._recent else None, self.predictor_)
+        self._history = self._recent.panel(self.schema_) if isinstance(self._recent, History) else None

@@ -61,8 +61,7 @@ class KeptAnswers(NamedTuple):
 
     def notes_on(self, panel: Panel, resumed: np.ndarray) -> list[str]:
         """Name the series that lack most of the steps in the stream's state, and have not `resumed` from it."""
-        if self.stream is None:
-            return []
+        assert self.stream is not None
         state, step = self.stream["state"], panel.axis.step
         prefix = "stream." if "stream.next" in state else ""
         names = pd.Index(self.stream["series"]).astype(str)
@@ -85,22 +84,22 @@ class KeptPlanner(Planner):
 
     def forecasts(self, asked: Pipeline, steps: int, keep_ended: bool) -> Iterator[pd.DataFrame]:
         if self._forecast is None or keep_ended or asked.columns != self.pipeline.columns:
-            raise InputError(NO_DATA.format("predict"))
+            raise InputError(NO_DATA)
         ids, units, values = self._forecast
         yield asked.table(ids, units, values[:, :, :steps], self.schema)
 
     def explanations(self) -> Iterator[pd.DataFrame]:
         if self._forecast is None or self._kept is None:
-            raise InputError(NO_DATA.format("explain"))
+            raise InputError(NO_DATA)
         yield explanation_table(*self._forecast[:2], self._kept.parts, self.schema)
 
     def joint(self, together: bool = False) -> Outlook:
-        raise InputError("This model file does not hold the data. Pass it as the first argument.")
+        raise InputError(NO_DATA)
 
     def paths(self, n: int, seed: int, together: bool = False) -> Paths:
         require_paths(n, seed, self.pipeline.horizon, len(self.pipeline.targets))
         if (kept := self._kept) is None or (together and np.ptp(kept.series.units)):
-            raise InputError(NO_DATA.format("totals" if together else "sample"))
+            raise InputError(NO_DATA)
 
         def source(order: np.ndarray) -> Iterator[tuple[np.ndarray, Distribution]]:
             mean = torch.from_numpy(kept.point[order, ..., 0]).double()

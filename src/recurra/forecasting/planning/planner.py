@@ -22,7 +22,7 @@ from recurra.forecasting.planning.scope import Scope, origin_unit, shares_an_end
 from recurra.forecasting.predictors.runner import Origins
 from recurra.io.files import to_backend
 
-NO_DATA = "This model file does not hold the data. Pass it, as in {}(data)."
+NO_DATA = "This model file does not hold the data. Pass it, as in predict(data)."
 
 
 class Planner(ABC):
