@@ -84,12 +84,12 @@ def test_until_and_since_keep_no_event_from_outside():
     assert days.until(pd.Timestamp("2023-01-10")).describe().endswith("01-09")
 
 
-def test_an_absent_row_ahead_is_a_missing_future_value():
+def test_an_absent_row_ahead_is_no_sum_of_zero():
     table = steady("2023-01-01", "2023-01-20").assign(price=2.0)
     table.loc[15:, "y"] = np.nan
     data = summed(table.drop(index=[3, 17]), "D", future="price")
     np.testing.assert_array_equal(data.y[:, 0], [100] * 3 + [0] + [100] * 11 + [np.nan] * 5)
-    assert list(np.flatnonzero(np.isnan(data.grid.values["price"]))) == [3, 17]
+    assert (data.grid.values["price"] == 2).all()
 
 
 def test_a_stream_refuses_part_of_a_step_and_loses_nothing():

@@ -44,6 +44,9 @@ class DataOptions(ReadingOptions):
         ),
     ] = None
     events: Annotated[str | None, option("A table of your own events: name, start, and any end and id.", "FILE")] = None
+    censored: Annotated[
+        str | None, option("A flag for rows where demand was at least the value, as in a stock-out.", "COLUMN")
+    ] = None
     since: Annotated[str | None, option("Ignore rows before this time.", "TIME")] = None
     until: Annotated[str | None, option("Ignore observations after this time.", "TIME")] = None
     wide: Annotated[bool, Option("--wide", help="Each target column is a series of its own.")] = False

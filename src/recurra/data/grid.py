@@ -12,7 +12,7 @@ from recurra.data.frequency import bin_units, in_zone_of, infer_axis, named_axis
 from recurra.data.roles import Roles
 from recurra.errors import CellError, InputError, counted, listing, require_choice
 from recurra.io.notes import Tally
-from recurra.io.numbers import looks_numeric, read_categories, read_ids, read_numbers
+from recurra.io.numbers import looks_numeric, read_categories, read_flags, read_ids, read_numbers
 from recurra.io.table import Table
 from recurra.io.times import looks_like_dates, read_times
 
@@ -67,7 +67,9 @@ class SortedRows:
         values = {name: read_numbers(table, name) for name in roles.targets}
         times = read_times(table, roles.time, series, np.all([np.isnan(each) for each in values.values()], axis=0))
         for name in roles.covariates:
-            if name in roles.categorical:
+            if name == roles.censored:
+                values[name] = read_flags(table, name)
+            elif name in roles.categorical:
                 values[name], self.labels[name] = read_categories(table, name)
             else:
                 values[name] = read_numbers(

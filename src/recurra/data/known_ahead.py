@@ -9,6 +9,7 @@ import pandas as pd
 from recurra.data.clock import ranges
 from recurra.data.grid import MOST_STEPS_PER_ROW, Grid, SortedRows
 from recurra.data.ids import ID_NAME, joined_names
+from recurra.data.interpolation import SHORT_GAP, usual_spacing
 from recurra.data.roles import assign_roles
 from recurra.data.schema import Schema
 from recurra.data.slicing import recoded, selected
@@ -28,6 +29,7 @@ class KnownAhead:
         keys: The panel's id columns that it has.
         columns: The panel's `future` columns that it has.
         used: Whether each of its series has been joined to one of the panel's.
+        notes: What the joins have interpolated.
     """
 
     def __init__(self, data: object, schema: Schema, ids: np.ndarray) -> None:
@@ -65,7 +67,9 @@ class KnownAhead:
             rows.drop_closed(axis)
         self.grid = rows.lay_out(axis, schema.aggregate and "mean", repeats=True)
         self.used = np.zeros(len(self.grid.ids), bool)
+        self.notes = list[str]()
         self._any_value_used = False
+        self._spacing = usual_spacing(self.grid, self.columns) if schema.interpolates else 1
 
     def _check_other_columns(self, table: Table, time: str) -> None:
         """Raise if a column that would be ignored seems meant as one of the id or `future` columns that it lacks."""
@@ -137,19 +141,23 @@ class KnownAhead:
                 f"{grid.axis.label(grid.starts[stray.argmax()])}. Use the same times as the history."
             )
         firsts, ends = np.maximum(lengths, shifts), shifts + np.diff(plan.offsets)[which]
-        ends = np.minimum(ends, lengths + steps)
+        # A gap at the end of the horizon is filled from the next value, and a coarser feed's last value holds a while.
+        ends = np.minimum(ends, lengths + steps + max(self._spacing, SHORT_GAP))
         counts = np.where(which >= 0, ends - firsts, 0).clip(min=0)
-        sizes = np.maximum(np.diff(grid.offsets), np.where(counts > 0, ends, 0))
+        sizes = np.maximum(np.diff(grid.offsets), np.where(counts > 0, ends + self._spacing - 1, 0))
         if (sizes - lengths - counts).sum(dtype=float) > MOST_STEPS_PER_ROW * grid.offsets[-1] + 1_000_000:
             raise InputError(f"The times in {self.source} lie far beyond the history. Correct them.")
-        grid = selected(grid, self.schema.roles, np.arange(len(grid.ids)), sizes=sizes)
+        series, kept = np.arange(len(grid.ids)), np.maximum(np.diff(grid.offsets), np.minimum(sizes, lengths + steps))
+        grid = selected(grid, self.schema.roles, series, sizes=sizes)
         labels = {name: pd.Index(each, str) for name, each in grid.labels.items()}
         rows, own = ranges(grid.offsets[:-1] + firsts, counts), ranges(plan.offsets[which] + firsts - shifts, counts)
+        within = rows < np.repeat(grid.offsets[:-1] + lengths + steps, counts)
         for name in self.columns:
             given = recoded(plan, name, labels)[own]
-            self._any_value_used |= not np.isnan(given).all()
+            self._any_value_used |= not np.isnan(given[within]).all()
             grid.values[name][rows] = np.where(np.isnan(given), grid.values[name][rows], given)
-        return replace(grid, labels={name: each.to_numpy(str) for name, each in labels.items()})
+        grid = replace(grid, labels={name: each.to_numpy(str) for name, each in labels.items()})
+        return selected(self.schema.filled(grid, self.notes, warn=True), self.schema.roles, series, sizes=kept)
 
     def new_series(self, like: Grid) -> Grid:
         """Its series that no `join` has met, with the columns of `like`, if it has their static values."""

@@ -5,7 +5,7 @@ import datetime
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,19 +14,16 @@ from pandas.tseries.frequencies import to_offset
 
 from recurra.data import slicing, summary
 from recurra.data.axis import Axis, Time
-from recurra.data.calendar import warn_of_uncovered_years
 from recurra.data.doubts import warn_if_unfinished
-from recurra.data.event_table import read_events
 from recurra.data.events import steps_within
-from recurra.data.frequency import goes_by_the_clock
+from recurra.data.first_reading import first_schema, with_calendars, with_events
 from recurra.data.grid import Grid
-from recurra.data.ids import id_types
 from recurra.data.known_ahead import KnownAhead
 from recurra.data.mapped import blocks_of, prepare, sample_of, store
-from recurra.data.roles import Names, Roles, as_names, assign_roles
-from recurra.data.schema import UNKNOWN, Schema, moved
+from recurra.data.roles import Names, Roles, as_names
+from recurra.data.schema import Schema, moved
 from recurra.data.seasons import infer_season
-from recurra.data.traits import calendar_codes, calendar_column, has_events, traits_of
+from recurra.data.traits import calendar_codes
 from recurra.errors import InputError, counted, listing
 from recurra.io.files import read_table, to_backend
 from recurra.io.notes import Tally, merged
@@ -52,6 +49,7 @@ class Panel:
             them, or the name of a column that holds each series' own.
         events: A file or frame of your own events, past and future. It has the columns `name` and `start`, and may
             have `end`, and id or static columns for an event that concerns only some series.
+        censored: A column that flags the rows where demand was at least the target's value, as in a stock-out.
         categorical: Covariates whose numbers are labels. Text columns are categorical anyway.
         wide: Whether each target column is a series of its own.
         aggregate: "sum" or "mean", to combine irregular rows to `freq`.
@@ -85,6 +83,7 @@ class Panel:
         holidays: Names = None,
         *,
         events: object = None,
+        censored: str | None = None,
         categorical: Names = (),
         wide: bool = False,
         aggregate: str | None = None,
@@ -99,31 +98,21 @@ class Panel:
         if isinstance(freq, datetime.timedelta | pd.offsets.BaseOffset):
             freq = to_offset(freq).freqstr
         named = None if freq is None else str(freq)
-
-        def first_schema(table: Table) -> Schema:
-            if aggregate is not None and timezone is None and goes_by_the_clock(named):
-                table.settled["combined"] = "by the clock"
-            others = {"past": past, "future": future, "static": static, "categorical": categorical}
-            column = calendar_column(table, holidays, static)
-            if column and column not in map(table.find, [*as_names(id), *as_names(static)]):
-                others["static"] = [*as_names(static), column]
-            roles = assign_roles(table, time, target, id, wide, named, **others)
-            codes = None if column else ",".join(calendar_codes(as_names(holidays))) or None
-            types = id_types(table, roles.keys)
-            return Schema(
-                table.reading, roles, wide, named, aggregate, codes, roles, UNKNOWN, table.settled, types, column
-            )
-
+        roles = {"time": time, "target": target, "id": id, "past": past, "future": future, "static": static}
+        options = {"wide": wide, "freq": named, "aggregate": aggregate, "holidays": holidays, "censored": censored}
+        assign = partial(first_schema, categorical=categorical, **roles, **options)  # type: ignore[arg-type]
         reading = Reading(date_format, timezone, decimal, as_names(missing), sheet, encoding)
-        self._read(data, reading, mapped, first_schema, events)
+        self._read(data, reading, mapped, assign, events)
 
     @classmethod
     def like(cls, data: object, schema: Schema) -> "Panel":
         """Newer data for a model with this schema. A table gets its roles, and any data its zone and open times."""
         if not isinstance(data, Panel):
             panel = cls.__new__(cls)
-            panel._read(data, schema.reading, None, schema.of_table)
+            panel._read(data, schema.reading, None, schema.of_table, newer=True)
             return panel
+        if data.roles.censored and not schema.roles.censored:
+            raise InputError("The model was fitted without a censored flag, so it would ignore this one. Fit it again.")
         if (axis := schema.axis_for(data.schema)) is data.axis:
             return data
         panel = data._changed(lambda _, grid: moved(grid, data.roles, axis, data.source), "")
@@ -146,6 +135,7 @@ class Panel:
         mapped: bool | None,
         assign: Callable[[Table], Schema],
         events: object = None,
+        newer: bool = False,
     ) -> None:
         if mapped and not can_be_pieced(data):
             raise InputError("mapped=True needs a Parquet file or folder, or a file of delimited text.")
@@ -164,39 +154,14 @@ class Panel:
                 self.schema, rows = assign(table).with_axis(table)
                 grids = iter([rows.lay_out(self.schema.axis, self.schema.aggregate, repeats=True)])
             self.source, self.backend = table.source, table.backend
-            self._take(grids, table.notes)
+            self._take((self.schema.filled(grid, table.notes, warn=newer) for grid in grids), table.notes)
         warn_if_unfinished(self.grid, self.roles, self.lengths)
-        self._take_calendars()
+        self.schema = with_calendars(self.schema, self.grid, self.notes)
         if events is not None:
-            self._take_events(events, replace(table, notes=self.notes))
-
-    def _take_calendars(self) -> None:
-        """Find the calendars that the series name, and check all."""
-        if column := self.schema.holiday_column:
-            codes = calendar_codes([*self.calendars, *traits_of(self.schema, self.grid)[column].unique()])
-            self.schema = replace(self.schema, holidays=",".join(codes) or None)
-        lasts = self.units(np.arange(len(self)), np.diff(self.grid.offsets) - 1)
-        for code in self.calendars:
-            warn_of_uncovered_years(code, self.axis, self.grid.starts.min(), lasts.max())
-
-    def _take_events(self, source: object, table: Table) -> None:
-        panels = [self] if self.upcoming is None else [self, self.upcoming]
-        events = read_events(source, table, traits_of(self.schema, self.grid), self.axis)
-        for panel in panels:
-            panel.schema = replace(panel.schema, events=events)
-        used = np.concatenate([has_events(panel.schema, panel.grid, events) for panel in panels]).any(axis=0)
-        absent = [
-            "/".join(dict(event.where).values())
-            for event, found in zip(events, np.asarray(used), strict=True)
-            if not found
-        ]
-        if not used.any():
-            raise InputError(
-                f"None of the events concerns a series in {self.source}: they are for {listing(set(absent), 3)}, and "
-                f"the series are {listing(self.ids, 3)}. Write the ids alike."
-            )
-        if absent:
-            self.notes.append(f"Some events are for series that are not there: {listing(dict.fromkeys(absent))}.")
+            held = [panel.grid for panel in (self, self.upcoming) if panel is not None]
+            self.schema = with_events(self.schema, held, events, replace(table, notes=self.notes))
+        if self.upcoming is not None:
+            self.upcoming.schema = self.schema
 
     def _take(self, grids: Iterable[Grid], notes: list[str]) -> None:
         """Hold the series that have values, and set the others aside."""
@@ -264,6 +229,14 @@ class Panel:
         panel._hold([grid], "there")
         return panel
 
+    def without_flag(self, change: Callable[[Grid], Grid]) -> Self:
+        """A copy with `change` made to each block, in which the `censored` column has no role."""
+        panel, roles = self._changed(lambda _, grid: change(grid), ""), self.roles
+        past = tuple(name for name in roles.past if name != roles.censored)
+        panel.schema = replace(self.schema, roles=replace(roles, past=past, censored=None))
+        panel.grid = replace(panel.grid, values={k: v for k, v in panel.grid.values.items() if k != roles.censored})
+        return panel
+
     def __len__(self) -> int:
         return len(self.grid.ids)
 
@@ -273,10 +246,7 @@ class Panel:
         return f"{counted(len(self), 'series')} of {listing(self.roles.targets)}, {self.axis} from {span}"
 
     def _facts(self) -> dict[str, str]:
-        shortest, longest = self.lengths.min(), self.lengths.max()
-        facts = {"series": listing(self.ids, 5)} if self.roles.id else {}
-        facts["length"] = f"{shortest:,} to " * bool(shortest < longest) + counted(longest, "step")
-        return summary.role_lines(self.schema) | facts
+        return summary.facts(self.schema, self.ids, self.lengths)
 
     def __repr__(self) -> str:
         return summary.as_lines(self.describe(), self._facts(), self.notes)
@@ -365,6 +335,13 @@ class Panel:
         found[~inside] = np.nan
         return found
 
+    def actual(self, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """`take` the targets that forecasts are judged by. A censored one is missing, since it is only a bound."""
+        found = self.take(self.y, series, positions)
+        if self.roles.censored:
+            found[self.take(self.grid.values[self.roles.censored], series, positions) > 0] = np.nan
+        return found
+
     def _bound(self, time: Time, *, upper: bool) -> int:
         if self.grid.resolution:
             return steps_within(self.axis, time, self.grid.resolution, upper=upper)
@@ -404,7 +381,7 @@ class Panel:
         panel = self._changed(lambda series, grid: ahead.join(grid, self.lengths[series], needed[series]), "")
         if self.upcoming is not None:
             panel.upcoming = self.with_grid(ahead.join(self.upcoming.grid, self.upcoming.lengths, needed.max()))
-        panel.notes = list(self.notes)
+        panel.notes = [*self.notes, *map(str, merged(ahead.notes))]
         if len((new := ahead.new_series(self.grid)).ids):
             panel._set_aside(new)
         else:

@@ -1,5 +1,6 @@
 """`Schema`: how a panel was read, so that a fitted model can read newer data in the same way."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -13,9 +14,10 @@ from recurra.data.event_table import Event
 from recurra.data.frequency import in_zone_of, same_pace, skips_times
 from recurra.data.grid import Grid, SortedRows, grid_on
 from recurra.data.ids import id_types, split_names
+from recurra.data.interpolation import interpolated
 from recurra.data.roles import Roles, assign_roles, stacked
 from recurra.data.slicing import long_table
-from recurra.errors import InputError
+from recurra.errors import DataWarning, InputError
 from recurra.io.files import read_table
 from recurra.io.table import Reading, Table
 
@@ -33,6 +35,7 @@ class Schema:
         id_types: If there are several id columns, NumPy's letter for the kind of value in each.
         holiday_column: The id or static column that holds each series' own calendars, if they differ.
         events: The user's own events, past and future.
+        interpolates: Whether short gaps in numeric `future` columns are filled.
     """
 
     reading: Reading
@@ -47,6 +50,7 @@ class Schema:
     id_types: tuple[str, ...] = ()
     holiday_column: str | None = None
     events: tuple[Event, ...] = ()
+    interpolates: bool = False
 
     def table(self, data: object) -> Table:
         """The cells of other data."""
@@ -76,7 +80,22 @@ class Schema:
     def grid_of(self, table: Table) -> Grid:
         """The rows that a stream is sent, on this axis."""
         roles = self.assign(table)
-        return grid_on(table, stacked(table, roles) if self.wide else roles, self.axis, self.aggregate, repeats=False)
+        roles = stacked(table, roles) if self.wide else roles
+        return self.filled(grid_on(table, roles, self.axis, self.aggregate, repeats=False), table.notes, warn=True)
+
+    def filled(self, grid: Grid, notes: list[str], *, warn: bool) -> Grid:
+        """A grid with its `future` columns interpolated.
+
+        Args:
+            warn: Whether steps ahead get a warning too, as they must where nobody sees the notes.
+        """
+        if not self.interpolates:
+            return grid
+        found = interpolated(grid, self.roles)
+        notes.extend(found.notes)
+        for note in found.ahead if warn else ():
+            warnings.warn(note, DataWarning, stacklevel=2)
+        return found.grid
 
     def with_axis(self, table: Table) -> tuple["Schema", SortedRows]:
         """Read the rows of a table that has its roles, and find their axis. This schema's own, if any, is a hint."""

@@ -2,20 +2,25 @@
 
 from html import escape
 
+import numpy as np
 import pandas as pd
 
 from recurra.data.schema import Schema
 from recurra.data.traits import calendar_codes
-from recurra.errors import listing
+from recurra.errors import counted, listing
 
 
-def role_lines(schema: Schema) -> dict[str, str]:
-    """The columns of each role that has any, the calendars and the events."""
+def facts(schema: Schema, ids: np.ndarray, lengths: np.ndarray) -> dict[str, str]:
+    """The columns of each role that has any, the calendars, the events, and the series with their lengths."""
     roles = schema.roles
     names = {"time": (roles.time,), "id": roles.id_columns, "past": roles.past, "future": roles.future}
     names |= {"static": roles.static, "holidays": calendar_codes([schema.holidays or ""])}
     names["events"] = tuple(dict.fromkeys(event.name for event in schema.events))
-    return {role: listing(columns) for role, columns in names.items() if columns}
+    names["censored"] = (roles.censored,) if roles.censored else ()
+    found = {role: listing(columns) for role, columns in names.items() if columns}
+    found |= {"series": listing(ids, 5)} if roles.id else {}
+    shortest, longest = lengths.min(), lengths.max()
+    return found | {"length": f"{shortest:,} to " * bool(shortest < longest) + counted(longest, "step")}
 
 
 def as_lines(title: str, facts: dict[str, str], notes: list[str]) -> str:

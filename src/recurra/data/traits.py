@@ -5,15 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from recurra.data.axis import Axis
-from recurra.data.calendar import holiday_calendar
+from recurra.data.calendar import meant_calendar
 from recurra.data.event_table import Event
 from recurra.data.grid import Grid
-from recurra.data.roles import Names, as_names
 from recurra.data.schema import Schema
-from recurra.errors import InputError
 from recurra.io.numbers import label_key
-from recurra.io.table import Table
 
 
 def traits_of(schema: Schema, grid: Grid) -> pd.DataFrame:
@@ -24,20 +20,6 @@ def traits_of(schema: Schema, grid: Grid) -> pd.DataFrame:
         texts = values.map(dict(enumerate(grid.labels[name]))) if name in grid.labels else values.astype(str)
         traits[name] = texts.where(values.notna(), "").astype(str)
     return traits
-
-
-def calendar_column(table: Table, holidays: Names, static: Names) -> str | None:
-    """The column that `holidays` names, if any. A country's code is that country, unless it is a static column too."""
-    names = as_names(holidays)
-    if len(names) != 1 or not table.has(names[0]):
-        return None
-    if names[0] in as_names(static):
-        return table.find(names[0])
-    try:
-        holiday_calendar(names[0], Axis("day"))
-    except InputError:
-        return table.find(names[0])
-    return None
 
 
 def calendar_codes(texts: Sequence[str]) -> tuple[str, ...]:
@@ -51,7 +33,8 @@ def follows_calendars(schema: Schema, grid: Grid, codes: Sequence[str]) -> np.nd
     if schema.holiday_column not in traits:
         return np.ones((len(traits), len(codes)), bool)
     rows, texts = pd.factorize(traits[schema.holiday_column])
-    follows = [[code.upper() in calendar_codes([text.upper()]) for code in codes] for text in texts]
+    own = [{meant_calendar(code).upper() for code in calendar_codes([text])} for text in texts]
+    follows = [[code.upper() in each for code in codes] for each in own]
     return np.array(follows, bool).reshape(len(texts), len(codes))[rows]
 
 

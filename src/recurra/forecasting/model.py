@@ -24,6 +24,7 @@ from recurra.forecasting.planning.plans import with_plan
 from recurra.forecasting.planning.questions import Questions
 from recurra.forecasting.planning.scope import Scope, known_at, origin_unit
 from recurra.forecasting.predictors.base import Predictor
+from recurra.forecasting.predictors.censored import demand_of
 from recurra.forecasting.predictors.held_out import HeldOut, Validation
 from recurra.forecasting.predictors.limits import Bounds, Limits
 from recurra.forecasting.predictors.runner import Origins, Starts
@@ -101,7 +102,7 @@ class Model(Questions, Estimator):
         with self._refitted(self.clone()) as fitted:
             fitted.levels_, fitted.season_ = levels, seasons[0] if seasons else panel.season
             fitted._adopt(panel)
-            fitted.predictor_ = fitted._fit(panel)
+            fitted.predictor_ = fitted._fit(demand_of(panel))
             fitted.hierarchy_ = fitted._fit_sums(panel, sums) if sums else None
             fitted.notes_ += PanelPlanner(fitted.planning(), panel).scope().notes + limits.notes(panel)
         return self

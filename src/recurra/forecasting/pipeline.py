@@ -17,6 +17,7 @@ from recurra.errors import FallbackWarning, InputError, counted, listing
 from recurra.forecasting.distribution import Distribution, Probabilities, bound_names, bound_probabilities
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.bounded import Bounded
+from recurra.forecasting.predictors.censored import reading_flags
 from recurra.forecasting.predictors.limits import Limits
 from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE, Origins, forecast
 from recurra.forecasting.predictors.steps import StepMaker
@@ -44,7 +45,7 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         shown = (*bound_probabilities(self.levels), *self.quantiles)
-        self.predictor = Bounded(self.inner, shown, self.limits, self.means)
+        self.predictor = Bounded(reading_flags(self.inner, self.schema), shown, self.limits, self.means)
         self.targets, self.reads = self.schema.roles.targets, self.predictor.reads
         self.past, self.future, self.static = (
             tuple(name for name in getattr(self.schema.roles, role) if name in getattr(self.reads, role))

@@ -23,6 +23,7 @@ _FLAGGED = r"^(.*\d)(?:\s+[bcdefnprsuz]{1,3}|[epr]|\s*[\[(][a-z]{1,2}[\])]|\s*[*
 _NOT_FLAGS = r"\s(?:bn|cr|dr|db)$"
 _STAND_INS = (-9.99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.9, -99999)  # for a missing measurement
 _TRUTH = {"true": "1", "false": "0"}
+_FLAGS = _TRUTH | dict.fromkeys(("yes", "y", "t", "x"), "1") | dict.fromkeys(("no", "n", "f"), "0")
 
 
 def _pattern(decimal: str) -> str:
@@ -197,6 +198,17 @@ def read_categories(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     # A frame's 1 is written "1.0" once its column has a missing value.
     labels, same = np.unique([re.sub(_WHOLE, r"\1", text) for text in labels.astype(str)], return_inverse=True)
     return np.r_[same, np.nan][codes], labels.astype(str)
+
+
+def read_flags(table: Table, name: str) -> np.ndarray:
+    """A column of numbers, or of words such as "yes" and "no", as 1 where it is set and otherwise 0."""
+    codes, labels = read_categories(table, name)
+    words = pd.Series(labels, dtype=object).str.lower()
+    numbers = pd.to_numeric(words.map(lambda word: "0" if word in MISSING_MARKS else _FLAGS.get(word, word)), "coerce")
+    if (odd := ~(numbers >= 0)).any():
+        row = table.cells.index[(codes == odd.argmax()).argmax()]
+        raise table.error(name, row, f"'{labels[odd.argmax()]}' is not a flag. Write 1 or 0, or yes or no.")
+    return np.r_[numbers > 0, 0.0][np.nan_to_num(codes, nan=-1).astype(int)]
 
 
 def label_key(label: str) -> str:

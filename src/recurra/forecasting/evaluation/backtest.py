@@ -197,7 +197,7 @@ class Backtest:
             )
             table.insert(0, "model", name)
             positions = origins.positions[:, None] + 1 + np.arange(model.horizon)
-            table["actual"] = panel.take(panel.y, own[:, None], positions).swapaxes(1, 2).ravel()
+            table["actual"] = panel.actual(own[:, None], positions).swapaxes(1, 2).ravel()
             mase, rmsse = _scales(panel, np.where(counts[series] > 0, before, 0), season)[:, own]
             table = table.assign(mase_scale=mase.repeat(model.horizon), rmsse_scale=rmsse.repeat(model.horizon))
             yield table[table.step > self.gap].reset_index(drop=True) if self.gap else table

@@ -18,6 +18,7 @@ from recurra.forecasting.planning.groups import columns_named, group_numbers, su
 from recurra.forecasting.planning.plans import repeated
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.bounded import Bounded
+from recurra.forecasting.predictors.censored import demand_of
 from recurra.forecasting.predictors.runner import Origins, forecast
 from recurra.forecasting.predictors.steps import StepMaker
 from recurra.store.records import stored
@@ -66,7 +67,7 @@ class Sums:
         totals, weights = dict[str, np.ndarray](), dict[str, np.ndarray]()
         size = max(1, _VALUES_AT_ONCE // (steps + horizon))
         for part in (slice(at, at + size) for at in range(0, len(series), size)):
-            block, matrix = source.select(series[part]), self.matrix[:, part].tocsr()
+            block, matrix = demand_of(source.select(series[part])), self.matrix[:, part].tocsr()
             matrix = matrix[touched := np.flatnonzero(np.diff(matrix.indptr))]
             at = np.arange(len(block))[:, None], positions[part, None] + np.arange(1 - steps, horizon + 1)
             sizes = None
