@@ -95,7 +95,7 @@ class Clients:
                 head = await reader.readuntil(b"\r\n\r\n")
                 answer = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
                 times.append(time.perf_counter() - start)
-                assert head.startswith(b"HTTP/1.1 200") and b'"errors": []' in answer[-200:], answer[-300:]
+                assert head.startswith(b"HTTP/1.1 200") and b'"errors":[]' in answer[-200:], answer[-300:]
                 for each in series:
                     self.due[each] += 1
             writer.close()

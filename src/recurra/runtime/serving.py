@@ -99,10 +99,13 @@ class _Session:
                 self._noted.add(note)
                 self._note(note)
         if len(outcome.errors) < len(deliveries):
-            self._send(self._text(self._service.with_full_times(outcome.answers)))
+            self._send(self._text(outcome.answers))
         return {number: error for own in outcome.errors.values() for number, error in own.items()}
 
     def _text(self, answers: pd.DataFrame) -> str:
+        if self._service.feed.timed and len(answers):
+            codes, times = pd.factorize(answers.time)
+            answers = answers.assign(time=self._service.time_texts(times)[codes])
         if self._reader.json:
             return as_json_lines(answers)
         text = io.StringIO()

@@ -171,7 +171,7 @@ class Rounds:
     def _joined_parts(self) -> pd.DataFrame:
         parts = [part for part in self._parts if len(part)] or self._parts[:1]
         if len(parts) == 1:
-            return parts[0].sort_index(kind="stable")
+            return parts[0].take(np.argsort(parts[0].index, kind="stable"))
         answers = pd.concat(parts)
         keys = [answers.index.to_numpy(), answers[self._feed.key].to_numpy(str)]
         order = np.lexsort(keys[::-1])

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 import pandas as pd
 
 from recurra.errors import InputError
@@ -72,11 +73,9 @@ class Service:
         if self._journal:
             self._journal.close()
 
-    def with_full_times(self, answers: pd.DataFrame) -> pd.DataFrame:
-        """Answers with their times as text, since a batch that has only midnights would lose its times of day."""
-        if not (self.feed.timed and len(answers)):
-            return answers
-        return answers.assign(time=answers.time.astype("category").cat.rename_categories(str))
+    def time_texts(self, times: pd.Index) -> np.ndarray:
+        """The times of answers as text. Data by the hour keeps its times of day, even if these are all midnights."""
+        return np.array(list(map(str, times)) if self.feed.timed else times.astype(str), object)
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pydantic_core import to_json
 
 from recurra.errors import InputError
 from recurra.io.table import Table
-from recurra.io.writing import as_json_lines
 from recurra.runtime.service.rounds import WAITING, Cells, Delivery, noting
 from recurra.runtime.service.service import Service
 from recurra.runtime.web.bodies import HistoryBody, ObservationsBody, RowsBody
@@ -22,12 +22,12 @@ class Reply(NamedTuple):
     """An HTTP status, and a body of JSON."""
 
     status: int
-    body: str
+    body: bytes
 
 
 def problem(status: int, detail: str) -> Reply:
     """The reply to a request that is refused whole."""
-    return Reply(status, json.dumps({"detail": detail}))
+    return Reply(status, to_json({"detail": detail}))
 
 
 class Replies:
@@ -55,13 +55,13 @@ class Replies:
             outcome = self._service.observe(deliveries, self._table, repeats=True)
         except InputError as error:  # the state could not be written
             return [problem(503, f"{error} Send the rows again once that is mended.")] * len(requests)
-        lines = self._lines(outcome.answers)
+        records = self._records(outcome.answers)
         bounds = np.searchsorted(outcome.answers.index, np.arange(len(requests) + 1)).tolist()
         replies = []
         for position, request in enumerate(requests):
             errors = {number: _NO_ROW for number, row in enumerate(request.rows) if not _is_row(row)}
             errors |= outcome.errors.get(position, {})
-            own = lines[bounds[position] : bounds[position + 1]]
+            own = records[bounds[position] : bounds[position + 1]]
             used = len(request.rows) - len(errors)
             notes = outcome.notes.get(position, [])
             if used and not own and self._feed.lasting:
@@ -81,7 +81,7 @@ class Replies:
                 found = self._feed.current(list(dict.fromkeys(series)))
         except InputError as error:
             return problem(409 if set(map(str, self._feed.stream.series)).issuperset(series) else 404, str(error))
-        return _reply(self._lines(found), notes, {})
+        return _reply(self._records(found), notes, {})
 
     def predict(self, request: HistoryBody) -> Reply:
         """The answer for a whole history."""
@@ -95,7 +95,7 @@ class Replies:
                 found = self._feed.predict(table, options)
         except InputError as error:
             return problem(422, str(error))
-        return _reply(self._lines(found), [*map(str, table.notes), *notes], {})
+        return _reply(self._records(found), [*map(str, table.notes), *notes], {})
 
     def count_series(self) -> None:
         """Bring the gauge of the series up to date."""
@@ -111,19 +111,25 @@ class Replies:
             return json.dumps(cell)
         return str(cell) if isinstance(cell, int) and cell.bit_length() > 63 else cell
 
-    def _lines(self, table: pd.DataFrame) -> list[str]:
-        return as_json_lines(self._service.with_full_times(table)).splitlines() if len(table) else []
+    def _records(self, table: pd.DataFrame) -> list[Cells]:
+        """The rows of a table, with its times written as `recurra stream` writes them."""
+        columns = {}
+        for name, column in table.items():
+            if column.dtype.kind == "M":
+                codes, times = pd.factorize(column)
+                columns[name] = self._service.time_texts(times)[codes].tolist()
+            else:
+                columns[name] = column.tolist()
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _is_row(row: object) -> bool:
     return isinstance(row, dict) and bool(row)
 
 
-def _reply(lines: list[str], notes: list[str], errors: dict[int, str], refused: bool = False) -> Reply:
-    rest: dict[str, Any] = {
-        "errors": [{"row": number, "message": errors[number]} for number in sorted(errors)],
-        "notes": notes,
-    }
+def _reply(rows: list[Cells], notes: list[str], errors: dict[int, str], refused: bool = False) -> Reply:
+    listed = [{"row": number, "message": errors[number]} for number in sorted(errors)]
+    body: dict[str, object] = {"rows": rows, "errors": listed, "notes": notes}
     if refused:
-        rest["detail"] = rest["errors"][0]["message"]
-    return Reply(422 if refused else 200, f'{{"rows": [{", ".join(lines)}], {json.dumps(rest)[1:]}')
+        body["detail"] = listed[0]["message"]
+    return Reply(422 if refused else 200, to_json(body, inf_nan_mode="null", fallback=str))
