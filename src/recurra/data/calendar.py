@@ -102,11 +102,12 @@ def holiday_features(axis: Axis, units: np.ndarray, codes: str) -> np.ndarray:
     first, after = (
         axis.times(u).tz_localize(None).to_numpy().astype("datetime64[D]") for u in (units, units + axis.step)
     )
-    after = first + 1 if step_span(axis) <= DAY else after
-    years = pd.DatetimeIndex([first.min() - 1, after.max() + 1]).year
+    day = np.timedelta64(1, "D")
+    after = first + day if step_span(axis) <= DAY else after
+    years = pd.DatetimeIndex([first.min() - day, after.max() + day]).year
     calendars = (holiday_calendar(code, axis, range(years[0], years[1] + 1)) for code in codes.split(","))
-    days = np.unique(np.array([day for calendar in calendars for day in calendar], "datetime64[D]"))
-    spans = (first, after), (first - 1, first), (after, after + 1)
+    days = np.unique(np.array([date for calendar in calendars for date in calendar], "datetime64[D]"))
+    spans = (first, after), (first - day, first), (after, after + day)
     return np.stack([days.searchsorted(end) - days.searchsorted(start) for start, end in spans], axis=1).astype(
         np.float32
     )

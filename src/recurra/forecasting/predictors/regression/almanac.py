@@ -1,0 +1,243 @@
+"""The days of the calendar that may have an effect of their own."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy
+from dateutil.easter import easter
+
+from recurra.data.axis import Axis
+from recurra.data.calendar import holiday_calendar, step_span
+from recurra.data.clock import DAY, ranges
+from recurra.forecasting.predictors.base import HOLIDAYS, TIME_OF_YEAR
+from recurra.forecasting.predictors.regression.terms import MarkedDays
+
+DAY_OF_MONTH, TRADING_DAYS = "day of month", "trading days"
+_YEARS_AROUND = 50  # how far a fitted table reaches before and after the data
+_NEAR = 7  # the days before and after a holiday that may have effects of their own
+_DAYS_BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])  # in a leap year
+Marks = Iterator[tuple[np.ndarray, object]]  # the positions of some days, with one key for all or a key for each
+
+
+class DayKind(NamedTuple):
+    """A way to group days. Each of its keys, such as a date or a holiday's name, is a column.
+
+    Attributes:
+        name: That of the method of `_Calendar` which lists its days.
+        part: The part of a forecast that its effects belong to.
+        steps: The shortest and the longest step that it suits, in days.
+        named: Whether it comes from the holidays that the user named.
+        cycle: If it is above 0, a column is no single day but a jump on that day, which a slow ramp undoes within a
+            cycle of so many keys. Two opposite jumps make a stretch of the year or the month.
+    """
+
+    name: str
+    part: str
+    steps: tuple[int, int]
+    named: bool = False
+    cycle: int = 0
+
+
+KINDS = (
+    DayKind("days_off", HOLIDAYS, (1, 92), named=True),
+    DayKind("holidays", HOLIDAYS, (1, 92), named=True),
+    DayKind("near_holidays", HOLIDAYS, (1, 14), named=True),
+    DayKind("near_easter", HOLIDAYS, (1, 92)),
+    DayKind("dates", TIME_OF_YEAR, (1, 14)),
+    DayKind("dates", TIME_OF_YEAR, (1, 14), cycle=366),
+    DayKind("weekdays_of_year", TIME_OF_YEAR, (1, 7)),
+    DayKind("days_of_month", DAY_OF_MONTH, (1, 14)),
+    DayKind("days_from_month_start", DAY_OF_MONTH, (1, 1), cycle=31),
+    DayKind("working_days_of_month", DAY_OF_MONTH, (1, 1)),
+    DayKind("weekdays_of_month", DAY_OF_MONTH, (1, 1)),
+    DayKind("paydays", DAY_OF_MONTH, (1, 1)),
+    DayKind("weekdays", TRADING_DAYS, (28, 92)),
+)
+STRETCHES = DayKind("dates", TIME_OF_YEAR, (1, 14))
+
+
+class _Calendar:
+    """Consecutive days under one set of holidays. Each public method gives the `Marks` of a `DayKind`."""
+
+    def __init__(self, days: pd.DatetimeIndex, codes: Sequence[str], axis: Axis) -> None:
+        self._days, self._codes, self._axis = days, codes, axis
+        self._all, self._day, self._weekday = np.arange(len(days)), days.day.to_numpy(), days.day_of_week.to_numpy()
+        self._left = days.days_in_month.to_numpy() - self._day
+
+    @cached_property
+    def _calendars(self) -> list:
+        years = range(self._days[0].year, self._days[-1].year + 1)
+        return [holiday_calendar(code, self._axis, years) for code in self._codes]
+
+    @cached_property
+    def _names(self) -> dict[str, np.ndarray]:
+        """The days of each holiday, under its name as the package writes it."""
+        found, first, last = dict[str, list[int]](), self._days[0].date(), self._days[-1].date()
+        for calendar in self._calendars:
+            for day in [day for day in calendar if first <= day <= last]:
+                for name in calendar.get_list(day):
+                    found.setdefault(name, []).append((day - first).days)
+        return {name: np.array(days) for name, days in found.items()}
+
+    @cached_property
+    def _holiday(self) -> np.ndarray:
+        return np.isin(self._all, np.concatenate([[], *self._names.values()]))
+
+    @cached_property
+    def _weekend(self) -> np.ndarray:
+        if not self._codes:
+            return self._weekday > 4
+        return np.array(list(map(self._calendars[0].is_weekend, self._days.date)))
+
+    @cached_property
+    def _working(self) -> np.ndarray:
+        made_up = [day for calendar in self._calendars for day in calendar.weekend_workdays]
+        return np.where(self._weekend, self._days.isin(pd.to_datetime(made_up)), ~self._holiday)
+
+    def days_off(self) -> Marks:
+        off = self._holiday & ~self._weekend
+        before, after = (self._working & np.roll(off, shift) for shift in (-1, 1))
+        alone = ~np.roll(self._working, 1) & ~np.roll(self._working, -1)
+        masks = {"day off": off, "holiday": self._holiday, "make-up day": self._weekend & self._working}
+        masks |= {"eve": before, "day after": after, "bridge": (before | after) & alone}
+        masks["long weekend"] = self._weekend & ~self._working & np.any([np.roll(off, i) for i in (-2, -1, 1, 2)], 0)
+        return ((np.flatnonzero(mask), key) for key, mask in masks.items())
+
+    def holidays(self) -> Marks:
+        for name, days in self._names.items():
+            yield days, _plain(name)
+            yield days[~self._weekend[days]], f"{_plain(name)}: day off"
+            if "observed" not in name:
+                yield days, f"{_plain(name)}: itself"
+
+    def near_holidays(self) -> Marks:
+        for name, days in self._names.items():
+            for offset in range(-_NEAR, _NEAR + 1) if "observed" not in name else ():
+                yield np.setdiff1d(days + offset, days), f"{_plain(name)}: {offset}"
+
+    def near_easter(self) -> Marks:
+        """From Carnival to Corpus Christi or, for months, the days that Easter moves between March and April."""
+        years = np.unique(self._days.year).clip(1583, 4099).tolist()
+        sundays = (pd.to_datetime([easter(year) for year in years]) - self._days[0]).days.to_numpy()
+        offsets = range(-48, 61) if step_span(self._axis) < 28 * DAY else (-7, -3, 1)
+        return ((sundays + offset, offset) for offset in offsets)
+
+    def dates(self) -> Marks:
+        yield self._all, _DAYS_BEFORE_MONTH[self._days.month - 1] + self._day - 1
+
+    def weekdays_of_year(self) -> Marks:
+        """Such as the fourth Thursday of November, and the day after it."""
+        for days, keys in self.weekdays_of_month():
+            months = 1000 * self._days.month.to_numpy()[days]
+            yield days[keys < 110], (months + keys)[keys < 110]
+            yield days[keys < 100] + 1, -(months + keys)[keys < 100]
+
+    def days_from_month_start(self) -> Marks:
+        yield self._all, self._day - 1
+
+    def days_of_month(self) -> Marks:
+        yield self._all, self._day
+        yield self._all[self._left < 7], -1 - self._left[self._left < 7]
+
+    def working_days_of_month(self) -> Marks:
+        """Counted from both ends of the month, without the holidays and with them."""
+        for base, mask in enumerate([~self._weekend, self._working][: 1 + bool(self._codes)]):
+            days = self._all[mask]
+            months = pd.Series(days).groupby(days - self._day[days])
+            yield days, 100 * base + months.cumcount().to_numpy()
+            yield days, 100 * base + 50 + months.cumcount(ascending=False).to_numpy()
+
+    def weekdays_of_month(self) -> Marks:
+        """Such as the second Tuesday or the last Friday."""
+        yield self._all, 10 * ((self._day - 1) // 7) + self._weekday
+        late = self._all[self._left < 14]
+        yield late, 100 + 10 * (self._left[late] // 7) + self._weekday[late]
+
+    def paydays(self) -> Marks:
+        """A day of the month that moves back, or on, to the nearest working day."""
+        yield np.maximum.accumulate(np.where(self._working, self._all, -1)), self._day
+        yield np.minimum.accumulate(np.where(self._working, self._all, len(self._all))[::-1])[::-1], -self._day
+
+    def weekdays(self) -> Marks:
+        yield self._all, self._weekday
+
+
+def _plain(name: str) -> str:
+    """A holiday's name without remarks such as "(observed)"."""
+    return re.sub(r"\s*\(.*", "", name)
+
+
+class Almanac:
+    """The days from `first` to `last` since 1970, for steps of one axis, under each of some sets of calendars."""
+
+    def __init__(self, axis: Axis, calendars: Sequence[tuple[str, ...]], first: int, last: int) -> None:
+        self.axis, self.calendars, self.first, self.last = axis, calendars, first, last
+        self.length = max(1, round(step_span(axis) / DAY))  # of a step, in days
+        self._margin = 40 + self.length
+        self._days = pd.DatetimeIndex(np.arange(first - self._margin, last + self._margin + 1).astype("datetime64[D]"))
+        self._calendars = [_Calendar(self._days, codes, axis) for codes in calendars]
+        self._marks: dict[str, tuple[pd.Index, scipy.sparse.csr_array]] = {}
+
+    @cached_property
+    def wide(self) -> "Almanac":
+        """The almanac that a fitted model keeps."""
+        around = 366 * _YEARS_AROUND
+        first, last = max(self.first - around, -700_000), min(self.last + around, 2_900_000)  # years 53 to 9909
+        return Almanac(self.axis, self.calendars, first, last)
+
+    def positions(self, clock: np.ndarray, calendars: np.ndarray) -> np.ndarray:
+        """Where steps with these times and sets of calendars are, for `counts`."""
+        return clock // DAY - self.first + self._margin + len(self._days) * calendars
+
+    def marks(self, kind: DayKind) -> tuple[pd.Index, scipy.sparse.csr_array]:
+        """The keys of a kind, and whether each day under each set of calendars has each of them."""
+        if kind.name not in self._marks:
+            days, keys = [np.zeros(0, int)], [np.zeros(0, str if kind.named else int)]
+            for number, calendar in enumerate(self._calendars):
+                for own, key in getattr(calendar, kind.name)():
+                    inside = (own >= 0) & (own < len(self._days))
+                    days.append(own[inside] + number * len(self._days))
+                    keys.append(np.broadcast_to(key, own.shape)[inside])
+            columns, distinct = pd.factorize(np.concatenate(keys), sort=True)
+            shape = len(self._days) * len(self._calendars), len(distinct)
+            table = scipy.sparse.csr_array((np.ones(len(columns)), (np.concatenate(days), columns)), shape)
+            self._marks[kind.name] = pd.Index(distinct), table.minimum(1)
+        return self._marks[kind.name]
+
+    def counts(self, kind: DayKind, positions: np.ndarray) -> scipy.sparse.csr_array:
+        """`(positions, keys)`: how many days of each key the steps hold."""
+        days = positions % len(self._days)
+        starts = days + self.axis.named_by_end * (1 - self.length)
+        ends = starts + self.length
+        if self.axis.kind == "month":
+            months = self._days.to_numpy().astype("datetime64[M]").astype(int)
+            first = months[days] + self.axis.named_by_end * (1 - self.axis.step)
+            starts, ends = months.searchsorted(first), months.searchsorted(first + self.axis.step)
+        table = self.marks(kind)[1]
+        held = ranges(positions - days + starts, ends - starts)
+        shape = len(positions), table.shape[0]
+        return scipy.sparse.csr_array((np.ones(len(held)), held, np.r_[0, np.cumsum(ends - starts)]), shape) @ table
+
+    def term(self, kind: DayKind, mixture: np.ndarray, profile: np.ndarray | None = None) -> MarkedDays:
+        """The term whose columns are `counts` times a `(keys, columns)` mixture, for many years around the data."""
+        wide, count = self.wide, len(self.calendars)
+        days = np.arange(wide.first, wide.last + 1)
+        positions = wide.positions(np.tile(days * DAY, count), np.repeat(np.arange(count), len(days)))
+        own = pd.DataFrame(mixture, self.marks(kind)[0]).reindex(wide.marks(kind)[0], fill_value=0.0)
+        values = (wide.counts(kind, positions) @ own.to_numpy()).reshape(count, len(days), -1)
+        if self.axis.kind == "month":  # only how a month differs from the others is an effect
+            values -= values.mean(axis=1, keepdims=True)
+        return tabulated(kind.part, wide.first, values, profile)
+
+
+def tabulated(part: str, first: int, values: np.ndarray, profile: np.ndarray | None = None) -> MarkedDays:
+    """The term that has these `(calendars, days, columns)` values from the day `first` on."""
+    rows = np.pad(values, ((0, 0), (1, 1), (0, 0))).reshape(-1, values.shape[2])
+    table = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(rows), index=False))[0]
+    patterns = rows[np.unique(table, return_index=True)[1]]
+    table = table.astype(np.int16 if len(patterns) < 2**15 else np.int32).reshape(len(values), -1)
+    return MarkedDays([part] * values.shape[2], first - 1, patterns, table, profile)

@@ -1,0 +1,264 @@
+"""The dictionary: all the columns that the regression may use, in families that are alike before the data is seen."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import scipy
+import torch
+
+from recurra.data.calendar import YEAR, mean_span, step_span
+from recurra.data.clock import DAY, MINUTE, WEEK
+from recurra.data.panel import Panel
+from recurra.forecasting.predictors.base import SEASON_OF, TIME_OF_YEAR
+from recurra.forecasting.predictors.regression.almanac import DAY_OF_MONTH, KINDS, Almanac, DayKind
+from recurra.forecasting.predictors.regression.events import EventTimes
+from recurra.forecasting.predictors.regression.rows import Observed, sums_by
+from recurra.forecasting.predictors.regression.terms import (
+    LAGS,
+    Curve,
+    Harmonics,
+    Indicators,
+    MarkedDays,
+    Phases,
+    Term,
+    slots_of_week,
+)
+
+# The log of the prior odds against a family having any effect: one that the user supplied, one that follows from
+# what the user supplied, such as a delay or a holiday, and one that nobody asked for.
+SUPPLIED, IMPLIED, UNASKED = 0.8, 2.0, 4.0
+_KNOTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)  # the quantiles of a covariate at which its line may bend
+_YEARLY_HARMONICS, _MOST_HARMONICS = 12, 31
+_FINEST_SLOT = 15 * MINUTE
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Some columns at some observed steps.
+
+    Attributes:
+        term: Makes the term for some of the columns, given their numbers.
+        table, lookup: Step `i` has the row `table[lookup[i]]`. Without `lookup`, the table has a row for each step.
+        cost: The log of the prior odds against any of the columns having an effect.
+        scales: What each step's row is multiplied by, if anything.
+        recurring: Whether a column has to show its effect on more than one occasion.
+        marks: Whether the columns mark some steps, as a holiday does, and do not move all of them.
+        jumps: Whether they are jumps on consecutive days, so that each is much like the next.
+        presumed: Whether they move so slowly that a wandering level would pass for them, if it were fitted first.
+        quantity: Whether they describe a covariate that takes many values.
+    """
+
+    term: Callable[[np.ndarray], Term]
+    table: np.ndarray | scipy.sparse.csr_array
+    lookup: np.ndarray | None
+    cost: float
+    scales: np.ndarray | None = None
+    recurring: bool = False
+    marks: bool = True
+    jumps: bool = False
+    presumed: bool = False
+    quantity: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.table.shape[1]
+
+    def columns(self, which: np.ndarray) -> np.ndarray:
+        """`(steps, len(which))`."""
+        table = self.table[:, which]
+        values = table if isinstance(table, np.ndarray) else table.toarray()
+        values = values if self.lookup is None else values[self.lookup]
+        return values if self.scales is None else values * self.scales[:, None]
+
+    def products(self, rows: Observed, values: np.ndarray) -> np.ndarray:
+        """`(columns, series, k)`: the sums over each series of each column times `(steps, k)` values."""
+        if self.lookup is None:
+            return np.stack([self.table[each].T @ values[each] for each in rows.slices], axis=1)
+        length, series = self.table.shape[0], len(rows.starts)
+        sums = sums_by(self.lookup * series + rows.series, values, length * series, self.scales)
+        return (self.table.T @ sums.reshape(length, -1)).reshape(self.size, series, -1)
+
+
+class Dictionary:
+    """Lists the families that suit a panel.
+
+    Args:
+        periods: Seasons in steps, besides the one that each series has of its own.
+        calendar: Whether the calendar may have effects besides those of the named holidays.
+        labels: How many labels each categorical `future` column has.
+    """
+
+    def __init__(
+        self, panel: Panel, almanac: Almanac | None, periods: Sequence[int], calendar: bool, labels: dict[str, int]
+    ) -> None:
+        self.axis, self.almanac, self.periods, self.calendar = panel.axis, almanac, periods, calendar
+        self.labels, self.yearly = labels, calendar and has_years(panel)
+        self.events = EventTimes(panel) if panel.schema.events else None
+        self._rivals = np.log(max(1, len(panel.roles.future)))  # the more columns, the less likely each one matters
+
+    def families(self, rows: Observed, profiles: Sequence[np.ndarray]) -> list[Family]:
+        """Those for the size of the values. `profiles` are those of `weekly_profiles`."""
+        found = [*self._covariates(rows), *self._waves(rows), *self._events(rows, (-1, 1))]
+        for kind in self._kinds():
+            found.append(family := self.days(rows, kind))
+            if family.marks and kind.part != DAY_OF_MONTH:
+                found += [self._shaped(rows, family, profile) for profile in profiles]
+        return [family for family in found if family.size]
+
+    def closures(self, rows: Observed) -> list[Family]:
+        """Those that may mark the steps at which a series is closed. `rows` has the covariates as they were given."""
+        found = list(self._events(rows, ()))
+        for name in rows.columns:
+            values = np.unique(rows.column(name))
+            values = values[~np.isnan(values)]
+            if name in self.labels or np.array_equal(values, [0, 1]):
+                found.append(self._indicators(rows, name, 0, values, SUPPLIED))
+        if self.almanac and self.almanac.length <= 7:
+            found += [self.days(rows, kind) for kind in self._kinds() if not kind.cycle]
+        return [family for family in found if family.size]
+
+    def days(self, rows: Observed, kind: DayKind, mixture: np.ndarray | None = None) -> Family:
+        """The days of one kind, or the `(keys, columns)` mixtures of them."""
+        almanac = self.almanac
+        assert almanac is not None
+        lookup, positions = pd.factorize(almanac.positions(rows.clock, rows.calendars[rows.numbers]))
+        table, keys = almanac.counts(kind, positions), almanac.marks(kind)[0].to_numpy()
+        if kind.cycle:
+            mixture = (0.5 - ((keys[:, None] - keys) % kind.cycle + 0.5) / kind.cycle) / almanac.length
+        if mixture is not None:
+            table = table @ mixture
+
+        def term(which: np.ndarray) -> Term:
+            return almanac.term(kind, 1.0 * (keys[:, None] == keys[which]) if mixture is None else mixture[:, which])
+
+        named = kind.named and self.axis.kind != "month"  # a month's holidays are mostly part of its season
+        cost = IMPLIED if named else UNASKED
+        recurring = kind.name == "near_holidays" or not named
+        return Family(term, table, lookup, cost, None, recurring, not kind.cycle, bool(kind.cycle))
+
+    def _kinds(self) -> Iterator[DayKind]:
+        if self.almanac is None:
+            return
+        for kind in KINDS:
+            wanted = any(self.almanac.calendars) if kind.named else self.calendar
+            exact = self.almanac.length <= 14 or self.axis.kind == "month" or kind.name == "days_off"
+            if wanted and exact and kind.steps[0] <= self.almanac.length <= kind.steps[1]:
+                yield kind
+
+    @staticmethod
+    def _shaped(rows: Observed, family: Family, profile: np.ndarray) -> Family:
+        slots = slots_of_week(torch.from_numpy(rows.clock), profile.shape[1]).numpy()
+        scales = profile[(1 + rows.numbers) * (len(profile) > 1), slots]
+
+        def term(which: np.ndarray) -> Term:
+            return replace(cast(MarkedDays, family.term(which)), profile=profile)
+
+        return replace(family, term=term, scales=scales)
+
+    def _covariates(self, rows: Observed) -> Iterator[Family]:
+        for name in rows.columns:
+            values = rows.column(name)
+            for lag in range(LAGS + 1):
+                cost = IMPLIED + np.log(LAGS) if lag else SUPPLIED
+                if name in self.labels:
+                    codes = pd.Series(values[values > 0]).value_counts().index.to_numpy()
+                    yield self._indicators(rows, name, lag, codes, cost, compared=True)
+                else:
+                    yield _line(rows, Curve(name, lag), cost + self._rivals)
+            if name not in self.labels:
+                knots = np.unique(np.quantile(values, _KNOTS, method="nearest"))
+                knots = knots[(knots > values.min()) & (knots < values.max())]
+                if len(knots):
+                    yield replace(_smooth(rows, partial(Curve, name, 0), knots, IMPLIED + self._rivals), quantity=True)
+
+    def _indicators(
+        self, rows: Observed, name: str, lag: int, values: np.ndarray, cost: float, compared: bool = False
+    ) -> Family:
+        """If they are `compared` with the first value, any that is not listed counts as that one."""
+        usual = float(values[0]) if compared and len(values) else -1.0
+        lookup = (1 + pd.Index(values).get_indexer(rows.column(name, lag))).clip(min=int(usual > 0))
+        table = scipy.sparse.eye_array(1 + len(values), len(values), k=-1, format="csr")
+        return Family(
+            lambda which: Indicators(name, lag, tuple(values[which].tolist()), usual),
+            table,
+            lookup,
+            cost + self._rivals,
+        )
+
+    def _waves(self, rows: Observed) -> Iterator[Family]:
+        span = mean_span(self.axis) or self.axis.step
+        for steps in self.periods:
+            orders = np.arange(1, min(_MOST_HARMONICS, steps // 2) + 1)
+            term = partial(Harmonics, f"{SEASON_OF}{steps}", float(steps * span))
+            yield _smooth(rows, term, np.r_[orders, -orders], SUPPLIED)
+            if step_span(self.axis) <= WEEK:  # longer steps differ in length
+                yield self._phases(rows, steps)
+        if self.yearly:
+            term = partial(Harmonics, TIME_OF_YEAR, YEAR)
+            slow, quick = np.split(np.arange(1, min(_YEARLY_HARMONICS, int(YEAR / span / 2)) + 1), [2])
+            yield replace(_smooth(rows, term, np.r_[slow, -slow], UNASKED), presumed=True)
+            yield _smooth(rows, term, np.r_[quick, -quick], IMPLIED)
+
+    def _phases(self, rows: Observed, steps: int) -> Family:
+        period = round(steps * (mean_span(self.axis) or self.axis.step))
+        width = int(step_span(self.axis)) or self.axis.step
+        lookup, phases = pd.factorize(rows.clock % period // width)
+
+        def term(which: np.ndarray) -> Term:
+            return Phases(f"{SEASON_OF}{steps}", period, width, tuple(phases[which].tolist()))
+
+        return Family(term, scipy.sparse.eye_array(len(phases), format="csr"), lookup, IMPLIED, recurring=True)
+
+    def _events(self, rows: Observed, sides: tuple[int, ...]) -> Iterator[Family]:
+        """The events themselves, and the steps before them (-1) or after them (1)."""
+        if self.events is None:
+            return
+        near = [side * lag for side in sides for lag in range(1, LAGS + 1)]
+        for offsets, cost in (([0], SUPPLIED), (near, IMPLIED)):
+            if offsets:
+                yield Family(partial(self.events.term, offsets), self.events.marks(rows, offsets), None, cost)
+
+
+def _line(rows: Observed, line: Curve, cost: float) -> Family:
+    """The family of a covariate's straight line. A flag's marks some steps."""
+    table = rows.design(line)
+    flag = bool(np.isin(table, (-1, 0, 1)).all())
+    return Family(lambda _: line, table, None, cost, marks=flag, quantity=not flag)
+
+
+def _smooth(rows: Observed, term: Callable[[tuple], Term], settings: np.ndarray, cost: float) -> Family:
+    """The family of a term that has a column for each of some settings."""
+    table = rows.design(term(tuple(settings.tolist())))
+    return Family(lambda which: term(tuple(settings[which].tolist())), table, None, cost, marks=False)
+
+
+def has_years(panel: Panel) -> bool:
+    """Whether the steps are fine enough, and the series long enough, to show the time of year nearly twice."""
+    span = mean_span(panel.axis)
+    return 0 < span < YEAR / 20 and int(panel.lengths.max()) * span >= 1.8 * YEAR
+
+
+def weekly_profiles(rows: Observed, values: np.ndarray, panel: Panel) -> list[np.ndarray]:
+    """What a special day may take away from each series' usual week, as tables for `MarkedDays.profile`.
+
+    One is how far each time lies above the same time of the quietest day, which makes a holiday like a Sunday. For
+    steps within a day, another is how far it lies above the quietest time of all.
+    """
+    span = step_span(panel.axis)
+    if not 0 < span <= DAY:
+        return []
+    count = 7 * max(each for each in range(1, 97) if DAY % each == 0 and DAY // each >= max(span, _FINEST_SLOT))
+    slots = slots_of_week(torch.from_numpy(rows.clock), count).numpy()
+    rest = values - rows.moving_mean(values, max(1, round(WEEK / mean_span(panel.axis))))
+    table = pd.Series(rest).groupby([rows.numbers, slots]).mean().unstack().reindex(columns=range(count))
+    if len(panel) > 1:
+        table = table.reindex(range(-1, len(panel)))
+        table.loc[table.isna().all(axis=1)] = table.median().to_numpy()
+    weeks = np.ma.masked_invalid(table.to_numpy().reshape(len(table), 7, -1))
+    quietest = weeks[np.arange(len(weeks)), weeks.mean(axis=2).argmin(axis=1)]
+    profiles = [weeks - quietest[:, None], weeks - weeks.min(axis=(1, 2), keepdims=True)]
+    return [each.filled(0).reshape(len(weeks), -1) for each in profiles[: 1 + (count > 7)]]

@@ -1,0 +1,257 @@
+"""`TargetEffects`: the fitted regression of one target, as it runs over steps."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.forecasting.distribution import Distribution
+from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
+from recurra.forecasting.predictors.regression.closures import Closures
+from recurra.forecasting.predictors.regression.measures import Measure
+from recurra.forecasting.predictors.regression.response import LARGEST_LOG
+from recurra.forecasting.predictors.regression.terms import LAGS, Covariate, Curve, Given, Term, design, of_series
+from recurra.forecasting.predictors.tensors import fill_forward, known
+from recurra.store.records import stored
+
+_SMALLEST_FACTOR = 0.02  # a step with a smaller one says next to nothing about the level
+
+
+class Restoration(NamedTuple):
+    """How to put effects back: add the `amounts`, and multiply by the `factors`, which are 0 at closed steps.
+
+    Attributes:
+        relative_errors, errors: The standard errors of the factors, as shares of them, and those of the amounts.
+    """
+
+    factors: Tensor
+    amounts: Tensor
+    relative_errors: Tensor
+    errors: Tensor
+
+
+@stored("regression.coding")
+@dataclass(frozen=True)
+class Coding:
+    """How series and labels are numbered.
+
+    Attributes:
+        series: The names of the series, if there are several.
+        vocabularies: The labels of each categorical `future` column, and of the `calendar_column`.
+        calendar_column: The static column that names each series' holidays, if there is one.
+        calendars: The set of holidays for each label of that column, or else for each series.
+    """
+
+    series: tuple[str, ...]
+    vocabularies: dict[str, list[str]]
+    calendar_column: str | None
+    calendars: np.ndarray
+
+
+@stored("regression.effects")
+@dataclass(eq=False)
+class TargetEffects(Predictor):
+    """Takes the effects out of one target's values, which it keeps as the history "adjusted".
+
+    A numeric covariate that is missing or wild keeps its last value. A closed step counts as missing.
+
+    Attributes:
+        multiplicative: Whether the effects are logarithms of factors, and not amounts to add.
+        coefficients: `(series, columns)`.
+        variances: `(columns,)`: their uncertainty, as far as it widens a forecast.
+        units: `(series,)`: the size of an added effect of 1.
+        measures: Those of the numeric covariates that have an effect.
+        parts_off, columns_off: What `without` has switched off.
+    """
+
+    target: int
+    coding: Coding
+    multiplicative: bool
+    terms: tuple[Term, ...]
+    coefficients: np.ndarray
+    variances: np.ndarray
+    units: np.ndarray
+    measures: dict[str, Measure]
+    closures: Closures | None
+    parts_off: tuple[str, ...] = ()
+    columns_off: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        coding, closing = self.coding, self.closures.terms if self.closures else ()
+        self._names = list(dict.fromkeys(term.name for term in self.terms if isinstance(term, Covariate)))
+        self._all_terms = *self.terms, *closing
+        future = tuple(dict.fromkeys(term.name for term in self._all_terms if isinstance(term, Covariate)))
+        clock = any(not isinstance(term, Covariate) for term in self._all_terms)
+        static = (coding.calendar_column,) if coding.calendar_column and clock else ()
+        self.reads = Reads(
+            future=future,
+            static=static,
+            vocabularies={name: labels for name, labels in coding.vocabularies.items() if name in future + static},
+            series=coding.series,
+            clock=clock,
+            ranges={name: measure.familiar for name, measure in self.measures.items()},
+        )
+        self.histories = frozenset(self.blank()) & {"adjusted", "recent", "wild", "shifts", "verdicts"}
+
+    @property
+    def parts(self) -> list[str]:
+        """The names of all that has an effect."""
+        return list(dict.fromkeys(part for term in self._all_terms for part in term.parts))
+
+    def calendar_parts(self) -> tuple[str, ...]:
+        terms = [term for term in self._all_terms if not isinstance(term, Covariate)]
+        return tuple(dict.fromkeys(part for term in terms for part in term.parts))
+
+    def without(self, parts: frozenset[str], columns: frozenset[str]) -> Self:
+        return replace(self, parts_off=tuple(parts), columns_off=tuple(columns))
+
+    def trusted(self, share: float) -> Self:
+        """These effects, scaled by a share from 0 to 1. Closures stay as they are."""
+        return replace(self, coefficients=share * self.coefficients, variances=share**2 * self.variances)
+
+    def workload(self) -> tuple[int, int]:
+        columns = sum(len(term.parts) for term in self._all_terms) + 8 * len(self._names)
+        return 3 * columns + 2, 100 * columns
+
+    def blank(self) -> State:
+        """For each covariate, "recent" has its last values and "wild" whether the very last was.
+
+        A series that the model was not fitted on has no median of its own. So "shifts" holds how far its first value
+        lay from the usual one, and whether that is known yet.
+        """
+        sizes: dict[str, tuple[int, ...]] = {"adjusted": (0,)}
+        if count := len(self._names):
+            sizes |= {"recent": (LAGS, count), "wild": (1, count), "shifts": (1, 2 * count)}
+        state = {key: torch.zeros(size, dtype=torch.float64) for key, size in sizes.items()}
+        return state | (self.closures.blank() if self.closures else {})
+
+    def advance(self, state: State, steps: Steps) -> State:
+        y, given, after = steps.y[..., self.target], self._given(steps), State()
+        if self.closures:
+            after, closed = self.closures.advance(state, y, given)
+            y = y.masked_fill(closed, torch.nan)
+        if self._names:
+            values = self._values(given)
+            after["shifts"] = self._shifts(state["shifts"], values, given.series)
+            values = values - after["shifts"][:, 1:, : len(self._names)]
+            wild = self._wild(values)
+            after["wild"] = fill_forward(state["wild"], wild.double().masked_fill(values.isnan(), torch.nan))
+            after["recent"] = self._continued(state["recent"], values.masked_fill(wild, torch.nan))
+            given = self._with_columns(given, after["recent"])
+        if self.terms:
+            total = self._total(design(self.terms, given), given)
+            if self.multiplicative:
+                y = y / total.exp().where(total.exp() > _SMALLEST_FACTOR, torch.nan)
+            else:
+                y = y - total * of_series(self.units, given.series)[:, None]
+        return after | {"adjusted": y}
+
+    def restoration(self, state: State, ahead: Steps, like: Tensor) -> Restoration:
+        """That of the steps ahead, in the `(batch, horizon)` shape of `like`."""
+        given = self._given(ahead)
+        total = error = torch.zeros_like(like)
+        opened = torch.ones_like(like)
+        if self.closures:
+            opened = (~self.closures.ahead(state, given, self._on(self.closures.terms))).double()
+        if self.terms:
+            total, error = self._effects_ahead(state, given)
+        if self.multiplicative:
+            return Restoration(opened * total.exp(), 0 * total, error, 0 * error)
+        units = of_series(self.units, given.series)[:, None]
+        return Restoration(opened, total * units, 0 * error, error * units)
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        """What the effects make of an adjusted value of 1."""
+        times = ahead.clock if ahead.clock is not None else ahead.columns[self.reads.future[0]]
+        factors, amounts, relative_errors, errors = self.restoration(state, ahead, torch.zeros_like(times).double())
+        return Distribution.normal(((1 + amounts) * factors)[:, None], ((relative_errors + errors) * factors)[:, None])
+
+    def _effects_ahead(self, state: State, given: Given) -> tuple[Tensor, Tensor]:
+        """The sum of the effects and its standard error. Half of what lies beyond the usual range is in doubt."""
+        on = torch.from_numpy(self._on(self.terms)).double()
+        if not self._names:
+            columns = design(self.terms, given) * on
+            return self._total(columns, given), (columns.square() @ torch.from_numpy(self.variances)).sqrt()
+        values = self._values(given) - state["shifts"][..., : len(self._names)]
+        # A wild value acts unless such values have meant nothing, or have come to stay and are part of the level.
+        mistakes = torch.tensor([name in self.measures and self.measures[name].mistakes for name in self._names])
+        ignored = self._wild(values) & (mistakes | (state["wild"] > 0))
+        values = self._each(values.masked_fill(ignored, torch.nan), Measure.flattened)
+        usual = self._each(values, lambda measure, column: column.clamp(measure.low, measure.high))
+        columns = design(self.terms, self._with_columns(given, self._continued(state["recent"], values))) * on
+        total, beyond = self._total(columns, given), torch.zeros_like(columns[..., 0])
+        if curves := tuple(term for term in self.terms if isinstance(term, Curve)):
+            within = design(curves, self._with_columns(given, self._continued(state["recent"], usual)))
+            which = torch.tensor([isinstance(term, Curve) for term in self.terms for _ in term.parts]).nonzero()[:, 0]
+            excess = (columns[..., which] - within) * (of_series(self.coefficients, given.series) * on)[:, None, which]
+            beyond = excess.sum(dim=2)
+            if self.multiplicative:  # out there a factor rises along a straight line, and not exponentially
+                linear = torch.tensor([not self.measures[name].logarithmic for term in curves for name in term.parts])
+                rise = (excess * linear).sum(dim=2).clamp(min=0)
+                total = total - rise + rise.log1p()
+        return total, (columns.square() @ torch.from_numpy(self.variances) + beyond.square() / 4).sqrt()
+
+    def _on(self, terms: tuple[Term, ...]) -> np.ndarray:
+        """Which of their columns `without` has left on."""
+        return np.array(
+            [
+                not (term.lag and part in self.columns_off if isinstance(term, Covariate) else part in self.parts_off)
+                for term in terms
+                for part in term.parts
+            ]
+        )
+
+    def _total(self, columns: Tensor, given: Given) -> Tensor:
+        total = (columns @ of_series(self.coefficients, given.series)[..., None])[..., 0]
+        return total.clamp(-LARGEST_LOG, LARGEST_LOG) if self.multiplicative else total
+
+    def _given(self, steps: Steps) -> Given:
+        """With the covariates as they came."""
+        series, coding = steps.series, self.coding
+        if series is None or not coding.series:
+            series = torch.zeros(steps.y.shape[0], dtype=torch.int64)
+        codes = known(steps.columns[self.reads.static[0]]).long() if self.reads.static else series
+        calendars = of_series(coding.calendars, codes) if self.reads.clock else series
+        return Given(lambda name, _: steps.columns[name], steps.clock, series, calendars)  # type: ignore[arg-type]
+
+    def _with_columns(self, given: Given, values: Tensor) -> Given:
+        """With the covariates from `(batch, LAGS + time, covariates)` values."""
+
+        def column(name: str, lag: int) -> Tensor:
+            return values[:, LAGS - lag : -lag or None, self._names.index(name)]
+
+        return given._replace(column=column)
+
+    def _values(self, given: Given) -> Tensor:
+        """`(batch, time, covariates)`: the distances of the numbers, and the codes of the labels."""
+        columns = {name: given.column(name, 0) for name in self._names}
+        for name, column in columns.items():
+            measure = self.measures.get(name)
+            columns[name] = measure.distances(column, given.series) if measure else known(column)
+        return torch.stack(list(columns.values()), dim=2)
+
+    def _each(self, values: Tensor, change) -> Tensor:  # type: ignore[no-untyped-def]
+        """The values with a change made to those of each numeric covariate."""
+        pairs = zip(map(self.measures.get, self._names), values.unbind(2), strict=True)
+        return torch.stack([change(measure, column) if measure else column for measure, column in pairs], dim=2)
+
+    def _wild(self, values: Tensor) -> Tensor:
+        limits = [self.measures[name].limits if name in self.measures else (-1, np.inf) for name in self._names]
+        low, high = torch.tensor(limits, dtype=torch.float64).unbind(1)
+        return (values < low) | (values > high)
+
+    def _shifts(self, before: Tensor, values: Tensor, series: Tensor) -> Tensor:
+        shift, settled = before.chunk(2, dim=2)
+        counts = settled + (~values.isnan()).double().cumsum(dim=1)
+        relative = torch.tensor([name in self.measures and self.measures[name].logarithmic for name in self._names])
+        new = (series == 0)[:, None, None] & relative & torch.tensor(bool(self.coding.series))
+        first = (counts == 1) & (settled == 0) & new
+        shifts = shift + (known(values) * first.double()).cumsum(dim=1)
+        return torch.cat([before, torch.cat([shifts, counts.clamp(max=1)], dim=2)], dim=1)
+
+    @staticmethod
+    def _continued(recent: Tensor, values: Tensor) -> Tensor:
+        """The recent values and then these, of which a missing one takes the one before it."""
+        return torch.cat([recent[:, :-1], fill_forward(recent[:, -1:], values)], dim=1)

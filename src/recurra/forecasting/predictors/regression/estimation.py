@@ -1,0 +1,272 @@
+"""Estimates the coefficients: pooled ones, and each series' deviations from them.
+
+Each round fits the noise to the residuals, screens the dictionary for columns that they still follow, and lets the
+shrinkage choose among those and the columns that are in already.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from recurra.data.clock import DAY
+from recurra.forecasting.predictors.regression.dictionary import IMPLIED, SUPPLIED, Family
+from recurra.forecasting.predictors.regression.noise import NoiseModel
+from recurra.forecasting.predictors.regression.response import Response
+from recurra.forecasting.predictors.regression.rows import Observed, sums_by
+from recurra.forecasting.predictors.regression.shrinkage import Posterior, evidence
+
+_DRAWS = 16  # of noise, by which the screening tells what chance would give
+_LENIENCE = 0.6  # the share of its cost that a column must seem to earn in the screening, which is rough
+_MOST_SCREENED = 32  # special days in one round; those that come after mostly repeat them
+_COLUMNS_AT_ONCE = 160  # more are fitted in turn, so that the time grows only in proportion to their number
+_ERAS = 20  # the stretches of time between which an effect is compared with itself
+
+
+@dataclass
+class Coefficients:
+    """What is known of the columns in use. Each array has them on its last axis.
+
+    Attributes:
+        families, columns: Where each one is in the dictionary.
+        costs: The log of the prior odds against each.
+        pooled, own: The coefficient that all series share, and each series' deviation from it.
+        spreads: The prior variance of the deviations that all series have.
+        priors: That of each series' deviation, which may be larger.
+        variances: How much the effect on a further occasion is in doubt.
+    """
+
+    families: np.ndarray
+    columns: np.ndarray
+    costs: np.ndarray
+    pooled: np.ndarray
+    own: np.ndarray
+    spreads: np.ndarray
+    priors: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def zeros(cls, families: np.ndarray, columns: np.ndarray, series: int) -> Self:
+        one, each = np.zeros(len(columns)), np.zeros((series, len(columns)))
+        return cls(families, columns, one.copy(), one.copy(), each.copy(), one.copy(), each, one)
+
+    def take(self, which: np.ndarray) -> Self:
+        return type(self)(*(getattr(self, each.name)[..., which] for each in fields(self)))
+
+    def joined(self, other: Self) -> Self:
+        """Both, in the order of the dictionary."""
+        pairs = ((getattr(self, each.name), getattr(other, each.name)) for each in fields(self))
+        both = type(self)(*(np.concatenate(pair, axis=-1) for pair in pairs))
+        return both.take(np.lexsort((both.columns, both.families)))
+
+    @property
+    def used(self) -> np.ndarray:
+        return (self.pooled != 0) | self.own.any(axis=0)
+
+
+class _Equations(NamedTuple):
+    """Each series' normal equations, and how far those overstate what is known.
+
+    Attributes:
+        dispersions, pooled_dispersions: Those of `Posterior`, for each series and for all together.
+        excess: The variance of a pooled effect from one era to the next, beyond what the noise accounts for.
+        occasions: The effective number of eras that show each effect.
+    """
+
+    grams: np.ndarray
+    moments: np.ndarray
+    dispersions: np.ndarray
+    pooled_dispersions: np.ndarray
+    excess: np.ndarray
+    occasions: np.ndarray
+
+
+class Estimation:
+    """The fit of some series on some families of columns.
+
+    Args:
+        count: How many series the whole panel has, any of which might seem to have an effect of its own by chance.
+        start: What other series have shown, if these are only to get deviations of their own from it.
+    """
+
+    def __init__(
+        self, response: Response, families: Sequence[Family], count: int, start: Coefficients | None = None
+    ) -> None:
+        self.response, self.rows, self.families = response, response.rows, families
+        self._search_cost, self._pools, self._deviates = np.log(count), start is None, count > 1
+        self.fit = start or Coefficients.zeros(np.zeros(0, int), np.zeros(0, int), len(self.rows.starts))
+        self._random, self._eras = np.random.default_rng(0), _eras(self.rows)
+        effect = np.zeros(len(self.rows))
+        for block in self._blocks():
+            effect += self._design(block) @ self.fit.pooled[block]
+        self._residuals = self.rows.deseasonalised(response.residuals(effect))
+        rest = self._residuals.copy()
+        for family in filter(lambda family: family.presumed and self._pools, families):
+            design = np.c_[family.columns(np.arange(family.size)), np.ones(len(rest)), self.rows.positions]
+            for steps in self.rows.slices:
+                rest[steps] -= design[steps, :-2] @ np.linalg.lstsq(design[steps], rest[steps])[0][:-2]
+        self.noise = NoiseModel(self.rows, rest, response.limits)
+
+    @property
+    def cost(self) -> float:
+        """The negative log-likelihood of the data, with the costs of the columns."""
+        return self.noise.cost + self.response.log_jacobian + self.fit.costs.sum()
+
+    def search(self) -> bool:
+        """One round that may bring in new columns. Returns whether it did."""
+        count = len(self.fit.columns)
+        before = set(zip(self.fit.families, self.fit.columns, strict=True))
+        self.fit = self.fit.joined(self._screened())
+        if count or len(self.fit.columns):
+            self.refine()
+        return not before.issuperset(zip(self.fit.families, self.fit.columns, strict=True))
+
+    def refine(self) -> None:
+        """One round among the columns that there are."""
+        fit, effect = self.fit, np.zeros(len(self.rows))
+        if self._pools:
+            for number in np.unique(fit.families):
+                fit.costs[fit.families == number] = self._costs(number)[fit.columns[fit.families == number]]
+        for block in self._blocks():
+            effect += self._solve(block)
+        if self._pools:
+            self.fit = fit.take(np.flatnonzero(fit.used))
+        self._residuals = self.rows.deseasonalised(self.response.residuals(effect))
+        self.noise.update(self._residuals, self.response.precisions)
+
+    def _blocks(self) -> list[np.ndarray]:
+        count = len(self.fit.columns)
+        return np.array_split(np.arange(count), -(-count // _COLUMNS_AT_ONCE)) if count else []
+
+    def _design(self, block: np.ndarray) -> np.ndarray:
+        families, columns = self.fit.families[block], self.fit.columns[block]
+        return np.hstack([self.families[each].columns(columns[families == each]) for each in np.unique(families)])
+
+    def _costs(self, number: int) -> np.ndarray:
+        """Those of a family's columns. The more of the others have an effect, the likelier it is that one has."""
+        family, used = self.families[number], np.zeros(self.families[number].size)
+        used[self.fit.columns[(self.fit.families == number) & self.fit.used]] = 1
+        others = used.sum() - used
+        return np.maximum(family.cost / (1 + others) + np.log((family.size - others) / (1 + others)), SUPPLIED)
+
+    def _screened(self) -> Coefficients:
+        """The columns that the residuals follow."""
+        rows = self.rows
+        scores = rows.centred(self.noise.scores(self._residuals, _DRAWS, self._random))
+        later = np.arange(len(rows)) >= (rows.starts + rows.counts // 2)[rows.series]
+        scores = np.c_[np.where(later, 1, -1) * scores[:, 0], scores]
+        gains = [self._promise(number, scores) for number in range(len(self.families))]
+        families = np.repeat(np.arange(len(gains)), [len(each) for each in gains])
+        columns, order = np.concatenate([np.arange(len(each)) for each in gains]), np.argsort(-np.concatenate(gains))
+        order = order[: np.count_nonzero(np.concatenate(gains) > 0)]
+        recurring = np.array([family.recurring for family in self.families])[families[order]]
+        order = order[~recurring | (np.cumsum(recurring) <= _MOST_SCREENED)]
+        return Coefficients.zeros(families[order], columns[order], len(rows.starts))
+
+    def _promise(self, number: int, scores: np.ndarray) -> np.ndarray:
+        """Roughly what each column of a family would gain: in all series alike, in many of them, or in one.
+
+        Args:
+            scores: Those of the residuals with the earlier half of each series negated, and then `NoiseModel.scores`.
+        """
+        family = self.families[number]
+        products = family.products(self.rows, scores)
+        difference, total, noise = products[..., 0], products[..., 1], products[..., 2:]
+        informed = np.abs(noise[..., 0]) > 1e-9
+        gains = evidence(_over_chance(total.sum(axis=1), noise.sum(axis=1)))
+        if self._deviates:
+            own = (np.abs(total) - family.recurring * np.abs(difference)).clip(min=0)  # what both halves bear out
+            own, count = _over_chance(own, noise) * informed, informed.sum(axis=1).clip(min=1)
+            in_many, in_one = count * evidence(own.sum(axis=1) / count), evidence(own.max(axis=1)) - self._search_cost
+            gains = np.maximum(gains, _LENIENCE * np.maximum(in_many, in_one))
+        gains = gains * informed.any(axis=1) - _LENIENCE * self._costs(number)
+        if family.jumps:
+            sizes = np.square(total).sum(axis=1) + total.sum(axis=1) ** 2
+            gains[(sizes < np.roll(sizes, 1)) | (sizes < np.roll(sizes, -1))] = 0
+        gains[self.fit.columns[self.fit.families == number]] = 0
+        return gains
+
+    def _solve(self, block: np.ndarray) -> np.ndarray:
+        """Fit some columns anew, given the others. Returns their effect."""
+        fit, design = self.fit, self._design(block)
+        centred = self._without_season(design)
+        before = fit.pooled[block] + fit.own[:, block]
+        recurring = np.array([self.families[each].recurring for each in fit.families[block]])
+        equations = self._equations(centred, recurring)
+        grams, dispersions = equations.grams, equations.dispersions
+        moments = equations.moments + (grams @ before[..., None])[..., 0]
+        if self._pools:
+            apart = Posterior(grams, moments, fit.priors[:, block])
+            pool = Posterior(apart.grams.sum(axis=0)[None], apart.moments.sum(axis=0)[None], np.zeros((1, len(block))))
+            pool.choose_each(fit.costs[block], equations.pooled_dispersions[None])
+            fit.pooled[block] = pool.means[0]
+            doubts = pool.uncertainties[0] * np.nan_to_num(equations.pooled_dispersions, posinf=0)
+            untried = np.square(pool.means[0] / (2 * equations.occasions))  # one occasion shows no spread
+            fit.variances[block] = (doubts + equations.excess + untried) * (pool.variances[0] > 0)
+        if self._deviates:
+            moments = moments - grams @ fit.pooled[block]
+            costs = np.where(fit.pooled[block] != 0, np.minimum(fit.costs[block], IMPLIED), fit.costs[block])
+            own = Posterior(grams, moments, (not self._pools) * fit.spreads[block] / dispersions)
+            if self._pools:
+                fit.spreads[block] = own.choose_shared(costs, dispersions)
+            own.choose_each(costs + self._search_cost, dispersions)
+            fit.own[:, block], fit.priors[:, block] = own.means, own.variances
+            fit.variances[block] += np.median(own.uncertainties, axis=0)
+        after = fit.pooled[block] + fit.own[:, block]
+        self._residuals = self._residuals - self._times(centred, after - before)
+        return self._times(design, after)
+
+    def _times(self, design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """The design matrix times each series' coefficients."""
+        return np.concatenate([design[steps] @ own for steps, own in zip(self.rows.slices, coefficients, strict=True)])
+
+    def _without_season(self, design: np.ndarray) -> np.ndarray:
+        """The columns less each series' own season. Of one that is all but part of that season, nothing is left."""
+        rows, centred = self.rows, self.rows.centred(design)
+        for steps in rows.slices:
+            left = np.einsum("ij,ij->j", centred[steps], centred[steps]) / (steps.stop - steps.start)
+            centred[steps] *= left > 0.01 * design[steps].var(axis=0) + 1e-20
+        return centred
+
+    def _equations(self, design: np.ndarray, recurring: np.ndarray) -> _Equations:
+        """Those for a change of the coefficients."""
+        rows, count = self.rows, len(self.rows.starts)
+        noise, level = self.noise.whitened(np.c_[design, self._residuals])
+        both = np.stack([noise[each].T @ noise[each] + level[each].T @ level[each] for each in rows.slices])
+        cells = rows.series * _ERAS + self._eras
+        scores = sums_by(cells, noise * noise[:, -1:] + level * level[:, -1:], count * _ERAS)
+        precisions = sums_by(cells, noise**2 + level**2, count * _ERAS)
+        scores, precisions = (each[:, :-1].reshape(count, _ERAS, -1).swapaxes(0, 1) for each in (scores, precisions))
+        own = _dispersions(scores, precisions, recurring)[0].clip(min=1)
+        pooled, occasions = _dispersions(scores.sum(axis=1), precisions.sum(axis=1), recurring)
+        shared = rows.design_effect(noise[:, -1].clip(-3, 3))
+        excess = (np.nan_to_num(pooled, posinf=0) - shared).clip(min=0) * occasions
+        excess = excess / (precisions.sum(axis=(0, 1)) + 1e-100)
+        return _Equations(both[:, :-1, :-1], both[:, -1, :-1], own, pooled.clip(min=shared), excess, occasions)
+
+
+def _over_chance(scores: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The squares of the scores, over what the draws on the last axis of `noise` lead one to expect."""
+    return scores**2 / (np.einsum("...i,...i", noise, noise) / (_DRAWS - 2) + 1e-18)
+
+
+def _eras(rows: Observed) -> np.ndarray:
+    """Which of `_ERAS` stretches of time with equally many steps each step is in. Whole days stay together."""
+    times = rows.clock // DAY if np.ptp(rows.clock) > _ERAS * DAY else rows.clock
+    return np.quantile(times, np.arange(1, _ERAS) / _ERAS).searchsorted(times)
+
+
+def _dispersions(scores: np.ndarray, precisions: np.ndarray, recurring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How much more each effect differs between the eras, on the first axis, than the noise would make it.
+
+    This is a cluster-robust variance over the model's own. It is infinite for an effect that must recur and has not.
+
+    Returns:
+        That ratio, and the effective number of eras that show the effect.
+    """
+    total = precisions.sum(axis=0) + 1e-100
+    occasions = 1 / (np.square(precisions / total).sum(axis=0) + 1e-100)
+    departures = scores - precisions * (scores.sum(axis=0) / total)
+    ratios = np.square(departures).sum(axis=0) / (total * (1 - 1 / occasions).clip(min=0.01))
+    return np.where(recurring & (occasions < 1.5), np.inf, ratios), occasions.clip(max=_ERAS)

@@ -1,0 +1,54 @@
+"""The scale on which effects add up: the logarithm if they multiply, and otherwise each series' own unit."""
+
+import numpy as np
+
+from recurra.forecasting.predictors.regression.noise import HUBER
+from recurra.forecasting.predictors.regression.rows import Observed
+
+LARGEST_LOG = 8.0  # of a factor
+
+
+class Response:
+    """One target's values, as the regression takes them.
+
+    A 0 has no logarithm, so a shift is added that grows with the series' share of zeros. For a slow seller the result
+    is close to linear in the values. Newton's method makes up for the shift, as it does in Poisson regression.
+
+    Attributes:
+        units: For each series, the size of an added effect of 1.
+        limits: For each series, those of `NoiseModel`. Among many zeros, a sale is no outlier.
+        precisions: For each step, as of the last `residuals`: a lower rate of counts says less about an effect.
+        log_jacobian: What makes the likelihoods of the two scales comparable.
+    """
+
+    def __init__(self, rows: Observed, multiplicative: bool) -> None:
+        self.rows, self.multiplicative = rows, multiplicative
+        self.precisions, self._point = np.ones(len(rows)), np.zeros(len(rows))
+        zeros = rows.means(rows.y <= 0) if multiplicative else np.zeros(len(rows.starts))
+        self.limits = HUBER / (1 - zeros) ** 2
+        self._shifts = (0.01 + 4 * zeros / (1 - zeros))[rows.series]  # as shares of the mean
+        self.units = np.ones(len(rows.starts))
+        if not multiplicative:
+            changes = np.abs(rows.y - rows.before(rows.y))
+            typical = rows.means(np.minimum(changes, 4 * rows.means(changes)[rows.series]))
+            self.units = 10 * typical + 1e-9 * np.abs(rows.means(rows.y)) + 1e-100
+        self.log_jacobian = float(np.log(self.units) @ rows.counts)
+
+    def residuals(self, effect: np.ndarray) -> np.ndarray:
+        """The values less an effect, on this scale. Each series' own level is left in."""
+        rows = self.rows
+        if not self.multiplicative:
+            return (rows.y - rows.y[rows.starts][rows.series]) / self.units[rows.series] - effect
+        step = effect - self._point  # a rise that was estimated on a linear scale overshoots, the more so the larger
+        shortened = np.minimum(step, np.log1p(step.clip(min=0)))
+        self._point = (step + (shortened - step) * self._shifts / (1 + self._shifts) + self._point).clip(
+            -LARGEST_LOG, LARGEST_LOG
+        )
+        factors = np.exp(self._point)
+        adjusted = rows.y.clip(min=0) / factors
+        shifted = adjusted + self._shifts * rows.means(adjusted)[rows.series]
+        slopes = rows.means(adjusted / shifted)[rows.series]
+        self.precisions = np.minimum((1 + self._shifts) * factors / (factors + self._shifts), 1)
+        self.log_jacobian = float(np.log(shifted * factors * slopes).sum())
+        logs = np.log(shifted)
+        return (logs - rows.means(logs)[rows.series]) / slopes + self._point - effect

@@ -1,0 +1,182 @@
+"""The terms of a fitted regression. Each turns what is known of some steps into columns of the design matrix."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recurra.data.clock import DAY, WEEK
+from recurra.store.records import stored
+
+LAGS = 3  # the steps for which a covariate or an event may go on acting
+
+
+class Given(NamedTuple):
+    """What is known of `(batch, time)` steps.
+
+    Attributes:
+        column: Gives a covariate by its name, as it was some steps before: a label's code, or a number as its
+            `Measure` gives it.
+        series: `(batch,)` numbers from 1, or 0 for a series that the model was not fitted on.
+        calendars: `(batch,)`: which set of holidays each series has.
+    """
+
+    column: Callable[[str, int], Tensor]
+    clock: Tensor
+    series: Tensor
+    calendars: Tensor
+
+
+def of_series(table: np.ndarray, series: Tensor) -> Tensor:
+    """The rows of these series in a table that has one for each, or a single one for all."""
+    return torch.from_numpy(table)[series if len(table) > 1 else 0 * series]
+
+
+@stored("regression.curve")
+@dataclass(frozen=True)
+class Curve:
+    """A numeric covariate: a straight line if there are no `knots`, and otherwise a bend outward at each of them."""
+
+    name: str
+    lag: int = 0
+    knots: tuple[float, ...] = ()
+
+    @property
+    def parts(self) -> list[str]:
+        """What each column describes."""
+        return [self.name] * max(1, len(self.knots))
+
+    def columns(self, given: Given) -> Tensor:
+        values = given.column(self.name, self.lag)[..., None]
+        if not self.knots:
+            return values
+        knots = torch.tensor(self.knots, dtype=torch.float64)
+        return torch.where(knots < 0, knots - values, values - knots).clamp(min=0)
+
+
+@stored("regression.indicators")
+@dataclass(frozen=True)
+class Indicators:
+    """Whether a covariate has each of some values, which are codes if it holds labels.
+
+    Attributes:
+        usual: The label that the others are compared with, if any. It has no effect, and neither has an unknown one.
+    """
+
+    name: str
+    lag: int
+    values: tuple[float, ...]
+    usual: float = -1.0
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.name] * len(self.values)
+
+    def columns(self, given: Given) -> Tensor:
+        values = torch.tensor(self.values, dtype=torch.float64)
+        column = given.column(self.name, self.lag)[..., None]
+        return (column == values).double() - ((values == self.usual) & (column > 0)).double()
+
+
+@stored("regression.harmonics")
+@dataclass(frozen=True)
+class Harmonics:
+    """Waves of a `period` on the clock. A positive one of the `orders` is a sine, and a negative one a cosine."""
+
+    name: str
+    period: float
+    orders: tuple[int, ...]
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.name] * len(self.orders)
+
+    def columns(self, given: Given) -> Tensor:
+        orders = torch.tensor(self.orders, dtype=torch.float64)
+        turns = given.clock.double()[..., None] * (orders / self.period) + (orders < 0).double() / 4
+        return (2 * math.pi * (turns - turns.floor())).sin()
+
+
+@stored("regression.phases")
+@dataclass(frozen=True)
+class Phases:
+    """Single steps of a cycle, for a peak that is too sharp for waves. `period` and `width` are spans of the clock."""
+
+    name: str
+    period: int
+    width: int
+    phases: tuple[int, ...]
+
+    @property
+    def parts(self) -> list[str]:
+        return [self.name] * len(self.phases)
+
+    def columns(self, given: Given) -> Tensor:
+        return ((given.clock % self.period // self.width)[..., None] == torch.tensor(self.phases)).double()
+
+
+def slots_of_week(clock: Tensor, count: int) -> Tensor:
+    """Which of `count` equal parts of the week each time lies in."""
+    return clock % WEEK // (WEEK // count)
+
+
+@stored("regression.days")
+@dataclass(frozen=True)
+class MarkedDays:
+    """Days of the calendar, looked up in a table that reaches far to both sides of the data.
+
+    Attributes:
+        first: The table's first day, counted from 1970.
+        patterns: `(patterns, columns)`: the distinct rows of the design matrix.
+        table: `(calendars, days)`: the pattern of a step that has that date. The first and last are all zeros.
+        profile: `(series, slots of the week)`: what the columns are multiplied by, if anything.
+    """
+
+    parts: list[str]
+    first: int
+    patterns: np.ndarray
+    table: np.ndarray
+    profile: np.ndarray | None = None
+
+    def columns(self, given: Given) -> Tensor:
+        length = self.table.shape[1]
+        days = (given.clock // DAY - self.first).clamp(0, length - 1) + length * given.calendars[:, None]
+        marks = torch.from_numpy(self.patterns)[torch.from_numpy(self.table.ravel())[days].long()]
+        if self.profile is None:
+            return marks
+        rows, slots = self.profile.shape
+        positions = slots_of_week(given.clock, slots) + slots * (rows > 1) * given.series[:, None]
+        return marks * torch.from_numpy(self.profile.ravel())[positions][..., None]
+
+
+@stored("regression.events")
+@dataclass(frozen=True)
+class Occasions:
+    """The user's own events, with a column for each name, or for a step before or after it.
+
+    Attributes:
+        spans: `(audiences, occasions, 3)`: the first and last time of each on the clock, and its column.
+        audiences: `(series,)`: which row of `spans` concerns each series.
+    """
+
+    parts: list[str]
+    spans: np.ndarray
+    audiences: np.ndarray
+
+    def columns(self, given: Given) -> Tensor:
+        first, last, column = torch.from_numpy(self.spans)[of_series(self.audiences, given.series)].unbind(2)
+        within = (first[:, None] <= given.clock[..., None]) & (given.clock[..., None] <= last[:, None])
+        return (within.double() @ (column[..., None] == torch.arange(len(self.parts))).double()).clamp(max=1)
+
+
+Covariate = Curve | Indicators
+Term = Covariate | Harmonics | Phases | MarkedDays | Occasions
+
+
+def design(terms: tuple[Term, ...], given: Given) -> Tensor:
+    """The `(batch, time, columns)` design matrix."""
+    return torch.cat([term.columns(given) for term in terms], dim=2)
