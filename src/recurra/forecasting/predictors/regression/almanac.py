@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ DAY_OF_MONTH, TRADING_DAYS = "day of month", "trading days"
 _YEARS_AROUND = 50  # how far a fitted table reaches before and after the data
 _NEAR = 7  # the days before and after a holiday that may have effects of their own
 _DAYS_BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])  # in a leap year
-Marks = Iterator[tuple[np.ndarray, object]]  # the positions of some days, with one key for all or a key for each
+Marks = Iterator[tuple[np.ndarray, Any]]  # the positions of some days, with one key for all or a key for each
 
 
 class DayKind(NamedTuple):

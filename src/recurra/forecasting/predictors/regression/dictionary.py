@@ -11,14 +11,13 @@ import scipy
 import torch
 
 from recurra.data.calendar import YEAR, mean_span, step_span
-from recurra.data.clock import DAY, MINUTE, WEEK
+from recurra.data.clock import DAY, HOUR, MINUTE, WEEK
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.base import SEASON_OF, TIME_OF_YEAR
 from recurra.forecasting.predictors.regression.almanac import DAY_OF_MONTH, KINDS, Almanac, DayKind
 from recurra.forecasting.predictors.regression.events import EventTimes
 from recurra.forecasting.predictors.regression.rows import Observed, sums_by
 from recurra.forecasting.predictors.regression.terms import (
-    LAGS,
     Curve,
     Harmonics,
     Indicators,
@@ -31,6 +30,7 @@ from recurra.forecasting.predictors.regression.terms import (
 # The log of the prior odds against a family having any effect: one that the user supplied, one that follows from
 # what the user supplied, such as a delay or a holiday, and one that nobody asked for.
 SUPPLIED, IMPLIED, UNASKED = 0.8, 2.0, 4.0
+_LAGS = 3  # the steps for which a covariate or an event may go on acting
 _KNOTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)  # the quantiles of a covariate at which its line may bend
 _YEARLY_HARMONICS, _MOST_HARMONICS = 12, 31
 _FINEST_SLOT = 15 * MINUTE
@@ -160,20 +160,23 @@ class Dictionary:
         return replace(family, term=term, scales=scales)
 
     def _covariates(self, rows: Observed) -> Iterator[Family]:
+        span, delayed = step_span(self.axis), IMPLIED + np.log(_LAGS)
+        # A building follows the weather of the last hours, and sales the advertising of the last weeks.
+        windows = [round(hours * HOUR / span) for hours in (6, 24)] if MINUTE <= span <= HOUR else [8]
         for name in rows.columns:
-            values = rows.column(name)
-            for lag in range(LAGS + 1):
-                cost = IMPLIED + np.log(LAGS) if lag else SUPPLIED
-                if name in self.labels:
-                    codes = pd.Series(values[values > 0]).value_counts().index.to_numpy()
-                    yield self._indicators(rows, name, lag, codes, cost, compared=True)
-                else:
-                    yield _line(rows, Curve(name, lag), cost + self._rivals)
-            if name not in self.labels:
-                knots = np.unique(np.quantile(values, _KNOTS, method="nearest"))
-                knots = knots[(knots > values.min()) & (knots < values.max())]
-                if len(knots):
-                    yield replace(_smooth(rows, partial(Curve, name, 0), knots, IMPLIED + self._rivals), quantity=True)
+            if name in self.labels:
+                values = rows.column(name)
+                codes = pd.Series(values[values > 0]).value_counts().index.to_numpy()
+                for lag in range(_LAGS + 1):
+                    yield self._indicators(rows, name, lag, codes, delayed if lag else SUPPLIED, compared=True)
+            else:
+                yield _line(rows, Curve(name), SUPPLIED + self._rivals)
+                yield from _bends(rows, Curve(name), IMPLIED + self._rivals)
+                for lag in range(1, _LAGS + 1):
+                    yield _line(rows, Curve(name, lag), delayed + self._rivals)
+                for window in windows:
+                    yield _line(rows, Curve(name, 0, window), delayed + self._rivals)
+                    yield from _bends(rows, Curve(name, 0, window), delayed + self._rivals)
 
     def _indicators(
         self, rows: Observed, name: str, lag: int, values: np.ndarray, cost: float, compared: bool = False
@@ -217,7 +220,7 @@ class Dictionary:
         """The events themselves, and the steps before them (-1) or after them (1)."""
         if self.events is None:
             return
-        near = [side * lag for side in sides for lag in range(1, LAGS + 1)]
+        near = [side * lag for side in sides for lag in range(1, _LAGS + 1)]
         for offsets, cost in (([0], SUPPLIED), (near, IMPLIED)):
             if offsets:
                 yield Family(partial(self.events.term, offsets), self.events.marks(rows, offsets), None, cost)
@@ -228,6 +231,15 @@ def _line(rows: Observed, line: Curve, cost: float) -> Family:
     table = rows.design(line)
     flag = bool(np.isin(table, (-1, 0, 1)).all())
     return Family(lambda _: line, table, None, cost, marks=flag, quantity=not flag)
+
+
+def _bends(rows: Observed, line: Curve, cost: float) -> Iterator[Family]:
+    """The family of the bends in such a line, unless the covariate is a flag."""
+    values = rows.design(line)[:, 0]
+    knots = np.unique(np.quantile(values, _KNOTS, method="nearest"))
+    knots = knots[(knots > values.min()) & (knots < values.max())]
+    if len(knots) and not np.isin(rows.column(line.name), (-1, 0, 1)).all():
+        yield replace(_smooth(rows, lambda some: replace(line, knots=some), knots, cost), quantity=True)
 
 
 def _smooth(rows: Observed, term: Callable[[tuple], Term], settings: np.ndarray, cost: float) -> Family:

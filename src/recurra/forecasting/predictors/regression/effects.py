@@ -12,7 +12,7 @@ from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.regression.closures import Closures
 from recurra.forecasting.predictors.regression.measures import Measure
 from recurra.forecasting.predictors.regression.response import LARGEST_LOG
-from recurra.forecasting.predictors.regression.terms import LAGS, Covariate, Curve, Given, Term, design, of_series
+from recurra.forecasting.predictors.regression.terms import Covariate, Curve, Given, Term, design, of_series, reach
 from recurra.forecasting.predictors.tensors import fill_forward, known
 from recurra.store.records import stored
 
@@ -81,6 +81,7 @@ class TargetEffects(Predictor):
     def __post_init__(self) -> None:
         coding, closing = self.coding, self.closures.terms if self.closures else ()
         self._names = list(dict.fromkeys(term.name for term in self.terms if isinstance(term, Covariate)))
+        self._memory = max([1, *(reach(term) for term in self.terms if isinstance(term, Covariate))])
         self._all_terms = *self.terms, *closing
         future = tuple(dict.fromkeys(term.name for term in self._all_terms if isinstance(term, Covariate)))
         clock = any(not isinstance(term, Covariate) for term in self._all_terms)
@@ -123,7 +124,7 @@ class TargetEffects(Predictor):
         """
         sizes: dict[str, tuple[int, ...]] = {"adjusted": (0,)}
         if count := len(self._names):
-            sizes |= {"recent": (LAGS, count), "wild": (1, count), "shifts": (1, 2 * count)}
+            sizes |= {"recent": (self._memory, count), "wild": (1, count), "shifts": (1, 2 * count)}
         state = {key: torch.zeros(size, dtype=torch.float64) for key, size in sizes.items()}
         return state | (self.closures.blank() if self.closures else {})
 
@@ -197,7 +198,9 @@ class TargetEffects(Predictor):
         """Which of their columns `without` has left on."""
         return np.array(
             [
-                not (term.lag and part in self.columns_off if isinstance(term, Covariate) else part in self.parts_off)
+                not (
+                    reach(term) and part in self.columns_off if isinstance(term, Covariate) else part in self.parts_off
+                )
                 for term in terms
                 for part in term.parts
             ]
@@ -214,19 +217,23 @@ class TargetEffects(Predictor):
             series = torch.zeros(steps.y.shape[0], dtype=torch.int64)
         codes = known(steps.columns[self.reads.static[0]]).long() if self.reads.static else series
         calendars = of_series(coding.calendars, codes) if self.reads.clock else series
-        return Given(lambda name, _: steps.columns[name], steps.clock, series, calendars)  # type: ignore[arg-type]
+        return Given(lambda name, *_: steps.columns[name], steps.clock, series, calendars)  # type: ignore[arg-type]
 
     def _with_columns(self, given: Given, values: Tensor) -> Given:
-        """With the covariates from `(batch, LAGS + time, covariates)` values."""
+        """With the covariates from `(batch, time, covariates)` values, which begin with the recent ones."""
 
-        def column(name: str, lag: int) -> Tensor:
-            return values[:, LAGS - lag : -lag or None, self._names.index(name)]
+        def column(name: str, lag: int, window: int) -> Tensor:
+            own = values[:, : -lag or None, self._names.index(name)]
+            if window > 1:
+                totals = torch.cat([0 * own[:, :1], own.cumsum(dim=1)], dim=1)
+                own = (totals[:, window:] - totals[:, :-window]) / window
+            return own[:, self._memory - lag - window + 1 :]
 
         return given._replace(column=column)
 
     def _values(self, given: Given) -> Tensor:
         """`(batch, time, covariates)`: the distances of the numbers, and the codes of the labels."""
-        columns = {name: given.column(name, 0) for name in self._names}
+        columns = {name: given.column(name, 0, 1) for name in self._names}
         for name, column in columns.items():
             measure = self.measures.get(name)
             columns[name] = measure.distances(column, given.series) if measure else known(column)

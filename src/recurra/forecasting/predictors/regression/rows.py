@@ -105,14 +105,18 @@ class Observed:
         previous[self.starts] = values[self.starts]
         return previous
 
-    def column(self, name: str, lag: int = 0) -> np.ndarray:
-        """A covariate as it was `lag` steps before, or 0 before the series began."""
-        return np.where(self.positions >= lag, self.columns[name][(self.places - lag).clip(0)], 0)
+    def column(self, name: str, lag: int = 0, window: int = 1) -> np.ndarray:
+        """A covariate as `Given` has it. It was 0 before the series began."""
+        if window == 1:
+            return np.where(self.positions >= lag, self.columns[name][(self.places - lag).clip(0)], 0)
+        totals = np.r_[0, np.cumsum(self.columns[name])]
+        first, end = (self.places + 1 - np.minimum(lag + back, self.positions + 1) for back in (window, 0))
+        return (totals[end] - totals[first]) / window
 
     def design(self, *terms: Term) -> np.ndarray:
         """The `(steps, columns)` design matrix, as a fitted model works it out."""
         given = Given(
-            lambda name, lag: torch.from_numpy(self.column(name, lag))[:, None],
+            lambda *which: torch.from_numpy(self.column(*which))[:, None],
             torch.from_numpy(self.clock)[:, None],
             torch.from_numpy(1 + self.numbers),
             torch.from_numpy(self.calendars[self.numbers]),

@@ -12,20 +12,18 @@ from torch import Tensor
 from recurra.data.clock import DAY, WEEK
 from recurra.store.records import stored
 
-LAGS = 3  # the steps for which a covariate or an event may go on acting
-
 
 class Given(NamedTuple):
     """What is known of `(batch, time)` steps.
 
     Attributes:
-        column: Gives a covariate by its name, as it was some steps before: a label's code, or a number as its
-            `Measure` gives it.
+        column: Gives a covariate by its name, as it was some steps before, and as its mean over a window of steps up to
+            then. A label is its code, and a number is what its `Measure` makes of it.
         series: `(batch,)` numbers from 1, or 0 for a series that the model was not fitted on.
         calendars: `(batch,)`: which set of holidays each series has.
     """
 
-    column: Callable[[str, int], Tensor]
+    column: Callable[[str, int, int], Tensor]
     clock: Tensor
     series: Tensor
     calendars: Tensor
@@ -39,10 +37,15 @@ def of_series(table: np.ndarray, series: Tensor) -> Tensor:
 @stored("regression.curve")
 @dataclass(frozen=True)
 class Curve:
-    """A numeric covariate: a straight line if there are no `knots`, and otherwise a bend outward at each of them."""
+    """A numeric covariate: a straight line if there are no `knots`, and otherwise a bend outward at each of them.
+
+    Attributes:
+        lag, window: It is the mean of `window` steps, of which the last lies `lag` steps back.
+    """
 
     name: str
     lag: int = 0
+    window: int = 1
     knots: tuple[float, ...] = ()
 
     @property
@@ -51,7 +54,7 @@ class Curve:
         return [self.name] * max(1, len(self.knots))
 
     def columns(self, given: Given) -> Tensor:
-        values = given.column(self.name, self.lag)[..., None]
+        values = given.column(self.name, self.lag, self.window)[..., None]
         if not self.knots:
             return values
         knots = torch.tensor(self.knots, dtype=torch.float64)
@@ -78,7 +81,7 @@ class Indicators:
 
     def columns(self, given: Given) -> Tensor:
         values = torch.tensor(self.values, dtype=torch.float64)
-        column = given.column(self.name, self.lag)[..., None]
+        column = given.column(self.name, self.lag, 1)[..., None]
         return (column == values).double() - ((values == self.usual) & (column > 0)).double()
 
 
@@ -175,6 +178,11 @@ class Occasions:
 
 Covariate = Curve | Indicators
 Term = Covariate | Harmonics | Phases | MarkedDays | Occasions
+
+
+def reach(term: Covariate) -> int:
+    """How many steps back a term reads its covariate."""
+    return term.lag + (term.window - 1 if isinstance(term, Curve) else 0)
 
 
 def design(terms: tuple[Term, ...], given: Given) -> Tensor:
