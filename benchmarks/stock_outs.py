@@ -1,4 +1,4 @@
-"""How far stock-outs, put at random into the faster sellers of `m5`, bias the default forecast, with and without a flag.
+"""How far random stock-outs in the faster sellers of `m5` bias the default forecast, with and without a flag.
 
 Usage: python benchmarks/stock_outs.py [STEPS], where STEPS are those of training.
 """

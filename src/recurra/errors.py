@@ -1,12 +1,21 @@
 """What Recurra raises and warns. Nothing here imports PyTorch."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import SupportsInt
+from urllib.parse import unquote
+
+# A URL's user and password, which may hold any mark that should have been escaped; and its secret parameters.
+_USER = re.compile(r"(?<=\w://)(?:[^/:]*:.*|[^/]*)(?=@)")
+_PARAMETER = re.compile(r"(?i)([?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential|auth|odbc)[\w.-]*=)([^&]*)")
 
 
 class InputError(ValueError):
-    """Data or settings that cannot be used. The message names the cause and a fix."""
+    """Data or settings that cannot be used. The message names the cause and a fix, and never a password."""
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
 
 
 class CellError(InputError):
@@ -30,6 +39,24 @@ class FallbackWarning(UserWarning):
 
 class DataWarning(UserWarning):
     """The data can be used, but part of it lies outside what a model or a calendar knows."""
+
+
+def shown_url(url: str) -> str:
+    """A URL with *** in place of its user, its password and any token."""
+    return _USER.sub("***", _PARAMETER.sub(r"\1***", url))
+
+
+def without_secrets(text: str) -> str:
+    """A message with each URL in it as `shown_url` gives it."""
+    return re.sub(r"\w://\S+?(?=[.,:']*(?:\s|$))", lambda url: shown_url(url[0]), text)
+
+
+def secrets_of(url: str) -> list[str]:
+    """What `shown_url` hides, and each piece that a library may take it for, the longest first."""
+    found = [user.split(":", 1)[-1] for user in _USER.findall(url)]
+    found += [value for _, value in _PARAMETER.findall(url)]
+    found += [piece for secret in found for piece in (unquote(secret), *re.split("[@/?#:]", secret))]
+    return sorted(filter(None, set(found)), key=len, reverse=True)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

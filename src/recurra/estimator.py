@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -78,8 +78,8 @@ class Estimator(ABC):
         yield start
         self.__dict__ = self.__dict__ | start.__dict__
 
-    def save(self, file: storage.File) -> None:
-        """Write the fitted model to one file, for `recurra.load`. An earlier file stays whole until this one is."""
+    def save(self, file: storage.File | IO[bytes]) -> None:
+        """Write the fitted model to a path, URL or buffer, for `recurra.load`. No file is left half written."""
         storage.write(file, "model", self._content())
 
     def _content(self) -> dict[str, Any]:

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from recurra.errors import InputError
+from recurra.errors import InputError, without_secrets
+from recurra.io.places import Place, is_url, name_of, path_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +33,7 @@ def _printable(text: str) -> str:
 def note(*lines: str, always: bool = False) -> None:
     """Say something on standard error."""
     for line in lines if always or leads() else ():
-        print(_printable(line), file=sys.stderr, flush=True)
+        print(_printable(without_secrets(line)), file=sys.stderr, flush=True)
 
 
 @cache
@@ -89,7 +89,7 @@ def show_scores(table: "pd.DataFrame", findings: Iterable[str], as_json: bool) -
         say(["", *findings])
 
 
-def require_outputs(sources: Iterable[str | Path | None], table: Path | None, *others: Path | None) -> None:
+def require_outputs(sources: Iterable[Place | None], table: Place | None, *others: Place | None) -> None:
     """Raise now, not after a long fit, if an output cannot be written, or would replace an input or another output.
 
     Args:
@@ -102,18 +102,19 @@ def require_outputs(sources: Iterable[str | Path | None], table: Path | None, *o
     paths, inputs = [path for path in (table, *others) if path is not None], [each for each in sources if each]
     for path in paths if leads() else ():
         require_writable(path, *inputs)
-        if not path.is_char_device() and [other.resolve() for other in paths].count(path.resolve()) > 1:
+        names = [other if is_url(other) else path_of(other).resolve() for other in (path, *paths)]
+        if names.count(names[0]) > 2 and (is_url(path) or not path_of(path).is_char_device()):
             raise InputError(f"Two outputs are both named {path}. Give each its own name.")
 
 
-def deliver(batches: Iterable["pd.DataFrame"], out: Path | None) -> None:
+def deliver(batches: Iterable["pd.DataFrame"], out: Place | None) -> None:
     """Write rows to `out` as they come; without one, show them on a terminal and write CSV to a pipe."""
     from recurra.io.writing import write_csv, write_table
 
     if not leads():
         return
     if out is not None:
-        note(f"Wrote {write_table(batches, out):,} rows to {out}.")
+        note(f"Wrote {write_table(batches, out):,} rows to {name_of(out)}.")
     elif sys.stdout.isatty():
         first = next(batches := iter(batches))
         show(first, len(first) + sum(map(len, batches)))
@@ -123,15 +124,15 @@ def deliver(batches: Iterable["pd.DataFrame"], out: Path | None) -> None:
                 write_csv(batch, pipe, header=i == 0)
 
 
-def save(model: "Estimator", file: Path | None) -> None:
+def save(model: "Estimator", file: Place | None) -> None:
     """Write the model, if a file is named."""
     if file is not None and leads():
         model.save(file)
-        note(f"Saved the model to {file}.")
+        note(f"Saved the model to {name_of(file)}.")
 
 
-def publish(page: "Page", file: Path) -> None:
+def publish(page: "Page", file: Place) -> None:
     """Write a report."""
     if leads():
         page.write(file)
-        note(f"Wrote the report to {file}.")
+        note(f"Wrote the report to {name_of(file)}.")

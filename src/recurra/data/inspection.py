@@ -19,11 +19,13 @@ from recurra.data.proposals import ROLES, Proposal, combining, is_bookkeeping, i
 from recurra.data.roles import as_names, holds_unix_time
 from recurra.data.seasons import detect_seasons
 from recurra.data.sequence_files import read_cases
-from recurra.errors import CellError, InputError, counted
+from recurra.errors import CellError, InputError, counted, without_secrets
 from recurra.io.files import read_table, suffix_of
 from recurra.io.numbers import looks_numeric, read_numbers
 from recurra.io.parquet import is_parquet
 from recurra.io.pieces import is_large, read_pieces
+from recurra.io.places import is_glob, is_url, name_of
+from recurra.io.sql import Query
 from recurra.io.table import Reading, Table, as_text
 from recurra.io.times import looks_like_clock, looks_like_dates
 
@@ -97,6 +99,8 @@ def inspect(file: str, since: Time | None = None, until: Time | None = None, **o
 
 def _may_hold_cases(file: str, reading: Reading) -> bool:
     """Whether it may be a set of sequences. Rows of numbers are not, if a header gives their times."""
+    if is_url(file) or is_glob(file):
+        return False
     path = Path(file).expanduser()
     if path.is_dir():
         return not any(is_parquet(each) for each in path.iterdir() if each.is_file() and not each.suffix)
@@ -118,11 +122,12 @@ def _command(file: str, panel: Panel, options: dict[str, Any]) -> str:
     horizon = int(min(cycles, max(1, np.median(panel.lengths) // 5)))
     if panel.roles.future:
         horizon = max(1, min(int((np.diff(panel.grid.offsets) - panel.lengths).min()), 10 * horizon))
-    words = ["recurra", "forecast", f"./{file}" if file.startswith("-") and file != "-" else file]
+    words = ["recurra", "forecast", f"./{file}" if file.startswith("-") and file != "-" else name_of(file)]
+    words += ["--query", file.statement] if isinstance(file, Query) else []
     for name, value in ({"horizon": horizon} | options).items():
         flag = f"--{name.replace('_', '-')}"
         words += [flag] if value is True else [word for each in as_names(value) for word in (flag, str(each))]
-    return shlex.join(words)
+    return without_secrets(shlex.join(words))
 
 
 def _of_cases(file: str, X: Any, y: Any) -> Inspection:

@@ -1,8 +1,8 @@
 """Prepares a table that is larger than memory, some series at a time, and maps its values from scratch files."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import reduce
 from itertools import chain, islice
@@ -21,7 +21,9 @@ from recurra.data.schema import UNKNOWN, Schema
 from recurra.data.slicing import lengths_of, recoded
 from recurra.errors import InputError
 from recurra.io import pieces
-from recurra.io.table import Table
+from recurra.io.files import read_table
+from recurra.io.places import name_of
+from recurra.io.table import Reading, Table
 
 _SAMPLE_ROWS = 1_000_000  # enough to fit on, and light on memory
 
@@ -34,7 +36,29 @@ class Stored(NamedTuple):
     lengths: np.ndarray
 
 
-def prepare(first: Table, rest: Iterator[Table], schema: Schema, stack: ExitStack) -> tuple[Schema, Iterator[Grid]]:
+def opened(
+    data: object, reading: Reading, mapped: bool | None, assign: Callable[[Table], Schema], stack: ExitStack
+) -> tuple[Table, Schema, Iterator[Grid], bool]:
+    """The table or its first piece, its schema, its grids, and whether those are to be mapped.
+
+    Args:
+        mapped: Whether the user wants them to be; None if the size is to decide.
+        assign: Gives a table its roles.
+    """
+    if mapped and not pieces.can_be_pieced(data):
+        raise InputError("mapped=True needs a Parquet file or folder, or a file of delimited text.")
+    if (mapped or (mapped is None and pieces.is_large(data))) and pieces.can_be_pieced(data):
+        rest = stack.enter_context(closing(pieces.read_pieces(data, reading)))
+        if (table := next(rest, None)) is None:
+            raise InputError(f"There are no rows of data in {name_of(data)}.")
+        if (schema := assign(table)).given.id and not schema.wide:  # or else one series is the whole table
+            return table, *_prepare(table, rest, schema, stack), True
+    table = read_table(data, reading)
+    schema, rows = assign(table).with_axis(table)
+    return table, schema, iter([rows.lay_out(schema.axis, schema.aggregate, repeats=True)]), False
+
+
+def _prepare(first: Table, rest: Iterator[Table], schema: Schema, stack: ExitStack) -> tuple[Schema, Iterator[Grid]]:
     """The schema with its axis, and the grids of some series each, which can be read while `stack` is open.
 
     Args:

@@ -3,7 +3,7 @@
 import copy
 import datetime
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -19,15 +19,15 @@ from recurra.data.events import steps_within
 from recurra.data.first_reading import first_schema, with_calendars, with_events
 from recurra.data.grid import Grid
 from recurra.data.known_ahead import KnownAhead
-from recurra.data.mapped import blocks_of, prepare, sample_of, store
+from recurra.data.mapped import blocks_of, opened, sample_of, store
 from recurra.data.roles import Names, Roles, as_names
 from recurra.data.schema import Schema, moved
 from recurra.data.seasons import infer_season
 from recurra.data.traits import calendar_codes
 from recurra.errors import InputError, counted, listing
-from recurra.io.files import read_table, to_backend
+from recurra.io.files import to_backend
 from recurra.io.notes import Tally, merged
-from recurra.io.pieces import can_be_pieced, is_large, read_pieces
+from recurra.io.sql import Query
 from recurra.io.table import Reading, Table
 
 
@@ -35,7 +35,8 @@ class Panel:
     """Series on a regular time axis, checked once, on entry.
 
     Args:
-        data: A path to a file or a folder of Parquet, "-" for standard input, or a pandas, Polars or PyArrow table.
+        data: A path or URL of a file or a folder of Parquet, a glob, "-" for standard input, or a pandas, Polars or
+            PyArrow table. With `query`, the SQLAlchemy URL of a database.
         time: The column of dates or whole numbers, or a date and a time-of-day column.
         target: The column or columns to forecast.
         id: The column or columns that name each series. `ds`, `y` and `unique_id` need no naming, and
@@ -82,6 +83,7 @@ class Panel:
         freq: str | int | datetime.timedelta | pd.offsets.BaseOffset | None = None,
         holidays: Names = None,
         *,
+        query: str | None = None,
         events: object = None,
         censored: str | None = None,
         categorical: Names = (),
@@ -102,7 +104,7 @@ class Panel:
         options = {"wide": wide, "freq": named, "aggregate": aggregate, "holidays": holidays, "censored": censored}
         assign = partial(first_schema, categorical=categorical, **roles, **options)  # type: ignore[arg-type]
         reading = Reading(date_format, timezone, decimal, as_names(missing), sheet, encoding)
-        self._read(data, reading, mapped, assign, events)
+        self._read(data if query is None else Query(data, query), reading, mapped, assign, events)
 
     @classmethod
     def like(cls, data: object, schema: Schema) -> "Panel":
@@ -137,22 +139,8 @@ class Panel:
         events: object = None,
         newer: bool = False,
     ) -> None:
-        if mapped and not can_be_pieced(data):
-            raise InputError("mapped=True needs a Parquet file or folder, or a file of delimited text.")
         with ExitStack() as stack:
-            self.mapped = False
-            if (mapped or (mapped is None and is_large(data))) and can_be_pieced(data):
-                pieces = stack.enter_context(closing(read_pieces(data, reading)))
-                if (table := next(pieces, None)) is None:
-                    raise InputError(f"There are no rows of data in {data}.")
-                schema = assign(table)
-                self.mapped = bool(schema.given.id) and not schema.wide  # or else one series is the whole table
-            if self.mapped and table is not None:
-                self.schema, grids = prepare(table, pieces, schema, stack)
-            else:
-                table = read_table(data, reading)
-                self.schema, rows = assign(table).with_axis(table)
-                grids = iter([rows.lay_out(self.schema.axis, self.schema.aggregate, repeats=True)])
+            table, self.schema, grids, self.mapped = opened(data, reading, mapped, assign, stack)
             self.source, self.backend = table.source, table.backend
             self._take((self.schema.filled(grid, table.notes, warn=newer) for grid in grids), table.notes)
         warn_if_unfinished(self.grid, self.roles, self.lengths)

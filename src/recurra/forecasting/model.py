@@ -4,7 +4,7 @@ import copy
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from typing import IO, Self
 
 import numpy as np
 import pandas as pd
@@ -260,7 +260,7 @@ class Model(Questions, Estimator):
             self._validation = Validation.of(panel, held_out, "model", self.levels_)
         return self._validation
 
-    def save(self, file: storage.File, *, recent: bool = True) -> None:
+    def save(self, file: storage.File | IO[bytes], *, recent: bool = True) -> None:
         """Write the fitted model to one file, for `recurra.load`. An earlier file stays whole until this one is.
 
         Args:

@@ -24,7 +24,9 @@ from recurra.io.delimited import splitting, with_blanks_marked
 from recurra.io.frames import tidy
 from recurra.io.layout import locate
 from recurra.io.monash import read_tsf
+from recurra.io.places import Local, Place, fetched, is_glob, is_url, name_of, path_of
 from recurra.io.records import read_json
+from recurra.io.sql import Query
 from recurra.io.table import Reading, Table
 from recurra.io.workbooks import read_sheet
 
@@ -33,15 +35,33 @@ _FORMATS |= dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook") | {".t
 
 
 def read_table(source: object, reading: Reading) -> Table:
-    """Read a path, "-" for standard input, or a frame of pandas, Polars or PyArrow."""
+    """Read a path, a URL, a glob, "-" for standard input, a `Query`, or a frame of pandas, Polars or PyArrow."""
     if isinstance(source, Table):
         return replace(source, reading=reading)
-    if not isinstance(source, str | os.PathLike):
+    if isinstance(source, Query):
+        table = Table(tidy(source.rows(), 1), f"the query of {source}", reading)
+    elif not isinstance(source, str | os.PathLike):
         return _from_frame(source, reading)
-    path, kind = Path(source).expanduser(), format_of(source)
-    table = Table(pd.DataFrame(), "standard input" if source == "-" else str(source), reading)
-    with reading_from(source):
-        text = "" if kind in ("parquet", "workbook") else read_text(source, reading.encoding)
+    else:
+        with fetched(source) as local:
+            parts = [_read_file(path, name, reading) for path, name in to_read(source, local).items()]
+        table = parts[0] if len(parts) == 1 else _joined(parts, name_of(source))
+    if table.cells.empty:
+        raise InputError(f"There are no rows of data in {table.source}.")
+    return table
+
+
+def to_read(source: Place, local: Local) -> dict[Path, str]:
+    """The files to read one by one, with their names. Parquet is read as one folder, whose subfolders name columns."""
+    if local.folder is not None and (not is_glob(source) or any(map(parquet.is_parquet, local.files))):
+        return {local.folder: name_of(source)}
+    return local.files
+
+
+def _read_file(path: Path, name: str, reading: Reading) -> Table:
+    kind, table = format_of(path), Table(pd.DataFrame(), "standard input" if name == "-" else name, reading)
+    with reading_from(name, path):
+        text = "" if kind in ("parquet", "workbook") else _text_of(path, name, reading.encoding)
         if kind == "parquet":
             table.cells = pd.concat(list(parquet.read_parquet(path, 1 << 30)) or [table.cells])
         elif kind == "workbook":
@@ -54,9 +74,18 @@ def read_table(source: object, reading: Reading) -> Table:
             split = splitting(text, table)
             text = with_blanks_marked(text, table) if split.options["sep"] == r"\s+" else text
             locate(table, split.sheet(pd.read_csv(io.StringIO(text, newline=None), **split.options)))
-    if table.cells.empty:
-        raise InputError(f"There are no rows of data in {table.source}.")
     return table
+
+
+def _joined(parts: list[Table], name: str) -> Table:
+    """The rows of several files as one table."""
+    parts = [part for part in parts if len(part.cells)] or parts[:1]
+    whole = replace(parts[0], source=name, notes=[note for part in parts for note in part.notes])
+    cells: list[pd.DataFrame] = []
+    for part in parts:
+        cells.append(whole.continue_with(part, int(cells[-1].index.max()) if cells else 0, parts[0].cells.columns))
+    whole.cells = pd.concat(cells)
+    return whole
 
 
 def suffix_of(path: Path) -> str:
@@ -64,15 +93,15 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def format_of(source: str | os.PathLike[str]) -> str:
+def format_of(source: Place) -> str:
     """One of the values of `_FORMATS`, or "text". A folder is taken for Parquet."""
-    path = Path(source).expanduser()
-    return "parquet" if path.is_dir() else _FORMATS.get(suffix_of(path), "text")
+    path = path_of(source)
+    return "parquet" if not is_url(source) and path.is_dir() else _FORMATS.get(suffix_of(path), "text")
 
 
 @contextmanager
-def reading_from(source: str | os.PathLike[str]) -> Iterator[None]:
-    """Turn the errors of the libraries that read `source` into ours."""
+def reading_from(source: Place, path: Path | None = None) -> Iterator[None]:
+    """Turn the errors of the libraries that read `source`, or its copy at `path`, into ours."""
     try:
         yield
     except InputError:
@@ -89,22 +118,27 @@ def reading_from(source: str | os.PathLike[str]) -> Iterator[None]:
         zlib.error,
         python_calamine.CalamineError,
     ) as error:
-        raise unreadable(source, error) from None
+        raise unreadable(source, error, path) from None
 
 
-def unreadable(source: str | os.PathLike[str], error: Exception) -> InputError:
+def unreadable(source: Place, error: Exception, path: Path | None = None) -> InputError:
     """Say why a file could not be read."""
-    path = Path(source).expanduser()
-    if source != "-" and not path.exists():
+    path = path or path_of(source)
+    if source != "-" and not is_url(source) and not path.exists():
         others = (other.name for other in path.parent.glob("*"))
         return InputError(f"The file {source} does not exist.{suggestion(path.name, others)}")
     return InputError(f"Cannot read {source}: {getattr(error, 'strerror', None) or str(error).strip()}")
 
 
-def read_text(source: str | os.PathLike[str], encoding: str | None = None) -> str:
+def read_text(source: Place, encoding: str | None = None) -> str:
     """The text of a file, which may be gzipped, or of standard input for "-"."""
-    raw = sys.stdin.buffer.read() if source == "-" else Path(source).expanduser().read_bytes()
-    return decoded(gzip.decompress(raw) if str(source).lower().endswith(".gz") else raw, source, encoding)[0]
+    with fetched(source) as local:
+        return "\n".join(_text_of(path, name, encoding) for path, name in local.files.items())
+
+
+def _text_of(path: Path, name: str, encoding: str | None) -> str:
+    raw = sys.stdin.buffer.read() if name == "-" else path.read_bytes()
+    return decoded(gzip.decompress(raw) if path.suffix.lower() == ".gz" else raw, name, encoding)[0]
 
 
 def decoded(raw: bytes, source: object, encoding: str | None = None) -> tuple[str, str]:

@@ -17,7 +17,9 @@ from recurra.io import files
 from recurra.io.delimited import splitting
 from recurra.io.layout import locate
 from recurra.io.numbers import read_ids
-from recurra.io.parquet import read_parquet
+from recurra.io.parquet import SUFFIXES, read_parquet
+from recurra.io.places import Place, fetched, find, is_glob, is_url, name_of, path_of
+from recurra.io.sql import Query
 from recurra.io.table import Reading, Table
 
 ROWS_AT_ONCE = 500_000  # enough to hide the fixed cost of a piece
@@ -28,28 +30,51 @@ _BYTES_AT_ONCE = 1 << 20
 _ROW = "\0row"  # the column of row numbers, under a name that no text file can hold
 
 
-def can_be_pieced(source: object) -> TypeGuard[str | os.PathLike[str]]:
+def can_be_pieced(source: object) -> TypeGuard[Place]:
     """Whether `source` is Parquet, a folder of it, or delimited text."""
-    return isinstance(source, str | os.PathLike) and source != "-" and files.format_of(source) in ("parquet", "text")
+    if not isinstance(source, str | os.PathLike) or isinstance(source, Query) or source == "-":
+        return False
+    return files.format_of(source) in ("parquet", "text")
 
 
 def is_large(source: object) -> bool:
     """Whether it is better read a piece at a time."""
-    if not can_be_pieced(source) or not (path := Path(source).expanduser()).exists():
+    if not can_be_pieced(source):
         return False
-    if files.format_of(source) == "text":
-        return path.stat().st_size * (_GZIP_RATIO if path.suffix.lower() == ".gz" else 1) > _MOST_BYTES_IN_MEMORY
-    import pyarrow.parquet as pq  # slow to import
+    path = path_of(source)
+    if is_url(source) or is_glob(source):
+        size = sum(find(source).sizes.values())
+    elif not path.exists():
+        return False
+    elif files.format_of(source) == "parquet":
+        import pyarrow.parquet as pq  # slow to import
 
-    with files.reading_from(source):
-        return path.is_dir() or pq.read_metadata(path).num_rows > _MOST_ROWS_IN_MEMORY
+        with files.reading_from(source):
+            return path.is_dir() or pq.read_metadata(path).num_rows > _MOST_ROWS_IN_MEMORY
+    else:
+        size = path.stat().st_size
+    compressed = path.suffix.lower() in (".gz", *SUFFIXES) or (is_url(source) and not path.suffix)
+    return size * (_GZIP_RATIO if compressed else 1) > _MOST_BYTES_IN_MEMORY
 
 
-def read_pieces(source: str | os.PathLike[str], reading: Reading) -> Generator[Table, None, None]:
+def read_pieces(source: Place, reading: Reading) -> Generator[Table, None, None]:
     """The table's rows in order, numbered as in the whole."""
-    path, blank = Path(source).expanduser(), Table(pd.DataFrame(), str(source), reading)
-    with files.reading_from(source):
-        if files.format_of(source) == "parquet":
+    whole, names, last = Table(pd.DataFrame(), name_of(source), reading), None, 0
+    with fetched(source) as local:
+        paths = files.to_read(source, local)
+        for path, name in paths.items():
+            before = last
+            for piece in _of_file(path, Table(pd.DataFrame(), name, reading)):
+                if len(paths) > 1:
+                    names = names or list(piece.cells)
+                    piece.cells, piece.source = whole.continue_with(piece, before, names), whole.source
+                    piece.files, last = whole.files, int(piece.cells.index.max())
+                yield piece
+
+
+def _of_file(path: Path, blank: Table) -> Iterator[Table]:
+    with files.reading_from(blank.source, path):
+        if files.format_of(path) == "parquet":
             yield from (replace(blank, cells=cells, notes=[]) for cells in read_parquet(path, ROWS_AT_ONCE))
         else:
             yield from (piece for piece in _of_text(path, blank) if len(piece.cells))

@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pandas as pd
 
 from recurra.errors import InputError, listing
@@ -28,6 +29,10 @@ def read_json(text: str, source: str) -> pd.DataFrame:
         if lines and not re.fullmatch(r"\s*\{.*\}\s*", next(iter(lines.values()))):
             raise InputError(f"In {source}, line {error.lineno} is not JSON: {error.msg}.") from None
         return _frame([json_record(line, source, number) for number, line in lines.items()]).set_axis(list(lines))
+    if isinstance(content, dict) and content.get("status") == "error" and "errorType" in content:
+        raise InputError(f"{source} holds an error of Prometheus: {content.get('error')}")
+    if isinstance(content, dict) and isinstance(content.get("data"), dict) and "resultType" in content["data"]:
+        return _of_prometheus(content["data"], source)
     tables = _tables(content, "")
     if len(tables) > 1:
         raise InputError(f"{source} holds several tables: {listing(tables)}. Save the one to use by itself.")
@@ -35,6 +40,24 @@ def read_json(text: str, source: str) -> pd.DataFrame:
         raise InputError(f'{source} is not an array of objects such as [{{"time": 1, "value": 2}}].')
     frame = next(iter(tables.values())) if tables else _frame([content] if content else [])
     return frame.set_axis(range(1, len(frame) + 1)).rename(columns=str)
+
+
+def _of_prometheus(data: dict, source: str) -> pd.DataFrame:
+    """The answer to a range query, as `unique_id`, `ds`, `y` and a column for each label."""
+    rows = []
+    try:
+        for series in data["result"]:
+            labels = dict(sorted(series["metric"].items()))
+            written = ",".join(f"{key}={json.dumps(value)}" for key, value in labels.items() if key != "__name__")
+            name = labels.pop("__name__", "") + (f"{{{written}}}" if written else "") or "value"
+            rows += [labels | {"unique_id": name, "ds": time, "y": float(value)} for time, value in series["values"]]
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise InputError(f"{source} is no answer of Prometheus to a range query. Ask /api/v1/query_range.") from None
+    if not rows:
+        return pd.DataFrame()
+    frame = pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1))
+    times = pd.to_datetime((1000 * frame.ds).round().astype("int64"), unit="ms", utc=True)
+    return frame.assign(ds=times, y=frame.y.where(np.isfinite(frame.y)))
 
 
 def _frame(records: list[dict[str, object]]) -> pd.DataFrame:

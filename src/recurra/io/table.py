@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
 from recurra.errors import CellError, InputError, listing, suggestion
@@ -48,6 +49,7 @@ class Table:
         backend: The library of the frame that it came from, which results are returned in.
         comma_free: Whether the file's cells are split by ";", as where "," is the decimal mark.
         from_top: Whether the cells start right under the header of a file.
+        files: If the rows are those of several files, what was added to the numbers of each one's rows, and its name.
         notes: What was dropped or inferred.
         settled: How the cells turned out to be written, so that a later table that is too short to show it is read
             alike. "date_format" and "decimal" break a tie. "clock" and "parts" name the columns of a time that is in
@@ -63,6 +65,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     settled: dict[str, str] = field(default_factory=dict)
     from_top: bool = False
+    files: dict[int, str] = field(default_factory=dict)
 
     def find(self, name: object) -> str:
         """The column that `name` means, whatever its spaces and letter case."""
@@ -83,7 +86,20 @@ class Table:
 
     def error(self, column: object, row: object, problem: str) -> CellError:
         """An error that points at a cell."""
+        for before in reversed(self.files):
+            if isinstance(row, int | np.integer) and row > before:
+                return CellError(f"{self.files[before]} of {self.source}", column, row - before, problem)
         return CellError(self.source, column, row, problem)
+
+    def continue_with(self, part: "Table", before: int, names: Sequence[str]) -> pd.DataFrame:
+        """The cells of one of several files, numbered on from row `before`. They must have these columns."""
+        if sorted(part.cells.columns) != sorted(names):
+            raise InputError(
+                f"{part.source} has other columns than the files before it in {self.source}: "
+                f"{listing(part.cells.columns)}. Give all the same."
+            )
+        self.files[before] = part.source
+        return part.cells.set_axis(part.cells.index + before)
 
 
 def _plain(name: object) -> str:

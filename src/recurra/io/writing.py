@@ -17,6 +17,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recurra.errors import InputError
+from recurra.io.places import (
+    Place,
+    is_database,
+    is_glob,
+    is_url,
+    matches,
+    name_of,
+    path_of,
+    require_uploadable,
+    uploading,
+)
+from recurra.io.sql import Database, SqlTable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ROWS_AT_ONCE = 100_000  # as text in memory
@@ -32,21 +44,30 @@ _NOT_WRITTEN = re.compile(
 )
 
 
-def table_format(path: Path) -> str:
-    """The format that a file's name asks for: "csv", or one of the values of `_FORMATS`."""
-    name = path.name.lower()
+def table_format(path: Place) -> str:
+    """The format that a file's name asks for: "csv", "sql", or one of the values of `_FORMATS`."""
+    if isinstance(path, SqlTable):
+        return "sql"
+    name = path_of(path).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     kind = _FORMATS.get(suffix, "csv")
+    if is_database(path):
+        raise InputError(f"{name_of(path)} is a database. Name the table to write with --table.")
     if _NOT_WRITTEN.fullmatch(suffix) or (name.endswith(".gz") and kind in ("workbook", "parquet")):
         raise InputError(
-            f"Cannot write {path}: tables are not written in that format. "
+            f"Cannot write {name_of(path)}: tables are not written in that format. "
             "End the name with .csv, .tsv, .json, .jsonl (each may be followed by .gz), .xlsx or .parquet."
         )
     return kind
 
 
-def require_writable(path: Path, *sources: str | os.PathLike[str]) -> None:
-    """Raise now, not after a long fit, if `path` cannot be written, or is one of the `sources` or within one."""
+def require_writable(place: Place, *sources: Place) -> None:
+    """Raise now, not after a long fit, if `place` cannot be written, or is one of the `sources` or within one."""
+    if isinstance(place, SqlTable):
+        return place.require_writable()
+    if is_url(place):
+        return require_uploadable(str(place), sources)
+    path = path_of(place)
     with writing(path):
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder.")
@@ -63,8 +84,14 @@ def require_writable(path: Path, *sources: str | os.PathLike[str]) -> None:
         scratch.unlink()
 
 
-def _require_apart(path: Path, source: str | os.PathLike[str]) -> None:
-    given = Path(source).expanduser()
+def _require_apart(path: Path, source: Place) -> None:
+    if isinstance(source, Database):
+        source = source.file or source
+    if is_url(source):
+        return
+    given = path_of(source)
+    if is_glob(source) and matches(path.absolute().as_posix(), given.absolute().as_posix()):
+        raise InputError(f"Will not write {path}, which the input {source} would match. Choose another name.")
     folder = source != "-" and given.is_dir()
     if folder and any(map(given.samefile, filter(Path.exists, path.resolve().parents))):
         raise InputError(f"Will not write {path} into the folder {source}, which is an input. Choose another.")
@@ -79,7 +106,7 @@ def _scratch_for(path: Path) -> Path:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Place) -> Iterator[None]:
     """Turn the system's errors while `path` is written into ours."""
     try:
         yield
@@ -88,9 +115,13 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file beside `path`, which takes its place only once it is whole."""
-    with writing(path):
+def replacing(place: Place) -> Iterator[Path]:
+    """A scratch file, which takes the place of the file at a path or URL only once it is whole."""
+    if is_url(place):
+        with writing(name_of(place)), uploading(str(place)) as scratch:
+            yield scratch
+        return
+    with writing(path := path_of(place)):
         if path.exists() and not path.is_file():  # a pipe or a device
             yield path
             return
@@ -149,13 +180,16 @@ def write_csv(table: pd.DataFrame, to: TextIO, header: bool = True, delimiter: s
         to.write(_lines([*[part for text in texts for part in (delimiter, text)][1:], "\n"], ""))
 
 
-def write_table(batches: pd.DataFrame | Iterable[pd.DataFrame], path: Path) -> int:
+def write_table(batches: pd.DataFrame | Iterable[pd.DataFrame], path: Place) -> int:
     """Write the rows in the `table_format` of `path`, and return how many there were."""
     return sum(map(len, written([batches] if isinstance(batches, pd.DataFrame) else batches, path)))
 
 
-def written(batches: Iterable[pd.DataFrame], path: Path) -> Iterator[pd.DataFrame]:
+def written(batches: Iterable[pd.DataFrame], path: Place) -> Iterator[pd.DataFrame]:
     """The batches, each written as it passes. The file takes its place after the last."""
+    if isinstance(path, SqlTable):
+        yield from path.written(batches)
+        return
     kind = table_format(path)
     with replacing(path) as scratch:
         if kind == "parquet":
@@ -171,7 +205,7 @@ def written(batches: Iterable[pd.DataFrame], path: Path) -> Iterator[pd.DataFram
                 yield batch
             _write_sheet(pd.concat(kept), scratch)
         else:
-            opener = gzip.open if path.suffix.lower() == ".gz" else open
+            opener = gzip.open if path_of(path).suffix.lower() == ".gz" else open
             with opener(scratch, "wt", encoding="utf-8", newline="") as file:
                 yield from _as_text(batches, file, kind)
 

@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -15,6 +14,7 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from recurra import __version__
+from recurra.io.places import Place
 from recurra.io.writing import replacing
 from recurra.report import still
 from recurra.report.charts import Chart, plotly_parts, plotly_title
@@ -99,7 +99,7 @@ class Page:
     trust: Sequence[str] = ()
     warns: bool = False
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Place) -> None:
         """Replace `path` once the page is whole."""
         pool, picker = _Pool(), self.picker
         sections = _with_first_series(self.sections, picker) if picker else self.sections

@@ -5,15 +5,17 @@ The format is described in docs/model-file.md.
 
 import datetime
 import hashlib
+import io
 import json
 import math
 import os
 import re
+import tempfile
 import zoneinfo
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -24,12 +26,13 @@ from torch import Tensor
 
 from recurra.errors import InputError
 from recurra.io.files import unreadable
+from recurra.io.places import Place, fetched, name_of
 from recurra.io.writing import replacing, require_writable
 from recurra.store import format1
 from recurra.store.records import Record, fields_of, is_stored, record_of
 
 VERSION = 2
-File = str | os.PathLike[str]
+File = Place
 
 
 class _Encoder:
@@ -143,24 +146,57 @@ def _content(tensors: dict[str, Tensor]) -> Any:
 def checksum(file: File) -> bytes:
     """The checksum on a file's label, or nothing if it has none."""
     try:
-        with safetensors.safe_open(Path(file).expanduser(), "pt") as opened:
+        with _on_disk(file) as path, safetensors.safe_open(path, "pt") as opened:
             return (opened.metadata() or {}).get("checksum", "").encode()
     except (OSError, safetensors.SafetensorError):  # `read` will say what is wrong
         return b""
 
 
-def write(file: File, kind: str, content: object) -> None:
-    """Replace `file` in one step, so that it is never half written."""
-    path, tensors = Path(file).expanduser(), _tensors(content)
-    require_writable(path)
+def write(file: File | IO[bytes], kind: str, content: object) -> None:
+    """Replace `file` in one step, so that it is never half written; or write to a binary buffer."""
+    tensors = _tensors(content)
     label = {"format": "recurra", "kind": kind, "version": str(VERSION), "checksum": _checksum(tensors)}
-    with replacing(path) as scratch:
+    if not isinstance(file, str | os.PathLike):
+        _require_binary(file, "write").write(safetensors.torch.save(tensors, label))
+        return
+    require_writable(file)
+    with replacing(file) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, label))
 
 
-def read(file: File, kind: str) -> Any:
+def _require_binary(buffer: IO[bytes], method: str) -> IO[bytes]:
+    if isinstance(buffer, io.TextIOBase) or not hasattr(buffer, method):
+        raise InputError(f"Expected a path, a URL or a binary buffer such as BytesIO, got {type(buffer).__name__}.")
+    return buffer
+
+
+@contextmanager
+def _on_disk(file: File | IO[bytes]) -> Iterator[Path]:
+    """The file or a copy of it, since safetensors reads a label only from a path."""
+    if isinstance(file, str | os.PathLike):
+        with fetched(file) as local:
+            if len(local.files) > 1:
+                raise InputError(f"{name_of(file)} stands for {len(local.files)} files. Name one.")
+            yield next(iter(local.files))
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "buffer")).write_bytes(_require_binary(file, "read").read())
+        if not path.stat().st_size:
+            raise InputError("There is nothing left to read in the buffer. Go back to its start with seek(0).")
+        yield path
+
+
+def _name(file: File | IO[bytes]) -> str:
+    return name_of(file) if isinstance(file, str | os.PathLike) else "the buffer"
+
+
+def read(file: File | IO[bytes], kind: str) -> Any:
     """The content of a file of this `kind`, in today's format. It holds only plain values and `Record`s."""
-    path = Path(file).expanduser()
+    with _on_disk(file) as path:
+        return _read(path, _name(file), kind)
+
+
+def _read(path: Path, file: str, kind: str) -> Any:
     try:
         path.open("rb").close()
         with safetensors.safe_open(path, "pt") as opened:
@@ -176,7 +212,7 @@ def read(file: File, kind: str) -> Any:
                 )
             tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118 (no dict)
     except OSError as error:
-        raise unreadable(file, error) from None
+        raise unreadable(file, error, path) from None
     except safetensors.SafetensorError:
         raise InputError(f"{file} is not a Recurra {kind} file, or it is damaged or cut short.") from None
     if _checksum(tensors) != label.get("checksum"):
@@ -189,10 +225,10 @@ def read(file: File, kind: str) -> Any:
 
 
 @contextmanager
-def restoring(file: File) -> Iterator[None]:
+def restoring(file: File | IO[bytes]) -> Iterator[None]:
     """Blame `file` for whatever goes wrong while its content is put together."""
     try:
         yield
     except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError, MemoryError) as error:
         problem = str(error) if isinstance(error, InputError) else f"it is damaged ({type(error).__name__}: {error})."
-        raise InputError(f"Cannot load {file}: {problem[:600]}") from error
+        raise InputError(f"Cannot load {_name(file)}: {problem[:600]}") from error
