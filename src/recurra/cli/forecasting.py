@@ -27,6 +27,7 @@ from recurra.cli.options import (
 )
 from recurra.cli.output import deliver, note, say, show
 from recurra.errors import InputError
+from recurra.io.places import Place
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +44,7 @@ _PLAN_HELP = "The known-ahead values as they were forecast, with the time of eac
 _MODEL_HELP = f"One of {', '.join(MODELS)}. The default is auto, or lstm with a network's options."
 
 
-def read_panel(file: str, data: DataOptions, *outputs: Path | None) -> "Panel":
+def read_panel(file: str, data: DataOptions, *outputs: Place | None) -> "Panel":
     """Read `file`, say how it was read, and check that the `outputs` can be written."""
     output.require_outputs([file, data.events], *outputs)
     return announced(data.panel(file))
@@ -72,7 +73,7 @@ def _baselines(panel: "Panel") -> list[str]:
     return [_BASELINE, *["mean", "croston"] * bool(zeros >= _INTERMITTENT * values)]
 
 
-def charted(panel: "Panel", names: list[str] | None, report: Path | None) -> list[str]:
+def charted(panel: "Panel", names: list[str] | None, report: Place | None) -> list[str]:
     """The series of `--chart`, checked before any work is done."""
     if names:
         from recurra.report.series import numbers_of
@@ -95,7 +96,7 @@ def _models(settings: ModelOptions, names: list[str]) -> dict[str, "Model"]:
     return models
 
 
-def deliver_forecast(model: "Model", panel: "Panel", out: Path | None, asked: dict[str, Any]) -> None:
+def deliver_forecast(model: "Model", panel: "Panel", out: Place | None, asked: dict[str, Any]) -> None:
     """Write or show the forecast, with a chart of the first series on a terminal. `asked` is for `predict`."""
     from itertools import chain
 

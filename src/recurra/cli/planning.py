@@ -1,6 +1,5 @@
 """The commands that answer a planner's questions with a saved forecaster."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -10,6 +9,7 @@ from recurra.cli.forecasting import announced, deliver_forecast, planned
 from recurra.cli.options import KeepEnded, Origin, Out, Plan, Quantiles, columns_of, number_or_column, option
 from recurra.cli.production import ModelFile, load_model
 from recurra.errors import InputError
+from recurra.io.places import Place
 
 if TYPE_CHECKING:
     from recurra import Panel
@@ -21,7 +21,7 @@ Levels = Annotated[list[float] | None, option("An interval in per cent. May be r
 Seed = Annotated[int, Option(help="Fixes the paths.", metavar="N")]
 
 
-def _opened(model: Path, file: str | None, plan: str | None, out: Path | None) -> tuple["Model", "Panel | None"]:
+def _opened(model: Place, file: str | None, plan: str | None, out: Place | None) -> tuple["Model", "Panel | None"]:
     import recurra as rc
     from recurra.forecasting.model import Model
 
