@@ -71,6 +71,14 @@ def test_a_correction_changes_only_the_columns_that_it_gives():
     assert_same(found, model.predict(rows))
 
 
+def test_corrections_of_a_few_future_values_leave_those_between_them():
+    rows = shop(60, ahead=3)
+    model = quick(3).fit(rc.Panel(rows, **SHOP_ROLES))
+    stream = model.stream()
+    rows.loc[[54, 56, 58], "price"] = 2.5
+    assert_same(stream.update(rows.loc[[54, 56, 58], ["unique_id", "ds", "price"]], revise=True), model.predict(rows))
+
+
 def test_the_window_is_the_last_100_steps_and_a_refused_call_changes_nothing(mean):
     rows = pd.concat([dated(300), dated(300, "b")], ignore_index=True)
     stream = mean.stream(rows)

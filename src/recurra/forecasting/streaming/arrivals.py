@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from recurra.data.grid import Grid
 from recurra.data.panel import Panel
+from recurra.data.schema import Schema
 from recurra.errors import InputError, listing, suggestion
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.predictors.steps import StepMaker
@@ -128,22 +129,24 @@ class Arrivals:
         low, high = self.maker.reads.ranges.get(column, (-LARGEST, LARGEST))
         return value if isinstance(value, int | float) and not (value < low or value > high) else None
 
-    def read(self, rows: object, next_step: int, repeats: bool = False) -> Arrived:
+    def read(self, rows: object, next_step: int, revise: bool, repeats: bool) -> Arrived:
         """A panel, a table, or a dict for each row.
 
         Args:
             next_step: Where the rows count from, if the training data had no times.
-            repeats: Whether a row may come twice.
+            revise, repeats: As in `Arrived`.
         """
         if isinstance(rows, Panel):
             grid = self.pipeline.matching(rows).select(np.arange(len(rows))).grid
             return Arrived(self._by_series(grid), rows.source, rows.backend, {})
         table = self._table(rows, next_step)
-        if self.schema.aggregate == "sum":
-            return self._events(table)
-        if repeats and not self.schema.aggregate:
+        # The gaps between revised rows are steps to leave as they are.
+        schema = replace(self.schema, interpolates=False) if revise else self.schema
+        if schema.aggregate == "sum":
+            return self._events(schema, table)
+        if (revise or repeats) and not schema.aggregate:
             table.cells = table.cells.drop_duplicates()
-        return Arrived(self._by_series(self.schema.grid_of(table)), table.source, table.backend, {})
+        return Arrived(self._by_series(schema.grid_of(table)), table.source, table.backend, {})
 
     def _table(self, rows: object, next_step: int) -> Table:
         """The cells of the rows, with the columns that they may leave out."""
@@ -164,12 +167,12 @@ class Arrivals:
         table.cells = table.cells.assign(**{name: value for name, value in absent.items() if not table.has(name)})
         return table
 
-    def _events(self, table: Table) -> Arrived:
+    def _events(self, schema: Schema, table: Table) -> Arrived:
         """Sums of events. Each series ends at its own last row, so that no other series' time can move it on."""
         other = replace(table, cells=table.cells.copy(), settled=dict(table.settled), notes=[])
-        series = self._by_series(self.schema.grid_of(table))
+        series = self._by_series(schema.grid_of(table))
         # A step without a row has a sum of 0, but no mean.
-        means = replace(self.schema, aggregate="mean").grid_of(other)
+        means = replace(schema, aggregate="mean", interpolates=False).grid_of(other)
         empty = np.all([np.isnan(means.values[name]) for name in self.pipeline.targets], axis=0)
         absent = {}
         for (name, rows), own in zip(series.items(), np.split(empty, means.offsets[1:-1]), strict=True):

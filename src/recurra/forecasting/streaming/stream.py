@@ -197,7 +197,7 @@ class Stream:
     def _read(self, rows: object, revise: bool = False, repeats: bool = False) -> Arrived:
         arrived = self._arrivals.next_rows(rows, self._states.due)
         if arrived is None:
-            arrived = self._arrivals.read(rows, self._slots.get(None, NEXT)[NEXT].max(initial=1), revise or repeats)
+            arrived = self._arrivals.read(rows, self._slots.get(None, NEXT)[NEXT].max(initial=1), revise, repeats)
             arrived = arrived._replace(
                 series={self._slots.known_as(name): own for name, own in arrived.series.items()},
                 absent={self._slots.known_as(name): own for name, own in arrived.absent.items()},
