@@ -52,7 +52,7 @@ def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.Da
     forecasts = _forecasts(model, panel, steps, earliest)
     units = panel.units(steps.series, steps.positions - 1)
     table = model.pipeline().table(panel.ids[steps.series], units, forecasts.far[:, :, None], panel.schema)
-    actual = panel.take(panel.y, *steps)
+    actual = panel.actual(*steps)
 
     one_step = _errors_at_validation(model, panel, firsts)
     # What came after the training data may have drifted already, so it is no reference.
@@ -133,7 +133,7 @@ def _errors_before(model: Model, panel: Panel, ends: np.ndarray, most: int, earl
     starts = np.maximum(ends - most, earliest + model.horizon - 1)
     counts = (ends - starts).clip(min=0)
     steps = Origins.runs(starts, counts)
-    errors = panel.take(panel.y, *steps)
+    errors = panel.actual(*steps)
     if counts.any():
         errors = errors - _forecasts(model, panel, steps, earliest).far[..., -1]
     return np.split(errors, np.cumsum(counts)[:-1])

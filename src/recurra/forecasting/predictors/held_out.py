@@ -35,7 +35,7 @@ class HeldOut(NamedTuple):
     @classmethod
     def of(cls, panel: Panel, origins: Origins, horizon: int, predictors: Mapping[str, Predictor]) -> Self:
         """Run these predictors from these origins."""
-        actual = panel.take(panel.y, origins.series[:, None], origins.positions[:, None] + 1 + np.arange(horizon))
+        actual = panel.actual(origins.series[:, None], origins.positions[:, None] + 1 + np.arange(horizon))
         forecasts = {name: forecast(each, panel, origins, horizon).distribution for name, each in predictors.items()}
         return cls(origins, actual.swapaxes(1, 2), forecasts)
 
