@@ -11,6 +11,7 @@ import typer
 
 from recurra import __version__
 from recurra.cli import cleaning, forecasting, planning, production, samples, sequences
+from recurra.cli.databases import with_databases
 from recurra.cli.output import note, note_once
 from recurra.errors import DataWarning, FallbackWarning, InputError, TrainingError
 
@@ -20,7 +21,7 @@ _PRODUCTION = planning.predict, production.stream, production.serve, production.
 _PLANNING = planning.totals, planning.crossing, planning.sample, planning.explain
 _CLEANING = cleaning.anomalies, cleaning.fill
 for command in (*_FORECASTING, *_PLANNING, *_CLEANING, sequences.classify, sequences.regress, *_PRODUCTION):
-    app.command()(command)
+    app.command()(with_databases(command))
 
 
 def _show_version(wanted: bool) -> None:

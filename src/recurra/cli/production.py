@@ -12,20 +12,21 @@ from recurra.cli import output
 from recurra.cli.forecasting import announced, charted
 from recurra.cli.options import Charts, File, Json, Out, Report, option
 from recurra.errors import InputError
+from recurra.io.places import name_of
 
 ALARM = 3  # the exit code
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file from --save.")]
+ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file from --save.")]
 State = Annotated[Path | None, option("Keep the state in this file, and go on from it if it exists.", "FILE")]
 History = Annotated[str | None, option("Read this data first, unless there is a state.", "FILE")]
 
 
-def load_model(file: Path) -> Any:
+def load_model(file: str) -> Any:
     import recurra as rc
     from recurra.forecasting.model import Model
     from recurra.sequences.model import SequenceModel
 
     if not isinstance(model := rc.load(file), Model | SequenceModel):
-        raise InputError(f"{file} holds {type(model).__name__}, which is used from Python.")
+        raise InputError(f"{name_of(file)} holds {type(model).__name__}, which is used from Python.")
     return model
 
 
@@ -84,13 +85,13 @@ def serve(
     running.run(load_model(model), address, token, state, history, output.note)
 
 
-def export(model: ModelFile, out: Annotated[Path, Argument(help="The ONNX file to write.")]) -> None:
+def export(model: ModelFile, out: Annotated[str, Argument(help="The ONNX file to write.")]) -> None:
     """Write a saved model as ONNX."""
     import recurra as rc
 
     output.require_outputs([model], None, out)
     rc.export_onnx(load_model(model), out)
-    output.note(f"Wrote {out}.")
+    output.note(f"Wrote {name_of(out)}.")
 
 
 def monitor(
@@ -113,7 +114,7 @@ def monitor(
 
     output.require_outputs([model, file], out, report)
     if not hasattr(loaded := load_model(model), "schema_"):
-        raise InputError(f"The monitor is for forecasters, and {model} holds a {type(loaded).__name__}.")
+        raise InputError(f"The monitor is for forecasters, and {name_of(model)} holds a {type(loaded).__name__}.")
     panel = rc.Panel.like(file, loaded.schema_)
     wanted = charted(panel := announced(panel if until is None else panel.until(until)), chart, report)
     found = rc.monitor(loaded, panel, start, recent)

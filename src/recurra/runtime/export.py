@@ -1,7 +1,5 @@
 """`export_onnx`: a fitted model as one graph, from raw values and a state to predictions and the next state."""
 
-from pathlib import Path
-
 from recurra.errors import InputError
 from recurra.estimator import Estimator
 from recurra.forecasting.model import Model
@@ -28,8 +26,8 @@ def export_onnx(model: Estimator, file: storage.File) -> None:
             f"{type(model).__name__} cannot be exported: only forecasters, classifiers and regressors can."
         )
     model._require_fitted()
-    require_writable(path := Path(file).expanduser())
+    require_writable(file)
     graph = forecaster_model(model) if isinstance(model, Model) else sequence_model(model)
     onnx.checker.check_model(graph)
-    with replacing(path) as scratch:
+    with replacing(file) as scratch:
         scratch.write_bytes(graph.SerializeToString())
