@@ -1,4 +1,4 @@
-"""Reads labelled sequences: `.ts` and UCR files, sentences, long tables, and folders with a file per case."""
+"""Reads labelled sequences: `.ts`, UCR and MATLAB files, sentences, long tables, and folders with a file per case."""
 
 import copy
 import os
@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.long_table import Sequences, TableColumns
+from recurra.data.matlab import read_matlab
 from recurra.data.media import read_audio, read_video, resampled
-from recurra.errors import InputError, listing
+from recurra.errors import InputError, listing, require_choice
 from recurra.io.files import read_text, reading_from, suffix_of
 from recurra.io.headers import is_value
 from recurra.io.times import looks_like_dates
@@ -31,9 +32,11 @@ def read_sequences(source: object, output: str | None = None, **columns: Any) ->
 
     Args:
         source: A `.ts` file; a UCR `.tsv` or `.txt`, with a label and then values on each line; lines of a
-            sentence, a tab and a label; a long table; or a folder with a folder of files per class.
+            sentence, a tab and a label; a `.mat` file with a cell array; a long table; or a folder with a folder of
+            files per class.
         output: Whether a long table has a label for each "sequence" or each "step"; by default as it looks.
-        columns: For a long table, the arguments of `Sequences`.
+        columns: For a long table, the arguments of `Sequences`. For a `.mat` file, `channels` and `label` name
+            its variables.
 
     Returns:
         A list of `(time, channels)` arrays or of strings. A folder's files are read when they are needed.
@@ -46,21 +49,34 @@ def read_sequences(source: object, output: str | None = None, **columns: Any) ->
 
 def open_sequences(source: object, **columns: Any) -> tuple[Sequence[Case], Labels]:
     """`read_sequences` without a long table's labels, whose reading depends on the model."""
-    if isinstance(source, str | os.PathLike) and not any(columns.values()) and (found := read_cases(source)):
-        return found
+    if isinstance(source, str | os.PathLike):
+        given = {name: value for name, value in columns.items() if value}
+        if suffix_of(path := Path(source).expanduser()) == ".mat":
+            for name in given:
+                require_choice(f"An option for {source}", name, ("channels", "label"))
+            return read_matlab(path, **given)
+        if set(given) <= {"encoding"} and (found := read_cases(source, **given)):
+            return found
     return Sequences(source, **columns), None
 
 
-def read_cases(source: str | os.PathLike[str]) -> tuple[Sequence[Case], Labels] | None:
+def read_cases(source: str | os.PathLike[str], encoding: str | None = None) -> tuple[Sequence[Case], Labels] | None:
     """What `read_sequences` gives, or None for a long table."""
     path = Path(source).expanduser()
     if path.is_dir():
-        return None if any(path.glob("*=*")) or any(path.glob("*.parquet")) else ((files := Files(path)), files.labels)
+        if any(path.glob("*=*")) or any(path.glob("*.parquet")):
+            return None
+        files = Files(path, encoding)
+        return files, files.labels
     kind = suffix_of(path)
+    if kind == ".mat":
+        return read_matlab(path)
     if kind not in (".ts", ".tsv", ".txt"):
         return None
     with reading_from(source):
-        lines = [(n, line) for n, line in enumerate(re.split(r"\r\n|\r|\n", read_text(source)), 1) if line.strip()]
+        lines = [
+            (n, line) for n, line in enumerate(re.split(r"\r\n|\r|\n", read_text(source, encoding)), 1) if line.strip()
+        ]
     if not lines:
         raise InputError(f"There are no cases in {source}.")
     if kind == ".ts":
@@ -216,8 +232,8 @@ class Files(Sequence[Case]):
         labels: The name of the folder that each is in, or None if they are not in folders.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).expanduser()
+    def __init__(self, folder: str | os.PathLike[str], encoding: str | None = None) -> None:
+        self.folder, self.encoding = Path(folder).expanduser(), encoding
         found = (path.relative_to(self.folder) for path in self.folder.rglob("*") if path.suffix.lower() in CASE_FILES)
         paths = sorted(path for path in found if not any(part.startswith((".", "__")) for part in path.parts))
         inner = [path for path in paths if len(path.parts) > 1]
@@ -240,7 +256,7 @@ class Files(Sequence[Case]):
 
     @cached_property
     def _columns(self) -> TableColumns:
-        return Sequences(self.folder / self.ids[0]).columns
+        return Sequences(self.folder / self.ids[0], encoding=self.encoding).columns
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -252,7 +268,7 @@ class Files(Sequence[Case]):
             if kind == ".npy":
                 return np.load(path, allow_pickle=False)
             if kind == ".txt":
-                return read_text(path)
+                return read_text(path, self.encoding)
         if kind == ".wav":
             sound, rate = read_audio(path)
             return resampled(sound, rate, self.sample_rate or rate)
