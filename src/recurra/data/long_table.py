@@ -47,12 +47,14 @@ class Sequences(Sequence[np.ndarray]):
         time: The column that orders its rows. Without one, they are in order. Where times are
             regular, a gap becomes missing steps.
         label: The column or columns to predict.
-        channels: The columns to read; by default all other numeric ones. One column of text makes each
-            row, or each id, a string.
-        reading: `date_format`, `timezone`, `decimal`, `missing` and `sheet`, as for `Panel`.
+        channels: The columns to read; by default all other numeric ones that vary within some case. One column of
+            text makes each row, or each id, a string.
+        group: The column that names each case's person or machine. Without an `id`, each group is one sequence.
+        reading: `date_format`, `timezone`, `decimal`, `missing`, `sheet` and `encoding`, as for `Panel`.
 
     Attributes:
         ids: Each case's name.
+        groups: Each case's group, or None.
         times, positions: Each case's times, and the steps that they fall on.
         notes: What was left out or inferred.
     """
@@ -64,14 +66,15 @@ class Sequences(Sequence[np.ndarray]):
         time: str | None = None,
         label: Names = None,
         channels: Names = None,
+        group: str | None = None,
         **reading: Any,
     ) -> None:
         table = read_table(data, Reading(**reading))
         labels, wanted = ([table.find(name) for name in as_names(names)] for names in (label, channels))
-        id, time = (name and table.find(name) for name in (id, time))
+        id, time, group = (name and table.find(name) for name in (id, time, group))
 
         def free() -> list[str]:
-            return [name for name in table.cells if name not in (id, time, *labels, *wanted)]
+            return [name for name in table.cells if name not in (id, time, group, *labels, *wanted)]
 
         counters = [name for name in free() if _numbers_rows(table.cells[name])]
         id = id or _by_name(table, "id", [name for name in free() if name not in counters])
@@ -81,15 +84,24 @@ class Sequences(Sequence[np.ndarray]):
         labels = labels or as_names(
             _by_name(table, "label", [n for n in free() if n.lower() != "y" or not table.has("x")])
         )
+        if not id and not any(_is_prose(table.cells[name]) for name in wanted or free()):
+            id = group
         _drop_last_rows(table, id, time)
         if not wanted:
             prose = [name for name in free() if _is_prose(table.cells[name]) and (not id or table.cells[id].is_unique)]
-            wanted = prose[:1] or [name for name in free() if looks_numeric(table, name) and name not in counters]
-            if unused := free():
+            numeric = [name for name in free() if looks_numeric(table, name) and name not in counters]
+            fixed = _fixed_within_cases(table, id, free()) if id and not prose else []
+            wanted = prose[:1] or [name for name in numeric if name not in fixed] or numeric
+            if wanted:
+                table.notes.append(f"Read {counted(len(wanted), 'channel')}: {listing(wanted)}.")
+            if fixed := [name for name in fixed if name not in wanted]:
+                table.notes.append(_offer_of_groups(table, fixed, group))
+            if unused := [name for name in free() if name not in fixed]:
                 table.notes.append(f"Left out {listing(unused)}. Name the columns to read with channels= (--channel).")
         if len(wanted) == 1 and not looks_numeric(table, wanted[0]):
             table.settled["text"], time = wanted[0], None
         self._read(table, TableColumns(id, time, tuple(labels), tuple(wanted), None, table.reading, {}), fresh=True)
+        self.groups = self.group_in(group) if group else None
 
     @classmethod
     def like(cls, data: object, columns: TableColumns) -> "Sequences":
@@ -101,6 +113,7 @@ class Sequences(Sequence[np.ndarray]):
         labels = tuple(map(table.find, columns.labels)) if all(map(table.has, columns.labels)) else ()
         channels = tuple(map(table.find, columns.channels))
         found._read(table, TableColumns(id, time, labels, channels, columns.step, columns.reading, {}), fresh=False)
+        found.groups = None
         return found
 
     def _read(self, table: Table, columns: TableColumns, fresh: bool) -> None:
@@ -153,6 +166,17 @@ class Sequences(Sequence[np.ndarray]):
         steps = np.full((self._rows[-1] + 1, *values.shape[1:]), np.nan)
         steps[self._rows] = values[self._order]
         return np.split(steps, self._cuts)
+
+    def group_in(self, column: str) -> np.ndarray:
+        """Each case's name in a column of people or machines."""
+        table = self._table
+        codes, names = read_ids(table, column := table.find(column), "group")
+        rows = np.split(self._order, np.cumsum(list(map(len, self.positions)))[:-1])
+        for case, own in zip(self.ids, rows, strict=True):
+            if (other := own[codes[own] != codes[own[0]]]).size:
+                problem = f"the group changes within case '{case}'. Correct it, or give each case an id of its own."
+                raise table.error(column, table.cells.index[other[0]], problem)
+        return names[codes[[own[0] for own in rows]]]
 
     def __len__(self) -> int:
         return len(self._cases)
@@ -250,6 +274,22 @@ def _drop_last_rows(table: Table, id: str | None, time: str | None) -> None:
         drop_footer(table, time)
     if id:
         drop_total(table, id)
+
+
+def _fixed_within_cases(table: Table, id: str, columns: list[str]) -> list[str]:
+    """The columns that have one value throughout each case. They say who or what it is, and measure nothing in it."""
+    values = table.cells[columns].groupby(table.cells[id].to_numpy(), dropna=False).nunique()
+    return [name for name in columns if values[name].max() <= 1]
+
+
+def _offer_of_groups(table: Table, fixed: list[str], group: str | None) -> str:
+    note = f"Left out {listing(fixed)}, which never changes within a case. To read it, use channels= (--channel)."
+    if not group and (several := [name for name in fixed if table.cells[name].nunique() > 1]):
+        note += (
+            f" If {listing(several)} names a person or machine, give it as group= (--group), so that the model is "
+            "judged on new ones."
+        )
+    return note
 
 
 def _is_prose(column: pd.Series) -> bool:
