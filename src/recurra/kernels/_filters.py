@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from recurra.kernels import _backend
 from recurra.kernels._autograd import eager_variant
@@ -40,10 +41,12 @@ class FilterWeights(NamedTuple):
         means = [(sums[:, start:] - sums[:, start - n : -n]) / n for n in (dilation + 1, self.strides[level])]
         return torch.cat(means, dim=2).float() @ self.mixes[level]
 
-    def filtered(self, read: Tensor, level: int, dilation: int) -> Tensor:
-        """The `(groups, RIVALS, batch, time)` outputs for what has been `read`."""
+    def filtered(self, read: Tensor, level: int, dilation: int, stride: int = 1) -> Tensor:
+        """The `(groups, RIVALS, batch, time)` outputs for what has been `read`, at every `stride` steps."""
         x = read.permute(2, 0, 1)
-        taps = torch.stack([x[..., i * dilation : (i + 1 - TAPS) * dilation or None] for i in range(TAPS)], dim=1)
+        taps = torch.stack(
+            [x[..., i * dilation : (i + 1 - TAPS) * dilation or None : stride] for i in range(TAPS)], dim=1
+        )
         return (self.kernels[level].permute(2, 1, 0) @ taps.flatten(2)).view(x.shape[0], RIVALS, x.shape[1], -1)
 
     def counts(self, x: Tensor, before: Tensor | None, lengths: Tensor | None) -> Tensor:
@@ -70,12 +73,17 @@ class FilterWeights(NamedTuple):
             return counts
         sums, parts = x.double().cumsum(dim=1), []
         for level, (dilation, stride) in enumerate(zip(self.dilations, self.strides, strict=True)):
-            y = self.filtered(self.read(x, sums, level), level, dilation)
-            times, passes = torch.arange(y.shape[3]), (y - self.thresholds[level].T[..., None, None]).clamp(0, 1)
+            skip = stride if before is None else 1  # rows that go on from different steps count different outputs
+            y = self.filtered(self.read(x, sums, level), level, dilation, skip)
+            times = torch.arange(y.shape[3]) * skip
+            passes = F.hardtanh(y - self.thresholds[level].T[..., None, None], 0, 1)
             wins = (y - (y.amax(dim=1, keepdim=True) - 1)).relu()
-            counted = (times if before is None else times + before[:, None]) % stride == 0
+            if before is not None:
+                counted = ((times + before[:, None]) % stride == 0).float()
+                passes, wins = passes * counted, wins * counted
             if lengths is not None:
-                counted = counted & (times < lengths[:, None])
-            passes, wins = passes.where(counted, 0), wins.where(counted, 0)
-            parts.append(torch.stack([passes.sum(dim=3), (passes * times.float()).sum(dim=3), wins.sum(dim=3)]))
+                passes, wins = (each.where(times < lengths[:, None], 0) for each in (passes, wins))
+            moments = passes.flatten(0, 2) @ torch.stack([torch.ones_like(times), times], dim=1).float()
+            wins = wins.sum(dim=3)
+            parts.append(torch.stack([moments[:, 0].view_as(wins), moments[:, 1].view_as(wins), wins]))
         return torch.stack(parts).permute(4, 1, 0, 2, 3).double()
