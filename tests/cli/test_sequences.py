@@ -1,5 +1,6 @@
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -91,3 +92,27 @@ def test_regress_finds_that_the_labels_are_per_step(run):
 def test_bad_input(run, command, message):
     result = run(command)
     assert (result.code, message in result.err) == (2, True), result.err
+
+
+def test_a_subject_is_no_channel_and_as_the_group_it_is_held_out_whole(run):
+    rng, subjects = np.random.default_rng(0), np.arange(16).repeat(4)
+    table = long_table(rng.normal(size=(16, 20, 2))[subjects] + rng.normal(0, 0.1, (64, 20, 2)), subjects % 2)
+    table.assign(subject=subjects.repeat(20)).to_csv("people.csv", index=False)
+    said = run("classify people.csv --steps 5").err
+    assert "Read 2 channels: 'a', 'b'." in said
+    assert "If 'subject' names a person or machine" in " ".join(said.split())
+    result = run("classify people.csv --group subject --steps 5 --out out.csv")
+    assert "Held out 4 of the 16 groups" in result.err
+    assert pd.Series(subjects[pd.read_csv("out.csv").id.str[1:].astype(int)]).value_counts().tolist() == [4] * 4
+    assert rc.Sequences("people.csv", channels=["a", "subject"])[4][0, 1] == 1
+
+
+def test_windows_over_the_recordings_of_people_and_what_decided_them(run):
+    steps, people = np.tile(np.arange(240), 4), np.arange(4).repeat(240)
+    fast = steps // 60 % 2 == 0
+    a = np.sin(steps * np.where(fast, 1.5, 0.4)) + np.random.default_rng(0).normal(0, 0.1, len(steps))
+    pd.DataFrame({"person": people, "a": a, "label": np.where(fast, "fast", "slow")}).to_csv("long.csv", index=False)
+    result = run("classify long.csv --group person --window 20 --stride 20 --steps 5 --out out.csv --report r.html")
+    assert "gets 100.0% of 12 unseen windows right" in result.out
+    assert pd.read_csv("out.csv").end.tolist() == list(range(20, 241, 20))
+    assert "What decided" in Path("r.html").read_text()

@@ -31,7 +31,7 @@ def numeric(model, found):
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in WHOLE])
 def test_streams_in_any_chunks_and_at_different_points(name, tmp_path):
     model, case = fitted(name), long_case(name)
-    stream = model.stream()
+    stream = model.stream(window="all")
     stream.update(case[:3], "ahead")
     for start, end in zip([0, *CUTS], [*CUTS, len(case) - 3], strict=True):
         found = stream.update([case[start:end], case[start + 3 : end + 3]], ["new", "ahead"], proba=True)
@@ -40,7 +40,7 @@ def test_streams_in_any_chunks_and_at_different_points(name, tmp_path):
                 [numeric(model, ours).ravel()], [expected(model, case, start + shift, end + shift).ravel()], 1e-4
             )
         stream.save(tmp_path / "state")
-        stream = model.stream(resume=tmp_path / "state")
+        stream = model.stream(window="all", resume=tmp_path / "state")
     stream.reset("new")
     assert stream.series == ["ahead"]
     assert np.array_equal(stream.update(case[:4], "new"), model.predict([case[:4]])[0]) or not hasattr(
@@ -75,7 +75,7 @@ def test_what_cannot_stream_says_why(name, reason):
 def test_all_agree_after_100_000_steps(name, tmp_path):
     model, case = fitted(name), np.resize(long_case(name), (100_003, 2))
     rc.export_onnx(model, tmp_path / "m.onnx")
-    stream, run = model.stream(), Runner(tmp_path / "m.onnx", 1)
+    stream, run = model.stream(window="all"), Runner(tmp_path / "m.onnx", 1)
     for part in np.split(case, [1, 40_000, 99_990]):
         found = stream.update(part, proba=True), run({"x": part[None]})["probabilities"][0]
     assert_same(found, [expected(model, case, 99_990, len(case))] * 2, 1e-4)
@@ -113,7 +113,7 @@ def test_a_threshold_is_kept_in_a_file_a_stream_and_onnx(tmp_path):
 @pytest.mark.parametrize("name", ["default", "stack", "pooled gru", "wavenet", "step alarms", "step responses"])
 def test_many_lone_steps_equal_one_call(name):
     model, case = fitted(name), long_case(name)[::-1][-90:]  # with gaps, and any wild reading, after the first steps
-    stream = model.stream()
+    stream = model.stream(window="all")
     found = [stream.update(step, proba=True) for step in case]
     ours = np.array(found) if model.output == "step" else found[-1]
     assert_same([ours], [expected(model, case, 0, len(case))], 1e-4)

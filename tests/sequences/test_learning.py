@@ -6,10 +6,8 @@ import torch
 from samples import waves
 from scipy import signal
 from sequence_models import fitted, numbers
-from sklearn.linear_model import Ridge
 
 import recurra as rc
-from recurra.sequences import filters
 
 ONE = rc.Training(steps=200, members=1)
 RNG = np.random.default_rng
@@ -123,17 +121,6 @@ def test_gates_are_those_of_the_equations():
     ):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
     np.testing.assert_allclose(c[1:], f[1:] * c[:-1] + i[1:] * g[1:], atol=1e-5)
-
-
-def test_the_banks_readout_and_its_left_out_scores_are_ridge_regressions(monkeypatch):
-    monkeypatch.setattr(filters, "_BALANCES", (0.5,))
-    monkeypatch.setattr(filters, "_PENALTIES", (0.3,))
-    bank, rng = filters.Filters([1], None, np.zeros((1, 2, 8, 9)), None), RNG(0)
-    x, y, weights = rng.normal(size=(30, 48)).astype(np.float32), rng.normal(size=(30, 2)), np.tile([0.5, 1.5], 15)
-    ours, left_out = filters.Bank.fit(bank, x, y, weights)
-    z = x / (x.std(axis=0) + 0.05 * x.std(axis=0).mean())
-    np.testing.assert_allclose(x @ ours.weight + ours.bias, Ridge(0.3 * 48).fit(z, y, weights).predict(z), atol=1e-3)
-    np.testing.assert_allclose(left_out[:1], Ridge(0.3 * 48).fit(z[1:], y[1:], weights[1:]).predict(z[:1]), atol=1e-3)
 
 
 @pytest.mark.slow

@@ -51,16 +51,17 @@ def test_a_fitted_classifier_is_calibrated_where_a_class_is_rare():
 def test_thresholds_for_f1_and_for_a_recall():
     (held, _), (new, _) = rare(20_000, 0), rare(20_000, 1)
     classes = calibrated(held)
+    chances = classes.finish(*held.scores()).numpy()
 
     def predicted(setting, rows):
-        return classes.with_threshold(setting, held).predictions(classes.finish(*rows.scores()).numpy())
+        return classes.with_threshold(setting, chances, held.y).predictions(classes.finish(*rows.scores()).numpy())
 
     precision, recall, _ = metrics.precision_recall_curve(held.y, held.network[:, 1])
     best = (2 * precision * recall / (precision + recall + 1e-12)).max()
     assert metrics.f1_score(held.y, predicted("f1", held)) == pytest.approx(best)
     assert metrics.recall_score(new.y, predicted("recall=0.9", new)) == pytest.approx(0.9, abs=0.03)
     with pytest.raises(rc.InputError, match="too few cases"):
-        classes.with_threshold("f1", HeldOut(held.network, None, 0 * held.y, held.weights, False))
+        classes.with_threshold("f1", chances, 0 * held.y)
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from("abd")), min_size=1))

@@ -24,6 +24,9 @@ class TableOptions(ReadingOptions):
 
     id: Annotated[str | None, option("The column that names each sequence.", "COLUMN")] = None
     time: Annotated[str | None, option("The column that orders its rows.", "COLUMN")] = None
+    group: Annotated[
+        str | None, option("The column of people or machines. Whole groups are then held out.", "COLUMN")
+    ] = None
     label: Annotated[
         list[str] | None,
         Option("--label", "--target", help="The column to predict.", metavar="COLUMN", show_default=False),
@@ -32,7 +35,7 @@ class TableOptions(ReadingOptions):
         list[str] | None,
         Option(
             "--channel",
-            help="A column to read; by default all numeric ones. May be repeated.",
+            help="A column to read; by default all numeric ones that vary within a case. May be repeated.",
             metavar="COLUMN",
             show_default=False,
         ),
@@ -115,7 +118,9 @@ def _command(kind: str, options: type[SequenceOptions]) -> Callable[..., None]:
     def run(
         train: Annotated[
             str,
-            Argument(help="A .ts or UCR .tsv file, a long table, lines of text and a label, or a folder per class."),
+            Argument(
+                help="A .ts, .mat or UCR .tsv file, a long table, lines of text and a label, or a folder per class."
+            ),
         ],
         settings: SequenceOptions,
         table: TableOptions,
@@ -126,6 +131,10 @@ def _command(kind: str, options: type[SequenceOptions]) -> Callable[..., None]:
             str | None,
             Option("--output", help="A prediction for each; by default as the labels are.", metavar="sequence|step"),
         ] = None,
+        window: Annotated[
+            int | None, option("Learn from windows of this length over long recordings.", "STEPS")
+        ] = None,
+        stride: Annotated[int | None, option("The steps between windows; by default half a window.", "STEPS")] = None,
         out: Out = None,
         save: Save = None,
         report: Report = None,
@@ -136,8 +145,10 @@ def _command(kind: str, options: type[SequenceOptions]) -> Callable[..., None]:
 
         output.require_outputs([train, test], out, save, report)
         model = settings.estimator(getattr(rc, kind))
+        if window is not None and per is not None:
+            raise InputError("--window gives a prediction for each window, so leave --output out.")
         X, y = read_labelled(model, train, per, **{name: value for name, value in vars(table).items() if value})
-        found = evaluate(model, X, y, test, refit=save is not None)
+        found = evaluate(model, X, y, test, save is not None, window, stride, table.encoding)
         output.note(*found.notes)
         output.show_scores(found.scores, found.findings, json)
         for scores in (found.by_class, found.events) if not json else ():
@@ -151,9 +162,9 @@ def _command(kind: str, options: type[SequenceOptions]) -> Callable[..., None]:
         if out is not None:
             output.deliver([found.table], out)
         if report is not None:
-            from recurra.report import pages
+            from recurra.report import sequences
 
-            output.publish(pages.evaluation(found, train), report)
+            output.publish(sequences.evaluation(found, train), report)
 
     run.__annotations__["settings"] = options
     return grouped(run)

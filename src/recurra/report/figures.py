@@ -32,6 +32,7 @@ __all__ = [
     "lengths",
     "monitor",
     "predictions",
+    "reasons",
     "rolling_mean",
     "training",
 ]
@@ -164,6 +165,13 @@ def confusion(actual: Sequence[ArrayLike], predicted: Sequence[ArrayLike]) -> go
 def predictions(actual: Sequence[float], predicted: Sequence[float], most: int = 5000) -> go.Figure:
     """A regressor's predictions against the actual values, evenly thinned to `most`."""
     return _figure(plots.predictions(np.asarray(actual, float), np.asarray(predicted, float), most))
+
+
+def reasons(
+    case: np.ndarray, weights: np.ndarray, channels: Sequence[str] | None = None, most: int = 2000
+) -> go.Figure:
+    """One sequence beside its weights from a classifier's or regressor's `explain`."""
+    return _figure(plots.reasons(case, weights, channels, "", most))
 
 
 def activations(found: Mapping[str, np.ndarray], layers: str | Sequence[str] | None = None) -> go.Figure:

@@ -1,4 +1,4 @@
-"""The reports of an inspection, of a classifier or regressor, and of the monitor."""
+"""The reports of an inspection and of the monitor."""
 
 import shlex
 from collections.abc import Sequence, Sized
@@ -27,19 +27,8 @@ from recurra.report.tables import Term, monitor_status, table
 from recurra.report.text import on_the_clock
 from recurra.runtime.alarms import KEYS
 from recurra.runtime.monitoring import Monitoring
-from recurra.sequences.evaluation import Evaluation
-from recurra.sequences.scores import confusion_matrix
 
-_MOST_CLASSES = 40  # in a matrix, which must fit on paper
-_MOST_PAIRS = 8
-_MOST_ROWS = 5000  # of alarms or classes: about half a megabyte
-_FEWEST_FOR_RELIABILITY = 200  # cases; with fewer, the chart shows little but chance
-_PAIR_TERMS = {
-    "actual": Term("Actual class"),
-    "predicted": Term("Taken for"),
-    "n": Term("Cases", "count"),
-    "share": Term("Share", "0 to 1", "The share of the actual class's cases that went this way."),
-}
+_MOST_ROWS = 5000  # of alarms: about half a megabyte
 
 
 def inspection(found: Inspection, wanted: Sequence[str] = ()) -> Page:
@@ -58,7 +47,7 @@ def inspection(found: Inspection, wanted: Sequence[str] = ()) -> Page:
         caption = f"All the values; the latest beside those {before} before; and the correlation with earlier values."
         sections += [Section("Series", caption, picks=True), Section("All series", PICKING, lists=True)]
     if found.cases is not None:
-        sections += _lengths(found.cases)
+        sections += lengths_section(found.cases)
     if len(found.columns):
         sections.append(Section("Columns", "A role with a question mark is a suggestion.", table=table(found.columns)))
     findings, notes = (without_folder(lines, found.source) for lines in (findings, notes))
@@ -95,61 +84,10 @@ def _inspected(panel: Panel, wanted: Sequence[str]) -> Picker:
     return picker(rows, draw, wanted, {"largest": rows["mean"].abs()})
 
 
-def _lengths(cases: Sequence[Sized]) -> list[Section]:
+def lengths_section(cases: Sequence[Sized]) -> list[Section]:
+    """The chart of the lengths, unless they are all the same."""
     chart = plots.lengths(cases, batch_size=32, most=1000)
     return [Section("Lengths of the sequences", view=View([chart]))] if np.ptp(chart.values(False)) else []
-
-
-def evaluation(found: Evaluation, source: str) -> Page:
-    """The report of a classifier or regressor."""
-    findings, sections = list(found.findings), [Section("Scores", table=table(found.scores))]
-    if classes := found.by_class is not None:
-        if len(pairs := _confused_pairs(found.actual, found.predicted)):
-            worst = pairs.iloc[0]
-            times = "once" if worst.n == 1 else f"{worst.n:,} times"
-            findings.append(f"The commonest mistake: '{worst.actual}' was taken for '{worst.predicted}' {times}.")
-            sections.append(Section("Most confused pairs", table=table(pairs[:_MOST_PAIRS], _PAIR_TERMS)))
-        sections += _class_sections(found)
-    else:
-        chart = plots.predictions(found.actual, found.predicted, 5000)
-        caption = "A perfect prediction lies on the dotted line."
-        sections.append(Section("Predicted against actual", caption, view=View([chart])))
-    if len(found.model.history_):
-        sections.append(Section("Training", view=View([plots.training(found.model.history_)])))
-    title, notes = "Classification" if classes else "Regression", without_folder(found.notes, source)
-    return Page(title, file_name(source), findings, notes, sections + _lengths(found.cases))
-
-
-def _class_sections(found: Evaluation) -> list[Section]:
-    assert found.by_class is not None
-    matrix = confusion_matrix([found.actual], [found.predicted], _MOST_CLASSES)
-    caption = "Each row counts what one class was taken for, with the columns in the same order. Blue is right."
-    caption += f" These are the {_MOST_CLASSES} commonest classes." * (len(found.by_class) > _MOST_CLASSES)
-    by_class = table(found.by_class.astype({"class": str}).sort_values("f1", kind="stable")[:_MOST_ROWS])
-    sections = [
-        Section("Confusion matrix", caption, matrix=matrix),
-        Section("By class", "The worst first.", table=by_class),
-    ]
-    if found.events is not None and len(found.events):
-        events = table(found.events.astype({"class": str})[:_MOST_ROWS])
-        sections.append(Section("Events", "An event is a run of steps of one class.", table=events))
-        name = found.events["class"][found.events.events.idxmax()]
-        if f"p_{name}" in found.table and (ids := found.table.id[found.table.actual == name]).size:
-            caption = f"The sequence with the most steps of '{name}', which are shaded in red."
-            chart = plots.probability_over_time(found.table[found.table.id == ids.mode()[0]], name, 2000)
-            sections.append(Section("Timeline", caption, view=View([chart])))
-    if len(found.table) >= _FEWEST_FOR_RELIABILITY:
-        caption = "On the dotted line, a class that is given a probability of 0.8 is right in 80 of 100 cases."
-        sections.append(Section("Reliability", caption, view=View([plots.reliability(found.table)])))
-    return sections
-
-
-def _confused_pairs(actual: np.ndarray, predicted: np.ndarray) -> pd.DataFrame:
-    """The mistakes, from the commonest."""
-    cases = pd.DataFrame({"actual": actual.ravel(), "predicted": predicted.ravel()}).astype(str)
-    pairs = cases[cases.actual != cases.predicted].value_counts().reset_index(name="n")
-    pairs["share"] = pairs.n / pairs.actual.map(cases.actual.value_counts()).astype(float)
-    return pairs.sort_values(["n", "share"], ascending=False, kind="stable")
 
 
 def monitoring(panel: Panel, found: Monitoring, wanted: Sequence[str] = ()) -> Page:

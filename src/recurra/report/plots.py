@@ -177,6 +177,16 @@ def probability_over_time(rows: pd.DataFrame, name: object, most: int) -> Chart:
     return replace(chart, shaded=_spans(x, rows.actual == name)[:most]).thinned(most, line, ())
 
 
+def reasons(case: np.ndarray, weights: np.ndarray, channels: Sequence[str] | None, title: str, most: int) -> Chart:
+    """The three channels of a sequence with most weight in its prediction and, below, the weight of each reading."""
+    values, steps, marks = np.asarray(case, float).reshape(len(case), -1), np.arange(1, len(case) + 1), []
+    for channel, colour in zip(np.argsort(-weights.sum(axis=0))[:3], COLOURS, strict=False):
+        name = f"{channels[channel] if channels else f'Channel {channel}'} ({weights[:, channel].sum():.0%})"
+        marks.append(Line(name, steps, values[:, channel], colour))
+        marks.append(Line("", steps, weights[:, channel], colour, lower=True))
+    return Chart(marks, title, "Step", "Reading", "Weight").thinned(most, marks[0].name, ())
+
+
 def _spans(x: np.ndarray, marked: pd.Series) -> list[np.ndarray]:
     """From the start of each run of marked steps to the step after it."""
     runs = np.flatnonzero(np.diff(np.r_[False, marked, False])).reshape(-1, 2)

@@ -25,6 +25,9 @@ _SMOOTHING = 0.1  # the share of each label that is spread over all classes, so 
 # What scores are multiplied by to give logits, until held-out rows say otherwise. Smoothing leaves a network's a
 # little flat, and those of the bank lie between 0 and 1.
 _NETWORK_FACTOR, _BANK_FACTOR = 1.3, 10.0
+_BANK_ODDS = 4  # on held-out cases it beats the network in most data sets, and a few dozen cases cannot tell which
+_LEAST_ERROR = 0.03  # of the bank's scores; smaller ones say nothing about a case
+_USUAL = 0.975  # the upper end of the usual 95% range
 
 
 @stored("classes")
@@ -36,6 +39,9 @@ class Classes:
         shares: Of each class in the training weights.
         normal: The position of the class that is no event: 0 or False beside 1 or True, and otherwise the commonest.
         threshold: If set, the likeliest other class is predicted once their probabilities add up to this.
+        span: With a class at each step, that of the moving average of the probabilities.
+        usual_error: How far the bank's scores for nearly all held-out cases lie from those of a sure class. A case
+            that lies further is unlike them, so its scores are shrunk in proportion.
     """
 
     names: np.ndarray
@@ -44,6 +50,8 @@ class Classes:
     shares: np.ndarray | None = None
     normal: int = 0
     threshold: float | None = None
+    span: int = 1
+    usual_error: float | None = None
 
     @classmethod
     def fit(cls, y: np.ndarray) -> Self:
@@ -139,13 +147,16 @@ class Classes:
         The network and the expert each get a factor of their own, and then a share that falls with their loss. Few
         rows can tell no more than that. With more, a last fit of both factors together corrects it.
         """
+        banked = held.expert is not None and not held.per_step
+        if banked:
+            self = replace(self, usual_error=float(np.quantile(self._errors(torch.tensor(held.expert)), _USUAL)))
         assert self.shares is not None
         base, codes = np.log(self.shares * self.outputs), held.y[:, 0].astype(int)
         # The evidence is how far scores are from those of a model that knows nothing. Trees give logits, as the
         # network does, and the bank gives scores near 0 and 1.
         scores, centres, starts = [held.network], [base], [_NETWORK_FACTOR]
         if held.expert is not None:
-            scores.append(held.expert)
+            scores.append(self._tempered(torch.from_numpy(held.expert)).numpy())
             centres.append(base if held.per_step else self.shares - 1 / self.outputs)
             starts.append(1 if held.per_step else _BANK_FACTOR)
         evidence = np.array(scores) - np.array(centres)[:, None]
@@ -156,35 +167,45 @@ class Classes:
         # Losses far below that of knowing nothing differ by a case or two, so a floor keeps them from deciding.
         floor = 0.03 * special.entr(self.shares).sum() / np.log(self.outputs)
         parts = np.array([loss + floor for *_, loss in alone]) ** -3
+        parts[-1] *= _BANK_ODDS if banked else 1
         shared = parts / parts.sum() * [factors[0] for factors, *_ in alone]
         factors, bias, _ = _fit_logits(evidence, shared, base, codes, held.weights)
         network, expert = np.r_[factors, 0][:2].tolist()
         return replace(self, prior=bias - factors @ np.array(centres), blend=(network, expert))
 
     def uncalibrated(self) -> Self:
-        """With the blend for a bank, if too few rows were held out to fit one. With so few, the bank is the better."""
-        return replace(self, blend=(0.5 * _NETWORK_FACTOR, 0.8 * _BANK_FACTOR))
+        """With the bank alone, if too few rows were held out to fit a blend. A network learns little from so few."""
+        return replace(self, blend=(0.0, _BANK_FACTOR))
 
-    def with_threshold(self, setting: Threshold, held: HeldOut) -> Self:
+    def with_threshold(self, setting: Threshold, chances: np.ndarray, y: np.ndarray) -> Self:
         """With the threshold that was given, or that has the best held-out F1 among those with the recall asked for."""
         if (recall := wanted_recall(setting)) is None:
             return replace(self, threshold=None if setting is None else float(setting))
-        events = held.y[:, 0] != self.normal
+        events = y[:, 0] != self.normal
         if events.all() or not events.any():
             raise InputError(
                 f"threshold={setting!r} is chosen on held-out data, which has too few cases of some class. Give more "
                 "of them, or a number as the threshold."
             )
-        chances = 1 - self.finish(*held.scores()).numpy()[:, self.normal]
-        levels, codes = np.unique(chances, return_inverse=True)
+        levels, codes = np.unique(1 - chances[:, self.normal], return_inverse=True)
         raised, found = (np.bincount(codes, counted)[::-1].cumsum()[::-1] for counted in (None, events))
         # A new event ranks among n held-out ones as one of n + 1, so the recall is sure to be reached on average.
         enough = found >= min(recall * (found[0] + 1), found[0])
         best = np.where(enough, found / (raised + found[0]), -1).argmax()
         return replace(self, threshold=float(levels[best] + (levels[best - 1] if best else 0)) / 2)
 
+    def _errors(self, scores: Tensor) -> Tensor:
+        """The distance of the bank's scores from what it should give for the likeliest class."""
+        chances = scores + 1 / self.outputs
+        squares = (chances * chances).sum(dim=-1, keepdim=True) - 2 * chances.amax(dim=-1, keepdim=True) + 1
+        return (squares + _LEAST_ERROR**2).sqrt()
+
+    def _tempered(self, scores: Tensor) -> Tensor:
+        return scores if self.usual_error is None else scores / (self._errors(scores) / self.usual_error).clamp(min=1)
+
     def finish(self, network: Tensor, expert: Tensor | None) -> Tensor:
         """Probabilities, from the scores of the network and of any expert."""
+        expert = None if expert is None else self._tempered(expert)
         return (blended(self.blend, network, expert) + torch.from_numpy(self.prior)).softmax(dim=-1)
 
     def decisions(self, finished: Tensor) -> Tensor:
@@ -197,11 +218,14 @@ class Classes:
         """The outputs of the ONNX graph."""
         return {"probabilities": finished} | ({} if self.threshold is None else {"class": self.decisions(finished)})
 
-    def predictions(self, finished: np.ndarray) -> np.ndarray:
-        codes = (
+    def codes(self, finished: np.ndarray) -> np.ndarray:
+        """The position of each predicted class."""
+        return (
             finished.argmax(axis=-1) if self.threshold is None else self.decisions(torch.from_numpy(finished)).numpy()
         )
-        return self.names[codes[..., None]][..., 0]
+
+    def predictions(self, finished: np.ndarray) -> np.ndarray:
+        return self.names[self.codes(finished)[..., None]][..., 0]
 
     def columns(self, finished: np.ndarray) -> dict[str, np.ndarray]:
         """The columns of a table of predictions."""

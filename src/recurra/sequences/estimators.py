@@ -10,10 +10,12 @@ from recurra.data.batches import Batching
 from recurra.errors import counted
 from recurra.networks.specifications import Network
 from recurra.sequences.classes import Classes, ClassWeight, Threshold, wanted_recall
+from recurra.sequences.fitted import Predictions
 from recurra.sequences.held_out import HeldOut
-from recurra.sequences.model import Predictions, SequenceModel
+from recurra.sequences.model import SequenceModel
 from recurra.sequences.responses import Responses, without_wild_values
 from recurra.sequences.scores import event_scores, scores_by_class
+from recurra.sequences.smoothing import with_smoothing
 from recurra.sequences.targets import require_weights, row_weights
 from recurra.sequences.text import Text
 from recurra.store.records import stored
@@ -76,16 +78,20 @@ class SequenceClassifier(SequenceModel):
         """The threshold that was given or chosen, or None if the likeliest class is predicted."""
         return self.targets_.threshold
 
-    def _fit(self, X: object, y: object, sample_weight: object) -> None:
-        wanted_recall(self.threshold)  # a wrong setting is refused before the fit
-        super()._fit(X, y, sample_weight)
+    def _require_settings(self) -> None:
+        super()._require_settings()
+        wanted_recall(self.threshold)
 
     def _weighted(self, y: np.ndarray, weights: np.ndarray) -> tuple[Classes, np.ndarray]:
         weights = require_weights(weights * self.targets_.weights(y, self.class_weight))
         return self.targets_.with_shares(y, weights), weights
 
     def _conclude(self, held: HeldOut) -> None:
-        self.targets_ = self.targets_.with_threshold(self.threshold, held)
+        if held.per_step and len(held.y):
+            self.targets_ = with_smoothing(self.targets_, self.threshold, held)
+        else:
+            chances = self.targets_.finish(*held.scores()).numpy()
+            self.targets_ = self.targets_.with_threshold(self.threshold, chances, held.y)
         if isinstance(self.threshold, str):
             self.notes_.append(
                 f"For {self.threshold} on held-out data, another class than '{self.classes_[self.targets_.normal]}' "
@@ -140,6 +146,7 @@ class SequenceRegressor(SequenceModel):
 
         The network says how wide it is for each case or step, and held-out sequences calibrate that.
         """
+        self._require_fitted()
         cases = self._cases(X)
         self.targets_.require_level(level)  # a wrong level is refused before the work
         ends = self._each(self._finished(cases), lambda rows: np.stack(self.targets_.interval(rows, level)))

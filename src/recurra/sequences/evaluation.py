@@ -2,21 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from recurra.data.long_table import Sequences
 from recurra.data.sequence_files import Case, Files, Labels, open_sequences
-from recurra.errors import InputError, counted
+from recurra.errors import InputError, counted, listing
 from recurra.sequences import scores
 from recurra.sequences.classes import Classes
 from recurra.sequences.estimators import SequenceClassifier
-from recurra.sequences.model import Comparison, SequenceModel
+from recurra.sequences.groups import dealt
+from recurra.sequences.model import SequenceModel
 from recurra.sequences.responses import Responses
 from recurra.sequences.scores import confusion_matrix
-from recurra.sequences.tables import prediction_table, row_positions
+from recurra.sequences.tables import Comparison, prediction_table, row_positions
 
 _PARTS = 4  # one of which is held out
 _FEWEST_WHOLE = 8  # with fewer sequences and a label at each step, the end of each is held out
@@ -28,7 +29,7 @@ class Evaluation:
     """What `evaluate` found.
 
     Attributes:
-        cases: The training cases.
+        cases, tested: The training cases, and the test cases or windows.
         actual, predicted: For each labelled test case, or step of one.
         table: The predictions, with `actual`.
         confusion, by_class: A classifier's confusion matrix, and its precision, recall and F1 for each class.
@@ -37,6 +38,7 @@ class Evaluation:
 
     model: SequenceModel
     cases: Sequence[Case]
+    tested: Any
     actual: np.ndarray
     predicted: np.ndarray
     table: pd.DataFrame
@@ -69,6 +71,7 @@ class _Split(NamedTuple):
     test: object
     truths: list[np.ndarray] | None
     note: str | None
+    groups: np.ndarray | None = None
 
 
 def read_labelled(
@@ -84,7 +87,10 @@ def read_labelled(
 
 
 def _split(model: SequenceModel, X: Sequence[Case], y: list[np.ndarray]) -> _Split:
-    if model.output == "step" and len(X) < _FEWEST_WHOLE:
+    groups, per_step = getattr(X, "groups", None), model.output == "step"
+    if groups is not None and len(pd.unique(groups)) < 2:
+        raise InputError(f"All sequences are in the group '{groups[0]}', so none can be held out. Leave --group out.")
+    if groups is None and per_step and len(X) < _FEWEST_WHOLE:
         cuts = [round(len(labels) * (1 - 1 / _PARTS)) or 1 for labels in y]
         train = [case[:cut] for case, cut in zip(X, cuts, strict=True)]
         labels = [own[:cut] for own, cut in zip(y, cuts, strict=True)]
@@ -92,54 +98,68 @@ def _split(model: SequenceModel, X: Sequence[Case], y: list[np.ndarray]) -> _Spl
         for own, cut in zip(truths, cuts, strict=True):
             own[:cut] = None
         return _Split(train, labels, X, truths, "Held out the last quarter of each sequence to score on.")
-    if len(X) < _PARTS:
+    if groups is None and len(X) < _PARTS:
         raise InputError(
             f"There are only {counted(len(X), 'sequence')}, too few to hold some out. If the table has "
             "several, name their column with --id."
         )
-    order = np.random.default_rng(model.seed).permutation(len(X))
-    if model.output == "sequence":  # each class, or each size of response, gives its part
-        order = order[np.argsort(pd.factorize(np.reshape(y, (len(y), -1))[order, 0], sort=True)[0], kind="stable")]
-    held = np.arange(len(X)) % _PARTS == 2
-    kept, test = np.sort(order[~held]), np.sort(order[held])
-    note = "Held out a quarter of the sequences, at random, to score on."
-    return _Split(_Part(X, kept), [y[i] for i in kept], _Part(X, test), [y[i] for i in test], note)
+    ranks = np.zeros(len(X)) if per_step else pd.factorize(np.reshape(y, (len(y), -1))[:, 0], sort=True)[0]
+    folds = dealt(np.arange(len(X)) if groups is None else groups, ranks, _PARTS, np.random.default_rng(model.seed))
+    held = folds == min(_PARTS // 2, folds.max())
+    kept, test = np.flatnonzero(~held), np.flatnonzero(held)
+    split = _Split(_Part(X, kept), [y[i] for i in kept], _Part(X, test), [y[i] for i in test], None)
+    if groups is None:
+        return split._replace(note="Held out a quarter of the sequences, at random, to score on.")
+    names = pd.unique(groups[test])
+    note = f"Held out {len(names):,} of the {len(pd.unique(groups)):,} groups to score on: {listing(names)}."
+    return split._replace(note=note, groups=groups[kept])
 
 
-def evaluate(model: SequenceModel, X: Sequence[Case], y: list[np.ndarray], test: str | None, refit: bool) -> Evaluation:
-    """Fit `model` and score it on the file `test` or else on a quarter of the cases, held out.
+def _with_test_file(X: Sequence[Case], y: list[np.ndarray], test: str, encoding: str | None) -> _Split:
+    """It raises before the fit, and not after it, if the test file cannot be read or scored."""
+    cases, labels = (
+        (Sequences.like(test, X.columns), None) if isinstance(X, Sequences) else open_sequences(test, encoding=encoding)
+    )
+    if not (cases.columns.labels if isinstance(cases, Sequences) else labels is not None):
+        raise InputError(f"{test} has no labels to score by. To predict it, save the model and use `recurra predict`.")
+    return _Split(X, y, cases, None if labels is None else list(labels), None)
+
+
+def evaluate(
+    model: SequenceModel,
+    X: Sequence[Case],
+    y: list[np.ndarray],
+    test: str | None,
+    refit: bool,
+    window: int | None = None,
+    stride: int | None = None,
+    encoding: str | None = None,
+) -> Evaluation:
+    """Fit `model` and score it on the file `test` or else on a quarter of the cases or their groups, held out.
 
     Args:
         refit: Whether to fit again on all the cases, after scoring on some of them.
+        window, stride: Of the windows to learn from and to score, which are cut after the split.
+        encoding: That of the test file.
     """
     notes = [f"Read {counted(len(X), 'sequence')}, with a label for each {model.output}.", *getattr(X, "notes", ())]
-    if test is not None:
-        _require_labels(test, X)
-    split = _split(model, X, y) if test is None else _Split(X, y, test, None, None)
+    split = _split(model, X, y) if test is None else _with_test_file(X, y, test, encoding)
+    taught = np.concatenate(split.labels) if model.output == "step" else np.array(split.labels)
     if isinstance(first := X[0], np.ndarray) and first.ndim > 1 and not isinstance(X, Files):
         model.set_params(channels=first.shape[-1])  # a file's own layout cannot be transposed
-    compared = model.fit(split.train, split.labels).compare(split.test, split.truths)
-    taught = np.concatenate(split.labels) if model.output == "step" else np.array(split.labels)
-    found = _scored(model, X, compared, taught)
+    if window is not None:
+        model.set_params(output="sequence")
+    model.fit(split.train, split.labels, groups=split.groups, window=window, stride=stride)
+    compared = model.compare(split.test, split.truths, window=window, stride=stride)
+    found = _scored(model, X, compared, taught, model.output if window is None else "window")
     notes += [split.note] if split.note else []
     if test is None and refit:
-        model.fit(X, y)
+        model.fit(X, y, window=window, stride=stride)
         notes.append("Then fitted again on all the data.")
     return replace(found, notes=notes + model.notes_)
 
 
-def _require_labels(test: str, like: Sequence[Case]) -> None:
-    """Raise before the fit, and not after it, if the test file cannot be read or scored."""
-    if isinstance(like, Sequences):
-        labelled = bool(Sequences.like(test, like.columns).columns.labels)
-    else:
-        cases, labels = open_sequences(test)
-        labelled = bool(cases.columns.labels) if isinstance(cases, Sequences) else labels is not None
-    if not labelled:
-        raise InputError(f"{test} has no labels to score by. To predict it, save the model and use `recurra predict`.")
-
-
-def _scored(model: SequenceModel, X: Sequence[Case], compared: Comparison, taught: np.ndarray) -> Evaluation:
+def _scored(model: SequenceModel, X: Sequence[Case], compared: Comparison, taught: np.ndarray, unit: str) -> Evaluation:
     targets, per_step, known = model.targets_, model.output == "step", compared.known
     table, rows = prediction_table(targets, compared.cases, compared.finished, per_step), np.arange(len(known))
     if per_step:  # a gap in a long table is a step with no row
@@ -155,7 +175,9 @@ def _scored(model: SequenceModel, X: Sequence[Case], compared: Comparison, taugh
         if targets.intervals:
             low, high = targets.interval(np.vstack(compared.finished)[known], 80)
             found["coverage_80"] = [np.mean((low <= actual) & (actual <= high)), np.nan]
-        return Evaluation(model, X, actual, predicted, table, found, scores.number_findings(found, model.output), [])
+        return Evaluation(
+            model, X, compared.cases, actual, predicted, table, found, scores.number_findings(found, unit), []
+        )
     assert isinstance(targets, Classes)
     commonest, normal = pd.Series(targets.matched(taught)).mode()[0], targets.names[targets.normal]
     found = scores.class_scores(
@@ -163,6 +185,8 @@ def _scored(model: SequenceModel, X: Sequence[Case], compared: Comparison, taugh
     )
     by_class = scores.scores_by_class(actual, predicted)
     events = scores.event_scores(compared.actual, compared.predicted, compared.lengths, normal) if per_step else None
-    findings = scores.class_findings(found, by_class, events, commonest, normal)
+    findings = scores.class_findings(found, by_class, events, commonest, normal, unit)
     confusion = confusion_matrix([actual], [predicted], _MOST_CLASSES_SHOWN)
-    return Evaluation(model, X, actual, predicted, table, found, findings, [], confusion, by_class, events)
+    return Evaluation(
+        model, X, compared.cases, actual, predicted, table, found, findings, [], confusion, by_class, events
+    )

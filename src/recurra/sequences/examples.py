@@ -3,16 +3,21 @@
 from dataclasses import InitVar, dataclass
 
 import numpy as np
+import pandas as pd
 
 from recurra.data.clock import ranges
+from recurra.sequences.bank import MOST_CASES
 from recurra.sequences.classes import Classes
-from recurra.sequences.filters import MOST_CASES
+from recurra.sequences.familiarity import FamiliarReadings
+from recurra.sequences.groups import dealt
+from recurra.sequences.held_out import HeldOut, independent_share
+from recurra.sequences.plan import independent_cases
 from recurra.sequences.reading import Inputs
 from recurra.sequences.targets import Targets
+from recurra.training.ranks import Ranks
 
 _JUDGED_VALUES = 4_000_000  # so that a check of the held-out loss takes under a second
 _FEWEST_JUDGED = 200  # sequences, however large they are, since fewer could not calibrate a blend
-_FEWEST_TO_SPARE = 3  # cases of a class; with fewer, all are needed to learn it
 
 
 @dataclass
@@ -25,6 +30,8 @@ class Examples:
 
     Attributes:
         y, weights: For each row. The weight is 0 where there is no label.
+        named_groups: For each case, the code of its person or machine, if those are known.
+        groups: Those, or else a code of its own for each case. A group is held out whole.
         starts, sizes: Each case's first row, and its number of rows.
         folds: The fold of each row, or -1 for one that is never held out.
         own_folds: The fold that each member holds out.
@@ -37,33 +44,57 @@ class Examples:
     y: np.ndarray
     weights: np.ndarray
     per_step: bool
+    named_groups: np.ndarray | None
     validation: InitVar[float]
     members: InitVar[int]
     generator: InitVar[np.random.Generator]
 
     def __post_init__(self, validation: float, members: int, generator: np.random.Generator) -> None:
+        self.groups = np.arange(len(self.lengths)) if self.named_groups is None else self.named_groups
         self.sizes = self.lengths if self.per_step else np.ones_like(self.lengths)
         self.starts, count = np.cumsum(self.sizes) - self.sizes, max(2, round(1 / validation))
-        self.folds, self.own_folds = self._folds(count, generator), np.arange(members) % count
+        self.folds = self._folds(count, generator)
+        self.own_folds = np.arange(members) % max(2, self.folds.max() + 1)
         order, width = generator.permutation(len(self.lengths)), max(8, np.prod(self.inputs.encoding.shape))
         affordable = (np.cumsum(self.lengths[order]) * width <= _JUDGED_VALUES * (1 if self.per_step else 4)).sum()
         self.judged = np.sort(order[: min(max(affordable, 1 if self.per_step else _FEWEST_JUDGED), MOST_CASES)])
 
     def _folds(self, count: int, generator: np.random.Generator) -> np.ndarray:
-        """Whole sequences where they can fill the folds evenly, and otherwise two stretches of time for each fold."""
-        if self.per_step and self.lengths.max() * count > self.lengths.sum():
+        """Whole groups or, for a label at each step of a few long sequences, two stretches of time for each fold."""
+        if self.per_step and self.named_groups is None and self.lengths.max() * count > self.lengths.sum():
             return (count - 1 - np.arange(len(self.y)) * 2 * count // len(self.y) % count).astype(np.int16)
-        # Sorted by their labels, the cases give each fold its part of each class, or of each size of response.
-        order, labels = generator.permutation(len(self.lengths)), self.y[:, 0]
+        labels = self.y[:, 0]
         if self.per_step:
             labels = np.fmax.reduceat(labels, self.starts) - np.fmin.reduceat(labels, self.starts) > 0
-        order = order[np.argsort(labels[order], kind="stable")]
-        folds = np.empty(len(order), np.int16)
-        folds[order] = np.arange(len(order)) % count
-        if isinstance(self.targets, Classes) and not self.per_step:
-            codes = np.nan_to_num(labels).astype(int)
-            folds[np.bincount(codes)[codes] < _FEWEST_TO_SPARE] = -1
+        folds = dealt(self.groups, labels, count, generator)
+        if not self.per_step:  # a group that alone has some class is needed to learn it
+            labelled = np.flatnonzero(self.weights)
+            folds[np.isin(self.groups, self.groups[labelled[~self.learnable_elsewhere(labelled)]])] = -1
         return folds.repeat(self.sizes)
+
+    def learnable_elsewhere(self, cases: np.ndarray) -> np.ndarray:
+        """For each of these cases, whether another group among them has its class. Responses are all one class."""
+        classes = self.y[cases, 0] if isinstance(self.targets, Classes) else np.zeros(len(cases))
+        return pd.Series(self.groups[cases]).groupby(classes).transform("nunique").to_numpy() > 1
+
+    def held_out(self, rows: np.ndarray, network: np.ndarray, expert: np.ndarray | None) -> HeldOut:
+        """These rows with their scores, weighted by the evidence that each is worth."""
+        labels = self.y[~np.isnan(self.y[:, 0]), 0]
+        share = independent_cases(self.lengths, self.per_step) / len(self.y)
+        share = max(share, independent_share(labels - labels.mean())) if len(labels) else share
+        weights = share * self.weights[rows] / self.weights[self.weights > 0].mean()
+        run_starts = 1 + np.flatnonzero((np.diff(rows) > 1) | np.isin(rows[1:], self.starts))
+        return HeldOut(network, expert, self.y[rows], weights, self.per_step, tuple(run_starts.tolist()))
+
+    def familiar(self, readings: FamiliarReadings, ranks: Ranks) -> FamiliarReadings:
+        """These readings, with examples from all the cases."""
+        summaries, groups = [np.zeros((0, 2 * len(readings.mean)))], [np.zeros(0, int)]
+        for case in np.arange(len(self.lengths))[ranks.share]:
+            ends, own = readings.summaries(self.inputs.raw(case), self.per_step)
+            summaries.append(own)
+            groups.append(self.folds[self.starts[case] + ends] if self.per_step else self.groups[[case]])
+        shares = ranks.gather((np.concatenate(summaries), np.concatenate(groups)))
+        return readings.fitted(*map(np.concatenate, zip(*shares, strict=True)))
 
     @property
     def judged_rows(self) -> np.ndarray:

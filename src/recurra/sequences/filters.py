@@ -1,13 +1,14 @@
-"""A bank of fixed random filters with a ridge readout, which needs few cases to learn from.
+"""Fixed random filters, which are the main view of the bank.
 
-It follows MiniRocket (Dempster et al., 2021), which counts how often a filter passes a threshold,
+They follow MiniRocket (Dempster et al., 2021), which counts how often a filter passes a threshold,
 and Hydra (2023), which counts how often it beats the others of its group. Here the filters are
 causal, so that they stream, and both counts are soft, so that rounding cannot flip one.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -18,19 +19,14 @@ from torch.nn import functional as F
 from recurra.kernels._filters import RIVALS, TAPS, FilterWeights, memory_of
 from recurra.networks.backbones import State
 from recurra.sequences.network import counted_steps
-from recurra.sequences.reading import read_each
+from recurra.sequences.views import TIME_SCALES, Traits, with_memory
 from recurra.store.records import stored
 
-MOST_CASES = 1500  # the readout's fit takes time in the cube of the cases
-STEPS_AT_ONCE = 8192  # enough to hide the fixed cost of a call
 _GROUPS = 64  # as in Hydra
 _DILATIONS = 10  # from 1 to at most 256, each is then less than twice the one before
 _COUNTED = 64  # wide filters change slowly, so outputs are skipped as long as a typical case keeps this many
-_SHARPNESS = 4  # a count goes from 0 to 1 over one in this many standard deviations
+_SHARPNESS = 32  # a count goes from 0 to 1 over one in this many standard deviations
 _BUDGET = 3e9  # outputs of filters in a fit, which take a few seconds; past it there are fewer groups
-_BALANCES = (0.03, 0.25, 0.5, 0.75, 0.97)  # the weight of the filters on values, against those on changes
-_PENALTIES = (0.003, 0.03, 0.3, 3, 30, 300)  # from nearly none to nearly the mean, as the features have variance 1
-_INTERCEPT = 100  # a constant feature of this variance, which the penalty hardly shrinks
 
 
 @stored("filters")
@@ -50,6 +46,8 @@ class Filters:
     kernels: np.ndarray
     thresholds: np.ndarray
     strides: list[int] | None = None
+
+    share = 4
 
     @classmethod
     def draw(
@@ -88,6 +86,13 @@ class Filters:
             thresholds.append(np.take_along_axis(y, picks, axis=2) * scales[-1] - 0.5)
         return replace(raw, kernels=raw.kernels * np.stack(scales), thresholds=np.stack(thresholds))
 
+    @property
+    def traits(self) -> list[Traits]:
+        levels, groups, rivals, _ = self.kernels.shape
+        scales = [f"scale {level * TIME_SCALES // levels}" for level in range(levels)]
+        readings = [("values", "changes")[group % 2] for group in range(groups) for _ in range(rivals)]
+        return list(product(["filters"], scales, readings, ("passes", "lateness", "wins")))
+
     @cached_property
     def _weights(self) -> FilterWeights:
         # Three groups in four read the mean between their taps, so that noise does not pass for shape. The fourth
@@ -98,13 +103,13 @@ class Filters:
         strides = self.strides or [1] * len(self.dilations)
         return FilterWeights(self.dilations, strides, *(torch.tensor(each).float().contiguous() for each in parts))
 
-    def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[list[Tensor], State]:
-        """Read `(batch, time, inputs)`, and return three `(batch, filters)` features and this part of the state.
+    def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
+        """Read `(batch, time, inputs)`, and return `(batch, features)` and this part of the state.
 
-        They are how often each filter has passed its threshold, how late it has, and how often it has won.
+        Each filter has three, side by side: how often it has passed its threshold, how late, and how often it has won.
         """
         count, memory = state.get("count"), memory_of(self.dilations)
-        seen = torch.cat([state["filter_inputs"], x], dim=1) if state else F.pad(x, (0, 0, memory, 0))
+        seen = with_memory(x, state, "filter_inputs", memory)
         counts = self._weights.counts(seen, count, lengths)
         if count is not None:
             passes, late, wins = counts.unbind(1)
@@ -114,80 +119,6 @@ class Filters:
         strides = torch.tensor(self._weights.strides).view(-1, 1, 1)
         share = 1 / ((steps + strides - 1) // strides).double()
         passes, late, wins = counts.unbind(1)
-        features = [each.flatten(1) for each in (passes * share, late * (share / steps), (wins * share + 1e-3).sqrt())]
-        return features, {"filter_inputs": seen[:, x.shape[1] :], "filter_counts": counts.permute(0, 2, 3, 4, 1)}
-
-    def features(self, cases: Iterable[np.ndarray]) -> np.ndarray:
-        """`(cases, features)` of whole cases' inputs, with each filter's three side by side."""
-
-        def advance(x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
-            features, after = self.advance(x, state, lengths)
-            joined = torch.stack([each.float() for each in features], dim=2).flatten(1)
-            return joined, after | {"count": counted_steps(x, state.get("count"), lengths)}
-
-        return np.stack(list(read_each(advance, cases, STEPS_AT_ONCE, per_step=False)))
-
-
-@stored("filter bank")
-@dataclass(frozen=True)
-class Bank:
-    """Filters, and the linear readout of their features from this many `cases`."""
-
-    filters: Filters
-    weight: np.ndarray
-    bias: np.ndarray
-    cases: int
-
-    @classmethod
-    def fit(cls, filters: Filters, features: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The bank, and what it would give for each case had that been left out.
-
-        Ridge regressions of several penalties, and balances between values and changes, are averaged
-        by how well they do on the cases left out.
-        """
-        mean, deviation = features.mean(axis=0), features.std(axis=0)
-        factor = 1 / (deviation + 0.05 * deviation.mean() + 1e-6)
-        odd = np.indices((*filters.kernels.shape[:3], 3))[1].ravel() % 2 == 1
-        root = np.sqrt(weights / weights.mean())[:, None]
-        x = (features - mean) * factor
-        grams = [(part @ part.T / part.shape[1]).astype(float) for part in (x[:, ~odd], x[:, odd])]
-        trials = []
-        for balance in _BALANCES:
-            values, vectors = np.linalg.eigh(
-                (balance * grams[0] + (1 - balance) * grams[1] + _INTERCEPT) * root * root.T
-            )
-            for penalty in _PENALTIES:
-                inverse = 1 / (values.clip(min=0) + penalty)
-                dual = vectors @ (inverse[:, None] * (vectors.T @ (y * root)))
-                trials.append((balance, dual * root, dual / (vectors**2 @ inverse)[:, None]))
-        losses = np.array([np.mean(missed**2) for *_, missed in trials]) + 1e-30
-        shares = (losses / losses.min()) ** (-0.75 * len(y) * max(1, min(y.shape[1] - 1, 10)))
-        shares /= shares.sum()
-        weight, intercept = (
-            np.empty((x.shape[1], y.shape[1])),
-            _INTERCEPT * sum(s * t[1].sum(axis=0) for s, t in zip(shares, trials, strict=True)),
-        )
-        for changes, part in enumerate((~odd, odd)):
-            dual = sum(s * (1 - b if changes else b) * d for s, (b, d, _) in zip(shares, trials, strict=True))
-            weight[part] = factor[part, None] * (x[:, part].T @ dual) / part.sum()
-        weight = weight.astype(np.float32)
-        left_out = y - sum(share * missed for share, (*_, missed) in zip(shares, trials, strict=True)) / root
-        return cls(filters, weight, intercept - mean.astype(float) @ weight, len(y)), left_out
-
-    @cached_property
-    def _tensors(self) -> tuple[list[Tensor], Tensor]:
-        # The products are faster if each output's weights lie together.
-        return [torch.tensor(self.weight[kind::3].T.copy()).double().T for kind in range(3)], torch.tensor(self.bias)
-
-    def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
-        """`(batch, outputs)` scores in float64, and the filters' state."""
-        (features, state), (weights, scores) = self.filters.advance(x, state, lengths), self._tensors
-        for each, weight in zip(features, weights, strict=True):
-            scores = scores + each @ weight
-        return scores, state
-
-    def merged(self, other: "Bank") -> "Bank":
-        """The mean of two readouts of the same filters, by the cases that each has seen."""
-        share = other.cases / (self.cases + other.cases)
-        weight, bias = (a + share * (b - a) for a, b in ((self.weight, other.weight), (self.bias, other.bias)))
-        return Bank(self.filters, weight, bias, self.cases + other.cases)
+        features = torch.stack([passes * share, late * (share / steps), (wins * share + 1e-3).sqrt()], dim=4)
+        after = {"filter_inputs": seen[:, x.shape[1] :], "filter_counts": counts.permute(0, 2, 3, 4, 1)}
+        return features.flatten(1), after

@@ -19,7 +19,7 @@ from recurra.sequences.cases import Cases
 from recurra.sequences.decoder import Translator
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.reading import Inputs, checked_cases, groups
-from recurra.sequences.routing import WeightRequests
+from recurra.sequences.routing import MetadataRequests
 from recurra.sequences.survey import Survey
 from recurra.sequences.targets import row_weights
 from recurra.sequences.text import Text
@@ -33,7 +33,7 @@ _STEPS_AT_ONCE = 1 << 14  # of the inputs that are decoded together, each of whi
 
 
 @stored("encoder-decoder")
-class EncoderDecoder(Estimator, WeightRequests):
+class EncoderDecoder(Estimator, MetadataRequests):
     """Reads one sequence and writes another. It learns with teacher forcing, and decodes greedily.
 
     Either side may be strings, lists of tokens or `(time, channels)` arrays.

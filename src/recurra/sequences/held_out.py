@@ -16,6 +16,7 @@ class HeldOut:
         expert: `(rows, outputs)` scores from the filter bank or the trees, if there are any.
         y: The encoded labels.
         weights: They add up to about the number of independent cases among the rows.
+        run_starts: The rows, besides the first, that are not the step after the row before.
     """
 
     network: np.ndarray
@@ -23,6 +24,7 @@ class HeldOut:
     y: np.ndarray
     weights: np.ndarray
     per_step: bool
+    run_starts: tuple[int, ...] = ()
 
     def scores(self) -> tuple[Tensor, Tensor | None]:
         """The arguments of a target's `finish`."""

@@ -2,8 +2,9 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor
@@ -35,6 +36,8 @@ class Shape:
         outputs: The size of the head.
         readout: Empty for an output at each step.
         steps: The length of a typical sequence.
+        window: How many of the latest steps a stream reads by default. None stands for all.
+        frame_features: The width of a frozen image module's output, which members then read in place of frames.
     """
 
     network: Network | None
@@ -44,6 +47,8 @@ class Shape:
     outputs: int
     members: int
     steps: int
+    window: int | None = None
+    frame_features: int | None = None
 
 
 class Words(Module):
@@ -76,6 +81,11 @@ def frame_layers(height: int, width: int, channels: int) -> Module:
     return Sequential(*layers)
 
 
+def is_frozen(module: Module) -> bool:
+    """Whether training leaves all of its parameters alone."""
+    return not any(parameter.requires_grad for parameter in module.parameters())
+
+
 def reader_for(
     encoding: StepEncoding, text: Text, frames: Module | None, hidden_share: float = _HIDDEN_WORDS
 ) -> tuple[Module | None, int]:
@@ -103,7 +113,9 @@ class Member(Module):
     ) -> None:
         super().__init__()
         self.readout = shape.readout
-        self.reader, width = reader_for(encoding, text, frames)
+        self.reader, width = (
+            (None, shape.frame_features) if shape.frame_features else reader_for(encoding, text, frames)
+        )
         self.backbone = backbone = build_backbone(network, shape.width, shape.dropout, width)
         if isinstance(backbone, Custom):
             backbone.probe(min(max(shape.steps, 2), 1000))
@@ -120,6 +132,19 @@ class Member(Module):
 
     def forward(self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None) -> tuple[Tensor, State]:
         """`(batch, outputs)` for all that has been read, or `(batch, time, outputs)`: see `Backbone.advance`."""
+        features, state = self.features(x, state, count, lengths)
+        return self.head(F.dropout(features, self.backbone.dropout) if self.training else features), state
+
+    def train(self, mode: bool = True) -> Self:
+        """The frozen parts of an image module stay in evaluation mode, so that their batch norm does not move."""
+        super().train(mode)
+        for module in self.reader.modules() if isinstance(self.reader, nn.PerFrame) else ():
+            if list(module.parameters()) and is_frozen(module):
+                module.eval()
+        return self
+
+    def features(self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None) -> tuple[Tensor, State]:
+        """What the head reads."""
         backbone = self.backbone
         x = x if self.reader is None else self.reader(x, lengths)
         inputs = x if self.to_backbone is None else self.to_backbone(x)
@@ -129,7 +154,7 @@ class Member(Module):
             features, state = backbone.each_step(inputs, state, count, lengths)
         if self.skips:
             features = torch.cat([features, at_ends(x, lengths) if self.readout else x], dim=-1)
-        return self.head(F.dropout(features, backbone.dropout) if self.training else features), state
+        return features, state
 
     def _summed_up(self, x: Tensor, state: State, count: Tensor | None, lengths: Tensor | None) -> tuple[Tensor, State]:
         backbone = self.backbone
@@ -166,14 +191,24 @@ class Members(ModuleList):
 
     def forward(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """Their scores, as `(batch, members, outputs)` or `(batch, time, members, outputs)`, and the new state."""
-        count, scores, owns = state.get("count"), [], defaultdict[str, State](dict)
+        return self._each(Member.__call__, x, state, lengths)
+
+    def features(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
+        """What their heads read, side by side, and the new state."""
+        features, after = self._each(Member.features, x, state, lengths)
+        return features.flatten(-2), after
+
+    def _each(
+        self, method: Callable[..., tuple[Tensor, State]], x: Tensor, state: State, lengths: Tensor | None
+    ) -> tuple[Tensor, State]:
+        count, found, owns = state.get("count"), [], defaultdict[str, State](dict)
         after = {"count": counted_steps(x, count, lengths)}
         for name, rows in state.items():
             owner, _, key = name.partition("_")
             owns[owner][key] = rows
         for i, member in enumerate(self):
-            outputs, own = member(x, owns[owner := f"member{i}"], count, lengths)
-            scores.append(outputs)
+            outputs, own = method(member, x, owns[owner := f"member{i}"], count, lengths)
+            found.append(outputs)
             for key, rows in own.items():
                 after[f"{owner}_{key}"] = rows
-        return torch.stack(scores, dim=-2), after
+        return torch.stack(found, dim=-2), after

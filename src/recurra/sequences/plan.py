@@ -17,8 +17,6 @@ _STEPS_PER_CASE = 50  # labels this far apart count as separate evidence
 _WIDTH = 64  # a wider network learns no more from some hundreds of cases, and takes longer
 MEMBERS = 3  # most of the gain of averaging, and between them they hold out over half of the cases
 VALIDATION = 0.2  # so that each member learns from most of the cases
-_FEW_CASES = 500  # with more, a network catches up with the filter bank
-_BANK_LEADS = 0.5  # the share of the labels' variance that the bank explains in cases that it has not seen
 _STEPS_PER_BATCH = 4096  # enough that the arithmetic, and not PyTorch's overhead, takes most of a step's time
 
 
@@ -37,17 +35,6 @@ def readout_for(setting: str | Sequence[str] | None, per_step: bool) -> tuple[st
     return () if per_step else readout or READOUTS
 
 
-def bank_leads(wanted: np.ndarray, left_out: np.ndarray) -> bool:
-    """Whether a classifier's filter bank does so well on few cases that a light network adds as much as any.
-
-    Args:
-        wanted, left_out: What the bank should give for each case, and what it gave with that case left out.
-    """
-    return len(wanted) < _FEW_CASES and bool(
-        ((wanted - left_out) ** 2).mean() < (1 - _BANK_LEADS) * wanted.var(axis=0).mean()
-    )
-
-
 def default_network(encoding: StepEncoding, steps: int, per_step: bool, light: bool) -> Recurrent:
     """An LSTM, which has convolutions in front if it sums up sequences of numbers of about these `steps`."""
     if encoding.kind != "numbers" or per_step:
@@ -63,6 +50,11 @@ def shape_for(
     """The shape, with the width and the dropout that a network takes where its specification leaves them open."""
     dropout = 0.4 if encoding.kind == "text" else 0.1  # embeddings have far more weights than the data has cases
     return Shape(network, _WIDTH, dropout, readout, outputs, members, steps)
+
+
+def stream_window(lengths: np.ndarray) -> int:
+    """The length of the training cases or, if those differ, a little over the longest, as a new one may be."""
+    return int(2 * lengths.max() - np.median(lengths))
 
 
 def training_for(

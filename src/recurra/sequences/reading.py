@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from recurra.data.batches import in_order_of_length, padded
 from recurra.networks.backbones import State
@@ -21,18 +22,29 @@ _CASES_AT_ONCE = 512  # enough to find others of like length for each batch
 
 
 class Inputs:
-    """What a network reads of each case. It is computed when asked for, and kept if the cases are in memory anyway."""
+    """What a network reads of each case. It is computed when asked for, and kept if the cases are in memory anyway.
 
-    def __init__(self, cases: Cases, encoding: StepEncoding) -> None:
-        self.cases, self.encoding, self._kept = cases, encoding, dict[int, np.ndarray]()
+    Args:
+        frames: A frozen image module. Its outputs are small and slow to compute, so they are always kept.
+    """
+
+    def __init__(self, cases: Cases, encoding: StepEncoding, frames: Module | None = None) -> None:
+        self.cases, self.encoding, self.frames = cases, encoding, frames
+        self._kept = dict[int, np.ndarray]()
 
     def __getitem__(self, index: int) -> np.ndarray:
         if (inputs := self._kept.get(index)) is None:
-            x = self.encoding.checked(self.cases[index], f"Sequence {index}")
-            inputs = self.encoding.advance(torch.tensor(x[None]), {})[0][0].numpy()
-            if self.cases.in_memory and self.encoding.kind != "video":
+            x = self.encoding.advance(torch.tensor(self.raw(index)[None]), {})[0]
+            if self.frames is not None:
+                x = torch.cat([self.frames(part) for part in x.split(steps_at_once(x[0, 0].numel()), dim=1)], dim=1)
+            inputs = x[0].numpy()
+            if self.frames is not None or (self.cases.in_memory and self.encoding.kind != "video"):
                 self._kept[index] = inputs
         return inputs
+
+    def raw(self, index: int) -> np.ndarray:
+        """A case in the data's own units."""
+        return self.encoding.checked(self.cases[index], f"Sequence {index}")
 
 
 def checked_cases(cases: Cases, encoding: StepEncoding) -> Iterator[np.ndarray]:

@@ -46,7 +46,7 @@ class Responses:
 
     @classmethod
     def fit(cls, y: np.ndarray) -> Self:
-        values = _numbers(y)
+        values = as_numbers(y)
         if np.isnan(values).all(axis=0).any():
             raise InputError("y has a response with no values.")
         return cls(np.nanmean(values, axis=0), np.nanstd(values, axis=0), y.ndim == 1)
@@ -61,7 +61,7 @@ class Responses:
 
     def matched(self, y: np.ndarray) -> np.ndarray:
         """Values to score by, in the shape of the predictions."""
-        if (values := _numbers(y)).shape[1] != self.outputs:
+        if (values := as_numbers(y)).shape[1] != self.outputs:
             raise InputError(f"y has {values.shape[1]} responses, but the model was fitted with {self.outputs}.")
         return self.predictions(values)
 
@@ -178,13 +178,14 @@ class Responses:
 
 def without_wild_values(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`y` with NaN for values that can only be slips or codes, such as 2147483647, and those values."""
-    values = _numbers(y)
+    values = as_numbers(y)
     median, reach = typical_range(values, 0.98)
     wild = (np.abs(values - median) > _WILD * reach) & ((np.abs(values - median) > 0).sum(axis=0) >= 10)
     return np.where(wild, np.nan, values).reshape(y.shape), values[wild]
 
 
-def _numbers(y: np.ndarray) -> np.ndarray:
+def as_numbers(y: np.ndarray) -> np.ndarray:
+    """`(rows, responses)`, with NaN where there is no value."""
     try:
         values = np.where(pd.isna(y), np.nan, y).astype(float).reshape(len(y), -1)
     except (ValueError, TypeError) as error:

@@ -74,10 +74,15 @@ def class_scores(actual: np.ndarray, predictions: dict[str, np.ndarray], normal:
 
 
 def class_findings(
-    scores: pd.DataFrame, by_class: pd.DataFrame, events: pd.DataFrame | None, commonest: object, normal: object
+    scores: pd.DataFrame,
+    by_class: pd.DataFrame,
+    events: pd.DataFrame | None,
+    commonest: object,
+    normal: object,
+    unit: str,
 ) -> list[str]:
     """The verdict. Accuracy alone can hide that a rare class is missed, so such classes are named."""
-    ours, baseline, unit = scores.iloc[0], scores.iloc[1], "sequence" if events is None else "step"
+    ours, baseline = scores.iloc[0], scores.iloc[1]
     said = [
         f"The model gets {ours.accuracy:.1%} of {counted(ours.n, f'unseen {unit}')} right, against "
         f"{baseline.accuracy:.1%} for always saying '{commonest}'.",

@@ -6,32 +6,29 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
-import torch
 
 from recurra.data.grid import LONGEST_GAP_TO_A_STRAY
 from recurra.data.long_table import Sequences, TableColumns, as_clock
 from recurra.errors import InputError, counted, suggestion
 from recurra.io.files import to_backend
 from recurra.io.table import Table
-from recurra.networks.backbones import Custom
 from recurra.sequences.cases import Cases, as_case
-from recurra.sequences.predictor import SequencePredictor
-from recurra.sequences.reading import in_chunks
+from recurra.sequences.familiarity import warn_of_channels
+from recurra.sequences.recall import STEPS_IN_CALL, LatestWindow, WholeHistory
 from recurra.sequences.responses import Responses
 from recurra.sequences.tables import prediction_table
 from recurra.store import storage
-from recurra.store.slots import Arrays, Slots, one_at_a_time, restore_state, save_state
+from recurra.store.slots import Slots, one_at_a_time, restore_state, save_state
 
 Span = tuple[float, float]  # the times of a chunk's first and last step
 
-_STEPS_AT_ONCE = 1024  # over all the series of a batch, which bounds the memory that a call takes
 _STRAY = pd.Timedelta(days=182)  # a row that skips this far ahead more likely has the wrong year
 _FEW_STEPS = 3  # may always be skipped, even where that is over half a year
 _MANY = list | range | np.ndarray
 
 
 class SequenceStream:
-    """A causal model's state for any number of series. A step's time and memory do not grow with their history.
+    """A model's state for any number of series. A step's time and memory do not grow with their history.
 
     A call that raises leaves the state as it was. A model's `stream` method makes one.
 
@@ -44,30 +41,30 @@ class SequenceStream:
 
     def __init__(
         self,
-        predictor: SequencePredictor,
+        recall: WholeHistory | LatestWindow,
         columns: TableColumns | None,
         identity: Callable[[], str],
         resume: storage.File | None,
         history: Cases | None,
     ) -> None:
-        if not (first := predictor.members.first).backbone.resumable:
-            reason = (
-                "Your own module has no state that can be carried"
-                if isinstance(first.backbone, Custom)
-                else "A bidirectional network needs the end of a sequence first"
-            )
-            raise InputError(f"{reason}, so it cannot stream. Fit a one-way Recurrent or a WaveNet, or use predict.")
-        self._predictor, self._columns, self._identity, self._per_step = predictor, columns, identity, not first.readout
-        blank = {key: row.numpy() for key, row in predictor.blank().items()}
+        self._recall, self._predictor, self._per_step = recall, recall.predictor, recall.predictor.per_step
+        self._columns, self._identity = columns, identity
+        blank = recall.blank()
         # "clock" is the time of a series' latest step, and "timed" whether it has ever been given a time.
         self._keys, self._slots = list(blank), Slots(blank | {"clock": np.zeros(()), "timed": np.zeros((), bool)})
         if resume is not None:
-            restore_state(resume, identity(), self._slots.restore)
+            restore_state(resume, identity(), self._restore)
         if history is not None and history.table is not None:
             self._take(history.table)
         elif history is not None:
             for i in range(len(history)):
                 self.update(history[i], i)
+
+    def _restore(self, contents: dict) -> None:
+        saved, own = (np.shape(state.get("window", ())) for state in (contents["state"], self._slots.fresh(1)))
+        if saved[1:] != own[1:]:
+            raise InputError("it was saved with another window or stride. Give those of the stream that saved it.")
+        self._slots.restore(contents)
 
     @property
     @one_at_a_time
@@ -79,7 +76,7 @@ class SequenceStream:
     def update(
         self, x: object, series: object = 0, *, time: int | None = None, proba: bool = False, level: float | None = None
     ) -> Any:
-        """Take one step or a chunk, and return what `predict` would for the whole history.
+        """Take one step or a chunk, and return what `predict` would for the latest window, or for the whole history.
 
         For output="step" that is a prediction for each step given.
 
@@ -215,12 +212,14 @@ class SequenceStream:
             if gap:
                 filled[i] = np.concatenate([np.full((gap, *chunks[i].shape[1:]), np.nan), chunks[i]])
             by_length.setdefault(len(filled[i]), []).append(i)
-        found, done = dict[int, np.ndarray](), []
+        found, done, blames = dict[int, np.ndarray](), [], list[np.ndarray]()
         for length, alike in by_length.items():
-            for at in range(0, len(alike), _STEPS_AT_ONCE):
-                rows = alike[at : at + _STEPS_AT_ONCE]
+            for at in range(0, len(alike), STEPS_IN_CALL):
+                rows = alike[at : at + STEPS_IN_CALL]
                 state = self._slots.get(these := [names[i] for i in rows])
-                outputs, state = self._run(np.array([filled[i] for i in rows]), state)
+                x, recalled = np.array([filled[i] for i in rows]), {key: state[key] for key in self._keys}
+                outputs, recalled = self._recall.advance(x, recalled, blames)
+                state = state | recalled
                 for i, own in zip(rows, outputs, strict=True):
                     found[i] = own[gaps[i] :] if self._per_step else own
                 if clocks is None:
@@ -228,18 +227,12 @@ class SequenceStream:
                 else:
                     state["clock"], state["timed"] = np.array([clocks[i][1] for i in rows]), np.ones(len(rows), bool)
                 done.append((these, state))
+        warn_of_channels(blames, self._columns)
         if len(done) > 1:
             self._slots.add(names)  # so that new series keep the order in which they were named
         for these, state in done:
             self._slots.put(these, state)
         return [found[i] for i in range(len(names))]
-
-    @torch.inference_mode()
-    def _run(self, x: np.ndarray, rows: Arrays) -> tuple[np.ndarray, Arrays]:
-        state = {key: torch.from_numpy(rows[key]) for key in self._keys}
-        size = _STEPS_AT_ONCE // len(x)
-        outputs, state = in_chunks(self._predictor.advance, torch.from_numpy(x), state, size, self._per_step)
-        return outputs.numpy(), rows | {key: values.numpy() for key, values in state.items()}
 
 
 def _is_table(x: object) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.sequence_files import Case
-from recurra.errors import InputError, require_choice
+from recurra.errors import InputError, counted, listing, require_choice
 from recurra.sequences.cases import Cases, refuse_transposed, require_shape
 from recurra.sequences.encoding import StepEncoding
+from recurra.sequences.familiarity import FamiliarReadings
 from recurra.sequences.text import Text, Vocabulary, tokens, unit_of
 from recurra.training.ranks import Ranks
 
@@ -23,6 +25,8 @@ _LARGEST = 1e15  # its square is still a float32
 _MOST_GAIN = 1000  # past this, the rounding of a float32 value would show in its departure from the running mean
 _SMOOTHEST = 0.02  # the least size of changes beside values, so that a rare jump in a flat channel stays in bounds
 _LEVELS_DIFFER = 0.8  # a sequence's own standard deviation, as a share of that of all, below which levels matter
+_STRETCH_OF_CASE = 1024  # steps, which are plenty to tell a channel's level and activity
+_STRETCH_OF_STEPS = 128  # fewer with an output at each step, so that a sensor's failure soon shows
 
 
 class _Moments:
@@ -126,6 +130,36 @@ class Survey:
         share.digest = digest.hexdigest()
         return share
 
+    def notes(self, channels: Sequence[str] | None) -> list[str]:
+        """What to say of any wild readings."""
+        if not self.wild.any():
+            return []
+        names = np.array(channels or range(len(self.wild)))[self.wild > 0]
+        return [
+            f"{counted(self.wild.sum(), 'reading')} in channel {listing(names)} lay far outside the rest. Such "
+            "readings are compressed, and do not count toward the scaling."
+        ]
+
+    def _factor(self) -> np.ndarray:
+        """What standardises each channel. One that never varied teaches nothing, so it reads as 0."""
+        deviation = self.values.deviation()
+        varies = deviation > 1e-12 * np.abs(self.values.mean)
+        return varies / np.where(varies, deviation, 1)
+
+    def _change_factor(self) -> np.ndarray:
+        deviation, size = self.values.deviation(), np.hypot(self.changes.deviation(), self.changes.mean)
+        return (deviation / np.maximum(size, np.where(self._factor() > 0, _SMOOTHEST * deviation, 1))).astype(
+            np.float32
+        )
+
+    def familiar(self, per_step: bool) -> FamiliarReadings | None:
+        """How to sum up stretches of numbers, with no examples yet. Text and video have no such summary."""
+        if len(self.shape) != 1:
+            return None
+        span = min(int(np.median(self.lengths)), _STRETCH_OF_STEPS if per_step else _STRETCH_OF_CASE)
+        enough = min(span, int(np.quantile(self.lengths, 0.1)))
+        return FamiliarReadings(self.values.mean, self._factor(), self._change_factor(), span, enough)
+
     def encoding(self, normalization: str, derived: bool = False, departures: bool = False) -> StepEncoding:
         """The encoding.
 
@@ -139,8 +173,8 @@ class Survey:
         mean, deviation = self.values.mean, self.values.deviation()
         if not self.values.n.any():
             raise InputError("X has no values: all are missing.")
-        varies = deviation > 1e-12 * np.abs(mean)  # a channel that never varied teaches nothing, so it reads as 0
-        factor = varies / np.where(varies, deviation, 1) if normalization == "zscore" else np.ones_like(mean)
+        varies = self._factor() > 0
+        factor = self._factor() if normalization == "zscore" else np.ones_like(mean)
         centre = mean * (normalization != "none")
         limit = (np.abs(mean - centre) + _FURTHEST * deviation) * factor
         if limit.max() > _LARGEST:
@@ -151,10 +185,8 @@ class Survey:
             encoding = replace(encoding, linear_limit=np.where(self.wild > 0, ordinary, limit))
         if not derived or len(self.shape) > 1:
             return encoding
-        size = np.hypot(self.changes.deviation(), self.changes.mean)
-        change_factor = deviation / np.maximum(size, np.where(varies, _SMOOTHEST * deviation, 1))
         gappy = bool((self.values.n + self.wild < self.lengths.sum()).any())
-        encoding = replace(encoding, change_factor=change_factor.astype(np.float32), gappy=gappy)
+        encoding = replace(encoding, change_factor=self._change_factor(), gappy=gappy)
         own = [_Moments(np.where(self._is_wild(x), np.nan, x)).deviation() for x in self.sample]
         within = np.maximum(np.median(own, axis=0), deviation / _MOST_GAIN)
         # A channel that is constant in every sequence, such as a setting, has no departures.

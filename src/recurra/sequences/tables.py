@@ -1,15 +1,19 @@
-"""Predictions as a table."""
+"""Predictions as a table, and beside their labels."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from recurra.sequences.targets import Targets
+from recurra.sequences.windows import Windows
 
 
 def prediction_table(targets: Targets, cases: object, finished: Sequence[np.ndarray], per_step: bool) -> pd.DataFrame:
-    """A row for each case or step. A long table gets one for each of its own rows, and none for its gaps."""
+    """A row for each case, window or step. A long table gets one for each of its own rows, and none for its gaps."""
+    if isinstance(cases, Windows):
+        return pd.DataFrame(cases.keys() | targets.columns(np.asarray(finished)))
     ids = getattr(cases, "ids", np.arange(len(finished)))
     if not per_step:
         return pd.DataFrame({"id": ids} | targets.columns(np.asarray(finished)))
@@ -23,3 +27,21 @@ def prediction_table(targets: Targets, cases: object, finished: Sequence[np.ndar
 def row_positions(cases: object, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """For each case, the steps that have a row in its table."""
     return getattr(cases, "positions", None) or [np.arange(len(each)) for each in outputs]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Predictions beside labels, with a row for each case or for each step of one case after another.
+
+    Attributes:
+        finished: What the predictor gave for each case.
+        lengths: Each case's number of rows.
+        known: Which rows have a label.
+    """
+
+    cases: object
+    finished: list[np.ndarray]
+    lengths: np.ndarray
+    actual: np.ndarray
+    predicted: np.ndarray
+    known: np.ndarray

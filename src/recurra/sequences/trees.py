@@ -48,6 +48,8 @@ class Trees:
     outputs: np.ndarray
     bias: np.ndarray
 
+    steps_at_once = _ROWS_AT_ONCE
+
     @classmethod
     def fit(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray, targets: Targets) -> Self:
         """Trees that give the logits of classes, or responses, by Newton's method."""
@@ -131,7 +133,7 @@ def _newton_steps(
 
 
 def _as_arrays(tree: Any, steps: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The inputs, thresholds, paths and values of a tree on the bins between `edges`, whose nodes take these `steps`."""
+    """The inputs, thresholds, paths and values of a tree on the bins between `edges`, with these leaves' `steps`."""
     inputs, thresholds = np.zeros(_LEAVES - 1, np.int64), np.zeros(_LEAVES - 1, np.float32)
     paths, values = np.zeros((_LEAVES, _LEAVES - 1), np.int8), np.zeros(_LEAVES)
     waiting, splits, leaves = [(0, paths[0].copy())], 0, 0
