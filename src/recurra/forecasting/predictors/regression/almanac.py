@@ -46,6 +46,7 @@ KINDS = (
     DayKind("days_off", HOLIDAYS, (1, 92), named=True),
     DayKind("holidays", HOLIDAYS, (1, 92), named=True),
     DayKind("near_holidays", HOLIDAYS, (1, 14), named=True),
+    DayKind("feasts", HOLIDAYS, (1, 14)),
     DayKind("near_easter", HOLIDAYS, (1, 92)),
     DayKind("dates", TIME_OF_YEAR, (1, 14)),
     DayKind("dates", TIME_OF_YEAR, (1, 14), cycle=366),
@@ -119,12 +120,23 @@ class _Calendar:
             for offset in range(-_NEAR, _NEAR + 1) if "observed" not in name else ():
                 yield np.setdiff1d(days + offset, days), f"{_plain(name)}: {offset}"
 
+    @cached_property
+    def _easter(self) -> np.ndarray:
+        years = np.unique(self._days.year).clip(1583, 4099).tolist()
+        return (pd.to_datetime([easter(year) for year in years]) - self._days[0]).days.to_numpy()
+
+    def feasts(self) -> Marks:
+        """The days that are quiet in much of the world, and so are likelier than others to have an effect."""
+        dates = 100 * self._days.month.to_numpy() + self._day
+        for key, own in enumerate([[1225], [101], [1224], [1226], [1231], [501], [1225, 1226, 101]]):
+            yield np.flatnonzero(np.isin(dates, own)), key
+        yield np.flatnonzero((dates >= 1224) | (dates == 101)), -1
+        yield np.r_[self._easter - 2, self._easter + 1], -2
+
     def near_easter(self) -> Marks:
         """From Carnival to Corpus Christi or, for months, the days that Easter moves between March and April."""
-        years = np.unique(self._days.year).clip(1583, 4099).tolist()
-        sundays = (pd.to_datetime([easter(year) for year in years]) - self._days[0]).days.to_numpy()
         offsets = range(-48, 61) if step_span(self._axis) < 28 * DAY else (-7, -3, 1)
-        return ((sundays + offset, offset) for offset in offsets)
+        return ((self._easter + offset, offset) for offset in offsets)
 
     def dates(self) -> Marks:
         yield self._all, _DAYS_BEFORE_MONTH[self._days.month - 1] + self._day - 1

@@ -59,7 +59,7 @@ class Closures:
         news = (zeros >= _EVIDENCE_TO_CLOSE).double() - (sales >= _SALES_TO_REOPEN).double()
         verdicts = fill_forward(state["verdicts"], news.masked_fill(news == 0, torch.nan))
         after = {"verdicts": verdicts, "zeros": zeros[:, -1:], "sales": sales[:, -1:], "selling": selling[:, -1:]}
-        return after, self._closes(verdicts[:, 1:], marked, given) & (y[..., 0] == 0)
+        return after, self._closes(verdicts[:, 1:], marked, given) & ~(y[..., 0].abs() > 0)
 
     def ahead(self, state: State, given: Given, on: np.ndarray) -> Tensor:
         """Which of the steps ahead are closed by the columns that are `on`."""

@@ -14,7 +14,7 @@ from recurra.data.calendar import YEAR, mean_span, step_span
 from recurra.data.clock import DAY, HOUR, MINUTE, WEEK
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.base import SEASON_OF, TIME_OF_YEAR
-from recurra.forecasting.predictors.regression.almanac import DAY_OF_MONTH, KINDS, Almanac, DayKind
+from recurra.forecasting.predictors.regression.almanac import DAY_OF_MONTH, KINDS, TRADING_DAYS, Almanac, DayKind
 from recurra.forecasting.predictors.regression.events import EventTimes
 from recurra.forecasting.predictors.regression.rows import Observed, sums_by
 from recurra.forecasting.predictors.regression.terms import (
@@ -48,6 +48,7 @@ class Family:
         recurring: Whether a column has to show its effect on more than one occasion.
         marks: Whether the columns mark some steps, as a holiday does, and do not move all of them.
         jumps: Whether they are jumps on consecutive days, so that each is much like the next.
+        together: Whether they tend to have small effects all at once, as the harmonics of a cycle do.
         presumed: Whether they move so slowly that a wandering level would pass for them, if it were fitted first.
         quantity: Whether they describe a covariate that takes many values.
     """
@@ -60,6 +61,7 @@ class Family:
     recurring: bool = False
     marks: bool = True
     jumps: bool = False
+    together: bool = False
     presumed: bool = False
     quantity: bool = False
 
@@ -136,9 +138,11 @@ class Dictionary:
             return almanac.term(kind, 1.0 * (keys[:, None] == keys[which]) if mixture is None else mixture[:, which])
 
         named = kind.named and self.axis.kind != "month"  # a month's holidays are mostly part of its season
-        cost = IMPLIED if named else UNASKED
+        cost = IMPLIED if named or kind.name == "feasts" else UNASKED
         recurring = kind.name == "near_holidays" or not named
-        return Family(term, table, lookup, cost, None, recurring, not kind.cycle, bool(kind.cycle))
+        return Family(
+            term, table, lookup, cost, None, recurring, not kind.cycle, bool(kind.cycle), kind.part == TRADING_DAYS
+        )
 
     def _kinds(self) -> Iterator[DayKind]:
         if self.almanac is None:
@@ -195,16 +199,14 @@ class Dictionary:
     def _waves(self, rows: Observed) -> Iterator[Family]:
         span = mean_span(self.axis) or self.axis.step
         for steps in self.periods:
-            orders = np.arange(1, min(_MOST_HARMONICS, steps // 2) + 1)
-            term = partial(Harmonics, f"{SEASON_OF}{steps}", float(steps * span))
-            yield _smooth(rows, term, np.r_[orders, -orders], SUPPLIED)
+            yield from _harmonics(rows, f"{SEASON_OF}{steps}", steps * span, min(steps // 2, _MOST_HARMONICS), SUPPLIED)
             if step_span(self.axis) <= WEEK:  # longer steps differ in length
                 yield self._phases(rows, steps)
         if self.yearly:
-            term = partial(Harmonics, TIME_OF_YEAR, YEAR)
-            slow, quick = np.split(np.arange(1, min(_YEARLY_HARMONICS, int(YEAR / span / 2)) + 1), [2])
-            yield replace(_smooth(rows, term, np.r_[slow, -slow], UNASKED), presumed=True)
-            yield _smooth(rows, term, np.r_[quick, -quick], IMPLIED)
+            slowest, *others = _harmonics(
+                rows, TIME_OF_YEAR, YEAR, min(int(YEAR / span / 2), _YEARLY_HARMONICS), IMPLIED
+            )
+            yield from (replace(slowest, presumed=True), *others)
 
     def _phases(self, rows: Observed, steps: int) -> Family:
         period = round(steps * (mean_span(self.axis) or self.axis.step))
@@ -240,6 +242,13 @@ def _bends(rows: Observed, line: Curve, cost: float) -> Iterator[Family]:
     knots = knots[(knots > values.min()) & (knots < values.max())]
     if len(knots) and not np.isin(rows.column(line.name), (-1, 0, 1)).all():
         yield replace(_smooth(rows, lambda some: replace(line, knots=some), knots, cost), quantity=True)
+
+
+def _harmonics(rows: Observed, name: str, period: float, count: int, cost: float) -> Iterator[Family]:
+    """Those of a cycle, in bands of ever quicker ones."""
+    for orders in filter(len, np.split(np.arange(1, count + 1), [2, 6, 12])):
+        family = _smooth(rows, partial(Harmonics, name, float(period)), np.r_[orders, -orders], cost + 1)
+        yield replace(family, together=True)
 
 
 def _smooth(rows: Observed, term: Callable[[tuple], Term], settings: np.ndarray, cost: float) -> Family:

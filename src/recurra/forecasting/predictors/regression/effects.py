@@ -16,8 +16,6 @@ from recurra.forecasting.predictors.regression.terms import Covariate, Curve, Gi
 from recurra.forecasting.predictors.tensors import fill_forward, known
 from recurra.store.records import stored
 
-_SMALLEST_FACTOR = 0.02  # a step with a smaller one says next to nothing about the level
-
 
 class Restoration(NamedTuple):
     """How to put effects back: add the `amounts`, and multiply by the `factors`, which are 0 at closed steps.
@@ -53,9 +51,9 @@ class Coding:
 @stored("regression.effects")
 @dataclass(eq=False)
 class TargetEffects(Predictor):
-    """Takes the effects out of one target's values, which it keeps as the history "adjusted".
+    """The effects on one target. `advance` gives those of its steps, as the "factors" and "amounts" of `Restoration`.
 
-    A numeric covariate that is missing or wild keeps its last value. A closed step counts as missing.
+    A numeric covariate that is missing or wild keeps its last value.
 
     Attributes:
         multiplicative: Whether the effects are logarithms of factors, and not amounts to add.
@@ -94,7 +92,7 @@ class TargetEffects(Predictor):
             clock=clock,
             ranges={name: measure.familiar for name, measure in self.measures.items()},
         )
-        self.histories = frozenset(self.blank()) & {"adjusted", "recent", "wild", "shifts", "verdicts"}
+        self.histories = frozenset(self.blank()) & {"factors", "amounts", "recent", "wild", "shifts", "verdicts"}
 
     @property
     def parts(self) -> list[str]:
@@ -122,7 +120,7 @@ class TargetEffects(Predictor):
         A series that the model was not fitted on has no median of its own. So "shifts" holds how far its first value
         lay from the usual one, and whether that is known yet.
         """
-        sizes: dict[str, tuple[int, ...]] = {"adjusted": (0,)}
+        sizes: dict[str, tuple[int, ...]] = {"factors": (0,), "amounts": (0,)}
         if count := len(self._names):
             sizes |= {"recent": (self._memory, count), "wild": (1, count), "shifts": (1, 2 * count)}
         state = {key: torch.zeros(size, dtype=torch.float64) for key, size in sizes.items()}
@@ -130,69 +128,75 @@ class TargetEffects(Predictor):
 
     def advance(self, state: State, steps: Steps) -> State:
         y, given, after = steps.y[..., self.target], self._given(steps), State()
+        total, closed = torch.zeros_like(y), torch.zeros_like(y) > 0
         if self.closures:
             after, closed = self.closures.advance(state, y, given)
-            y = y.masked_fill(closed, torch.nan)
         if self._names:
             values = self._values(given)
             after["shifts"] = self._shifts(state["shifts"], values, given.series)
             values = values - after["shifts"][:, 1:, : len(self._names)]
             wild = self._wild(values)
             after["wild"] = fill_forward(state["wild"], wild.double().masked_fill(values.isnan(), torch.nan))
-            after["recent"] = self._continued(state["recent"], values.masked_fill(wild, torch.nan))
+            tame = fill_forward(state["recent"][:, -1:], values.masked_fill(wild, torch.nan))
+            after["recent"] = torch.cat([state["recent"], tame[:, 1:]], dim=1)
             given = self._with_columns(given, after["recent"])
         if self.terms:
             total = self._total(design(self.terms, given), given)
-            if self.multiplicative:
-                y = y / total.exp().where(total.exp() > _SMALLEST_FACTOR, torch.nan)
-            else:
-                y = y - total * of_series(self.units, given.series)[:, None]
-        return after | {"adjusted": y}
+        restoration = self._restoration(total, 0 * total, closed, given)
+        return after | {"factors": restoration.factors, "amounts": restoration.amounts}
 
     def restoration(self, state: State, ahead: Steps, like: Tensor) -> Restoration:
         """That of the steps ahead, in the `(batch, horizon)` shape of `like`."""
-        given = self._given(ahead)
-        total = error = torch.zeros_like(like)
-        opened = torch.ones_like(like)
-        if self.closures:
-            opened = (~self.closures.ahead(state, given, self._on(self.closures.terms))).double()
-        if self.terms:
-            total, error = self._effects_ahead(state, given)
+        given, zeros = self._given(ahead), torch.zeros_like(like)
+        closed = self.closures.ahead(state, given, self._on(self.closures.terms)) if self.closures else zeros > 0
+        total, error = self._effects_ahead(state, given) if self.terms else (zeros, zeros)
+        return self._restoration(total, error, closed, given)
+
+    def _restoration(self, total: Tensor, error: Tensor, closed: Tensor, given: Given) -> Restoration:
+        opened = (~closed).double()
         if self.multiplicative:
-            return Restoration(opened * total.exp(), 0 * total, error, 0 * error)
+            return Restoration(opened * total.clamp(-LARGEST_LOG, LARGEST_LOG).exp(), 0 * total, error, 0 * error)
         units = of_series(self.units, given.series)[:, None]
         return Restoration(opened, total * units, 0 * error, error * units)
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
         """What the effects make of an adjusted value of 1."""
-        times = ahead.clock if ahead.clock is not None else ahead.columns[self.reads.future[0]]
+        times = next(each for each in (ahead.clock, *ahead.columns.values()) if each is not None and each.dim() == 2)
         factors, amounts, relative_errors, errors = self.restoration(state, ahead, torch.zeros_like(times).double())
         return Distribution.normal(((1 + amounts) * factors)[:, None], ((relative_errors + errors) * factors)[:, None])
 
     def _effects_ahead(self, state: State, given: Given) -> tuple[Tensor, Tensor]:
         """The sum of the effects and its standard error. Half of what lies beyond the usual range is in doubt."""
-        on = torch.from_numpy(self._on(self.terms)).double()
-        if not self._names:
-            columns = design(self.terms, given) * on
-            return self._total(columns, given), (columns.square() @ torch.from_numpy(self.variances)).sqrt()
-        values = self._values(given) - state["shifts"][..., : len(self._names)]
-        # A wild value acts unless such values have meant nothing, or have come to stay and are part of the level.
-        mistakes = torch.tensor([name in self.measures and self.measures[name].mistakes for name in self._names])
-        ignored = self._wild(values) & (mistakes | (state["wild"] > 0))
-        values = self._each(values.masked_fill(ignored, torch.nan), Measure.flattened)
-        usual = self._each(values, lambda measure, column: column.clamp(measure.low, measure.high))
-        columns = design(self.terms, self._with_columns(given, self._continued(state["recent"], values))) * on
-        total, beyond = self._total(columns, given), torch.zeros_like(columns[..., 0])
+        on, usual = torch.from_numpy(self._on(self.terms)).double(), given
+        if self._names:
+            given, usual = self._covariates_ahead(state, given)
+        columns = design(self.terms, given) * on
+        total, variance = self._total(columns, given), columns.square() @ torch.from_numpy(self.variances)
         if curves := tuple(term for term in self.terms if isinstance(term, Curve)):
-            within = design(curves, self._with_columns(given, self._continued(state["recent"], usual)))
-            which = torch.tensor([isinstance(term, Curve) for term in self.terms for _ in term.parts]).nonzero()[:, 0]
-            excess = (columns[..., which] - within) * (of_series(self.coefficients, given.series) * on)[:, None, which]
-            beyond = excess.sum(dim=2)
+            which = np.flatnonzero([isinstance(term, Curve) for term in self.terms for _ in term.parts])
+            coefficients = of_series(self.coefficients[:, which], given.series) * on[which]
+            beyond = (columns[..., which] - design(curves, usual)) * coefficients[:, None]
+            variance = variance + beyond.sum(dim=2).square() / 4
             if self.multiplicative:  # out there a factor rises along a straight line, and not exponentially
                 linear = torch.tensor([not self.measures[name].logarithmic for term in curves for name in term.parts])
-                rise = (excess * linear).sum(dim=2).clamp(min=0)
+                rise = (beyond * linear).sum(dim=2).clamp(min=0)
                 total = total - rise + rise.log1p()
-        return total, (columns.square() @ torch.from_numpy(self.variances) + beyond.square() / 4).sqrt()
+        return total, variance.sqrt()
+
+    def _covariates_ahead(self, state: State, given: Given) -> tuple[Given, Given]:
+        """The steps with their covariates, and the same with the numbers held within their usual range.
+
+        A wild value acts, unless such values have meant nothing, or have come to stay and are part of the level.
+        """
+        values = self._values(given) - state["shifts"][..., : len(self._names)]
+        measures, recent = [self.measures.get(name) for name in self._names], state["recent"]
+        mistakes = torch.tensor([bool(measure and measure.mistakes) for measure in measures])
+        ignored = values.isnan() | (self._wild(values) & (mistakes | (state["wild"] > 0)))
+        pairs = list(zip(measures, torch.where(ignored, recent[:, -1:], values).unbind(2), strict=True))
+        flattened = [measure.flattened(column) if measure else column for measure, column in pairs]
+        usual = [column.clamp(measure.low, measure.high) if measure else column for measure, column in pairs]
+        first, second = (torch.cat([recent, torch.stack(each, dim=2)], dim=1) for each in (flattened, usual))
+        return self._with_columns(given, first), self._with_columns(given, second)
 
     def _on(self, terms: tuple[Term, ...]) -> np.ndarray:
         """Which of their columns `without` has left on."""
@@ -207,8 +211,7 @@ class TargetEffects(Predictor):
         )
 
     def _total(self, columns: Tensor, given: Given) -> Tensor:
-        total = (columns @ of_series(self.coefficients, given.series)[..., None])[..., 0]
-        return total.clamp(-LARGEST_LOG, LARGEST_LOG) if self.multiplicative else total
+        return (columns @ of_series(self.coefficients, given.series)[..., None])[..., 0]
 
     def _given(self, steps: Steps) -> Given:
         """With the covariates as they came."""
@@ -239,11 +242,6 @@ class TargetEffects(Predictor):
             columns[name] = measure.distances(column, given.series) if measure else known(column)
         return torch.stack(list(columns.values()), dim=2)
 
-    def _each(self, values: Tensor, change) -> Tensor:  # type: ignore[no-untyped-def]
-        """The values with a change made to those of each numeric covariate."""
-        pairs = zip(map(self.measures.get, self._names), values.unbind(2), strict=True)
-        return torch.stack([change(measure, column) if measure else column for measure, column in pairs], dim=2)
-
     def _wild(self, values: Tensor) -> Tensor:
         limits = [self.measures[name].limits if name in self.measures else (-1, np.inf) for name in self._names]
         low, high = torch.tensor(limits, dtype=torch.float64).unbind(1)
@@ -257,8 +255,3 @@ class TargetEffects(Predictor):
         first = (counts == 1) & (settled == 0) & new
         shifts = shift + (known(values) * first.double()).cumsum(dim=1)
         return torch.cat([before, torch.cat([shifts, counts.clamp(max=1)], dim=2)], dim=1)
-
-    @staticmethod
-    def _continued(recent: Tensor, values: Tensor) -> Tensor:
-        """The recent values and then these, of which a missing one takes the one before it."""
-        return torch.cat([recent[:, :-1], fill_forward(recent[:, -1:], values)], dim=1)

@@ -14,13 +14,14 @@ from recurra.data.clock import DAY
 from recurra.forecasting.predictors.regression.dictionary import IMPLIED, SUPPLIED, Family
 from recurra.forecasting.predictors.regression.noise import NoiseModel
 from recurra.forecasting.predictors.regression.response import Response
-from recurra.forecasting.predictors.regression.rows import Observed, sums_by
+from recurra.forecasting.predictors.regression.rows import Observed
 from recurra.forecasting.predictors.regression.shrinkage import Posterior, evidence
 
 _DRAWS = 16  # of noise, by which the screening tells what chance would give
 _LENIENCE = 0.6  # the share of its cost that a column must seem to earn in the screening, which is rough
 _MOST_SCREENED = 32  # special days in one round; those that come after mostly repeat them
 _COLUMNS_AT_ONCE = 160  # more are fitted in turn, so that the time grows only in proportion to their number
+_MANY = 100  # special days, of which nine in ten have no effect and so show how far chance goes
 _ERAS = 20  # the stretches of time between which an effect is compared with itself
 
 
@@ -96,6 +97,7 @@ class Estimation:
         self.response, self.rows, self.families = response, response.rows, families
         self._search_cost, self._pools, self._deviates = np.log(count), start is None, count > 1
         self.fit = start or Coefficients.zeros(np.zeros(0, int), np.zeros(0, int), len(self.rows.starts))
+        self._overdispersions = np.ones(len(families))
         self._random, self._eras = np.random.default_rng(0), _eras(self.rows)
         effect = np.zeros(len(self.rows))
         for block in self._blocks():
@@ -115,15 +117,19 @@ class Estimation:
 
     def search(self) -> bool:
         """One round that may bring in new columns. Returns whether it did."""
-        count = len(self.fit.columns)
         before = set(zip(self.fit.families, self.fit.columns, strict=True))
         self.fit = self.fit.joined(self._screened())
-        if count or len(self.fit.columns):
+        if len(self.fit.columns):
             self.refine()
         return not before.issuperset(zip(self.fit.families, self.fit.columns, strict=True))
 
     def refine(self) -> None:
         """One round among the columns that there are."""
+        self._residuals = self.rows.deseasonalised(self.response.residuals(self.solve()))
+        self.noise.update(self._residuals, self.response.precisions)
+
+    def solve(self) -> np.ndarray:
+        """Choose the coefficients under the present model of the noise. Returns their effect at each step."""
         fit, effect = self.fit, np.zeros(len(self.rows))
         if self._pools:
             for number in np.unique(fit.families):
@@ -132,8 +138,7 @@ class Estimation:
             effect += self._solve(block)
         if self._pools:
             self.fit = fit.take(np.flatnonzero(fit.used))
-        self._residuals = self.rows.deseasonalised(self.response.residuals(effect))
-        self.noise.update(self._residuals, self.response.precisions)
+        return effect
 
     def _blocks(self) -> list[np.ndarray]:
         count = len(self.fit.columns)
@@ -174,13 +179,20 @@ class Estimation:
         products = family.products(self.rows, scores)
         difference, total, noise = products[..., 0], products[..., 1], products[..., 2:]
         informed = np.abs(noise[..., 0]) > 1e-9
-        gains = evidence(_over_chance(total.sum(axis=1), noise.sum(axis=1)))
+        pooled = _over_chance(total.sum(axis=1), noise.sum(axis=1))
+        if family.recurring and family.size >= _MANY and not family.jumps:
+            self._overdispersions[number] = max(1, np.quantile(pooled[informed.any(axis=1)].tolist() or 0, 0.9) / 2.7)
+        pooled /= self._overdispersions[number]
+        gains = evidence(pooled)
         if self._deviates:
             own = (np.abs(total) - family.recurring * np.abs(difference)).clip(min=0)  # what both halves bear out
             own, count = _over_chance(own, noise) * informed, informed.sum(axis=1).clip(min=1)
             in_many, in_one = count * evidence(own.sum(axis=1) / count), evidence(own.max(axis=1)) - self._search_cost
             gains = np.maximum(gains, _LENIENCE * np.maximum(in_many, in_one))
         gains = gains * informed.any(axis=1) - _LENIENCE * self._costs(number)
+        if family.together:
+            together = family.size * evidence(pooled.mean()) - _LENIENCE * family.cost
+            gains[:] = max(gains.max(), together, number in self.fit.families)
         if family.jumps:
             sizes = np.square(total).sum(axis=1) + total.sum(axis=1) ** 2
             gains[(sizes < np.roll(sizes, 1)) | (sizes < np.roll(sizes, -1))] = 0
@@ -193,13 +205,13 @@ class Estimation:
         centred = self._without_season(design)
         before = fit.pooled[block] + fit.own[:, block]
         recurring = np.array([self.families[each].recurring for each in fit.families[block]])
-        equations = self._equations(centred, recurring)
+        equations = self._equations(centred, recurring, self._overdispersions[fit.families[block]])
         grams, dispersions = equations.grams, equations.dispersions
         moments = equations.moments + (grams @ before[..., None])[..., 0]
         if self._pools:
             apart = Posterior(grams, moments, fit.priors[:, block])
             pool = Posterior(apart.grams.sum(axis=0)[None], apart.moments.sum(axis=0)[None], np.zeros((1, len(block))))
-            pool.choose_each(fit.costs[block], equations.pooled_dispersions[None])
+            self._choose_pooled(pool, block, equations.pooled_dispersions[None])
             fit.pooled[block] = pool.means[0]
             doubts = pool.uncertainties[0] * np.nan_to_num(equations.pooled_dispersions, posinf=0)
             untried = np.square(pool.means[0] / (2 * equations.occasions))  # one occasion shows no spread
@@ -210,12 +222,23 @@ class Estimation:
             own = Posterior(grams, moments, (not self._pools) * fit.spreads[block] / dispersions)
             if self._pools:
                 fit.spreads[block] = own.choose_shared(costs, dispersions)
-            own.choose_each(costs + self._search_cost, dispersions)
+            own.choose_each(costs + self._search_cost, dispersions, own.variances)
             fit.own[:, block], fit.priors[:, block] = own.means, own.variances
             fit.variances[block] += np.median(own.uncertainties, axis=0)
         after = fit.pooled[block] + fit.own[:, block]
         self._residuals = self._residuals - self._times(centred, after - before)
         return self._times(design, after)
+
+    def _choose_pooled(self, pool: Posterior, block: np.ndarray, dispersions: np.ndarray) -> None:
+        """First the columns that stand out alone, and then the rest of a family whose columns come together."""
+        families, costs, least = self.fit.families[block], self.fit.costs[block], np.zeros(len(block))
+        pool.choose_each(costs, dispersions, least)
+        for number in np.unique(families):
+            rest = np.flatnonzero((families == number) & (pool.variances[0] == 0))
+            if self.families[number].together and len(rest):
+                cost = self.families[number].cost / (1 + np.count_nonzero(families == number) - len(rest))
+                least[rest] = pool.choose_together(rest, max(cost, SUPPLIED), dispersions)
+        pool.choose_each(costs, dispersions, least)
 
     def _times(self, design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """The design matrix times each series' coefficients."""
@@ -229,18 +252,21 @@ class Estimation:
             centred[steps] *= left > 0.01 * design[steps].var(axis=0) + 1e-20
         return centred
 
-    def _equations(self, design: np.ndarray, recurring: np.ndarray) -> _Equations:
-        """Those for a change of the coefficients."""
-        rows, count = self.rows, len(self.rows.starts)
-        noise, level = self.noise.whitened(np.c_[design, self._residuals])
-        both = np.stack([noise[each].T @ noise[each] + level[each].T @ level[each] for each in rows.slices])
-        cells = rows.series * _ERAS + self._eras
-        scores = sums_by(cells, noise * noise[:, -1:] + level * level[:, -1:], count * _ERAS)
-        precisions = sums_by(cells, noise**2 + level**2, count * _ERAS)
-        scores, precisions = (each[:, :-1].reshape(count, _ERAS, -1).swapaxes(0, 1) for each in (scores, precisions))
+    def _equations(self, design: np.ndarray, recurring: np.ndarray, least: np.ndarray) -> _Equations:
+        """Those for a change of the coefficients. Their pooled dispersions are at `least` so large."""
+        rows = self.rows
+        noise, level = self.noise.whitened(np.column_stack([design, self._residuals]))
+        both = np.empty((len(rows.slices), noise.shape[1], noise.shape[1]))
+        scores, precisions = np.zeros((2, _ERAS, len(rows.slices), design.shape[1]))
+        for series, steps in enumerate(rows.slices):
+            values = np.concatenate([noise[steps], level[steps]])
+            eras = 1.0 * (np.arange(_ERAS)[:, None] == np.tile(self._eras[steps], 2))
+            both[series] = values.T @ values
+            scores[:, series] = (eras * values[:, -1]) @ values[:, :-1]
+            precisions[:, series] = eras @ np.square(values[:, :-1])
         own = _dispersions(scores, precisions, recurring)[0].clip(min=1)
         pooled, occasions = _dispersions(scores.sum(axis=1), precisions.sum(axis=1), recurring)
-        shared = rows.design_effect(noise[:, -1].clip(-3, 3))
+        shared = least.clip(min=rows.design_effect(noise[:, -1].clip(-3, 3)))
         excess = (np.nan_to_num(pooled, posinf=0) - shared).clip(min=0) * occasions
         excess = excess / (precisions.sum(axis=(0, 1)) + 1e-100)
         return _Equations(both[:, :-1, :-1], both[:, -1, :-1], own, pooled.clip(min=shared), excess, occasions)

@@ -25,9 +25,9 @@ from recurra.forecasting.predictors.regression.terms import Curve, Term
 from recurra.forecasting.predictors.steps import StepMaker, series_name, vocabularies_of
 
 _YEARS, _LONGEST = 10, 40_000  # the latest years and steps of a series that are read, since effects change over time
-_POOLED_STEPS, _POOLED_SERIES = 60_000, 300  # to choose the columns by; more would change little and take longer
+_POOLED_STEPS, _POOLED_SERIES = 30_000, 300  # to choose the columns by; more would change little and take longer
 _FEWEST_STEPS = 6  # of a series, to tell its noise by
-_TRIAL_ROUNDS, _MOST_ROUNDS = 2, 6
+_TRIAL_ROUNDS, _MOST_ROUNDS = 2, 5
 _FAVOUR = 0.1  # of log-likelihood for each step, for effects that multiply, since they stay sound if the level changes
 
 
@@ -118,8 +118,7 @@ class RegressionFitter:
         for _ in range(_MOST_ROUNDS - _TRIAL_ROUNDS):
             if not (len(estimation.fit.columns) and estimation.search()):
                 break
-        if len(estimation.fit.columns):
-            estimation.refine()
+        estimation.solve()
         fit, multiplicative = estimation.fit, estimation.response.multiplicative
         if not len(fit.columns):
             return effects
@@ -179,8 +178,9 @@ def _deviations(
     numbers = np.arange(len(families))
     start = replace(fit, families=numbers, columns=0 * numbers, own=zeros, priors=zeros.copy(), variances=0.0 * numbers)
     estimation = Estimation(response, alone, count, start)
-    for _ in range(2):
-        estimation.refine()
+    if (response.rows.y == 0).any():
+        estimation.refine()  # counts need a second of Newton's steps
+    estimation.solve()
     return estimation.fit.own
 
 

@@ -104,8 +104,7 @@ class NoiseModel:
         noise[rows.starts] *= np.sqrt(1 - self._correlations**2)
         level = np.sqrt(self._level_weights) / self._level_deviations
         level[rows.starts] = 0
-        self._innovations = scipy.sparse.diags_array([noise, -(noise * carried)[1:]], offsets=[0, -1], format="csr")
-        self._moves = scipy.sparse.diags_array([level, -level[1:]], offsets=[0, -1], format="csr")
+        self._innovations, self._moves = _bidiagonal(noise, -noise * carried), _bidiagonal(level, -level)
         diagonal = noise**2 + level**2 + np.roll((noise * carried) ** 2 + level**2, -1)
         self._factors = scipy.linalg.lapack.dpttrf(diagonal, -(noise**2 * carried + level**2)[1:])[:2]
 
@@ -127,3 +126,10 @@ class NoiseModel:
         bands = np.stack([np.ones(len(errors)), -np.roll(carried, -1)])
         noise = scipy.linalg.lapack.dtbtrs(bands, errors, uplo="L")[0]
         return noise + np.cumsum(moves * self._level_deviations)
+
+
+def _bidiagonal(diagonal: np.ndarray, below: np.ndarray) -> scipy.sparse.csr_array:
+    """The matrix that takes each step times `diagonal`, plus the step before it times `below`."""
+    steps = np.arange(len(diagonal), dtype=np.int32)
+    values, columns = np.column_stack([below, diagonal]), np.column_stack([steps - 1, steps]).clip(min=0)
+    return scipy.sparse.csr_array((values.ravel(), columns.ravel(), np.r_[2 * steps, values.size]))

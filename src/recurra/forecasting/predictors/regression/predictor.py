@@ -19,6 +19,8 @@ from recurra.forecasting.predictors.runner import chunks
 from recurra.forecasting.predictors.steps import PanelSteps
 from recurra.store.records import stored
 
+_SMALLEST_FACTOR = 0.02
+
 
 @stored("regression")
 @dataclass(eq=False)
@@ -63,9 +65,10 @@ class Regression(Composite):
         message = f"No effect of {listing(self.unused)} could be told from chance, so the regression leaves it out."
         return [message] if self.unused else []
 
-    def adjusted(self, state: State) -> Tensor:
-        """`(batch, time, targets)`: the values without their effects, from what `advance` returned."""
-        return torch.stack([state[part.keys["adjusted"]] for part in self.parts], dim=2)
+    def effects(self, state: State) -> tuple[Tensor, Tensor]:
+        """The `(batch, time, targets)` factors and amounts, from what `advance` returned."""
+        factors, amounts = ([state[part.keys[key]] for part in self.parts] for key in ("factors", "amounts"))
+        return torch.stack(factors, dim=2), torch.stack(amounts, dim=2)
 
     def restoration(self, state: State, ahead: Steps, like: Tensor) -> Restoration:
         """That of the steps ahead, in the `(batch, targets, horizon)` shape of `like`."""
@@ -77,17 +80,23 @@ class Regression(Composite):
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
         """What the effects make of an adjusted value of 1."""
-        times = ahead.clock if ahead.clock is not None else ahead.columns[self.reads.future[0]]
-        ones = torch.ones_like(times).double()[:, None].expand(-1, len(self.targets), -1)
-        return restored(Distribution.normal(ones, 0 * ones), self.restoration(state, ahead, ones))
+        found = [part.predict(state, ahead) for part in self.parts]
+        means, quantiles, probabilities = zip(*found, strict=True)
+        return Distribution(torch.cat(means, dim=1), torch.cat(quantiles, dim=1), probabilities[0])
+
+    def effects_in(self, panel: Panel) -> tuple[Tensor, Tensor]:
+        """The `(rows, targets)` factors and amounts at all the rows of a panel."""
+        offsets, lengths = panel.grid.offsets, np.diff(panel.grid.offsets)
+        found = torch.zeros(2, *panel.y.shape, dtype=torch.float64)
+        for series, first, steps, state in chunks(self, PanelSteps(self.reads, panel), lengths):
+            positions = first + np.arange(steps.y.shape[1])
+            inside = positions < lengths[series, None]
+            found[:, (offsets[series, None] + positions)[inside]] = torch.stack(self.effects(state))[:, inside]
+        return found[0], found[1]
 
     def applied(self, panel: Panel) -> Panel:
         """The panel with the effects taken out of its targets."""
-        y, offsets = panel.y.copy(), panel.grid.offsets
-        for series, first, steps, state in chunks(self, PanelSteps(self.reads, panel), panel.lengths):
-            positions = first + np.arange(steps.y.shape[1])
-            inside = positions < panel.lengths[series, None]
-            y[(offsets[series, None] + positions)[inside]] = self.adjusted(state).numpy()[inside]
+        y = _adjusted(torch.tensor(panel.y), *self.effects_in(panel)).numpy()
         values = panel.grid.values | dict(zip(panel.roles.targets, y.T, strict=True))
         adjusted = panel.with_grid(replace(panel.grid, values=values))
         adjusted.lengths = panel.lengths  # a series may end on closed steps
@@ -95,6 +104,11 @@ class Regression(Composite):
 
     def without_effects(self, panel: Panel) -> tuple[Panel, tuple[bool, ...]]:
         return self.applied(panel), tuple(each.multiplicative and bool(each.terms) for each in self.targets)
+
+
+def _adjusted(y: Tensor, factors: Tensor, amounts: Tensor) -> Tensor:
+    """The values without their effects. A step that is closed, or nearly, says nothing of the level and is missing."""
+    return y / factors.where(factors > _SMALLEST_FACTOR, torch.nan) - amounts
 
 
 def restored(forecast: Distribution, restoration: Restoration) -> Distribution:
@@ -122,7 +136,8 @@ class Regressed(Composite):
     def advance(self, state: State, steps: Steps) -> State:
         regression, inner = self.parts
         own = self.regression.advance(*regression.given(state, steps))
-        return regression.named(own) | inner.advance(state, steps._replace(y=self.regression.adjusted(own)))
+        adjusted = _adjusted(steps.y, *self.regression.effects(own))
+        return regression.named(own) | inner.advance(state, steps._replace(y=adjusted))
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
         regression, inner = self.parts

@@ -45,13 +45,13 @@ class Posterior:
         """`(batch, columns)`: their variances."""
         return self.variances * (1 - self.variances * self.grams.diagonal(0, 1, 2)).clip(min=0)
 
-    def choose_each(self, costs: np.ndarray, dispersions: np.ndarray) -> None:
-        """Give each coefficient the variance that suits it, where that is worth its cost over the one that it has.
+    def choose_each(self, costs: np.ndarray, dispersions: np.ndarray, least: np.ndarray) -> None:
+        """Give each coefficient the variance that suits it, where that is worth its cost, and otherwise the `least`.
 
         Args:
             dispersions: `(batch, columns)`: how many times the sampling variances are those that the equations imply.
         """
-        least, batch = self.variances.copy(), np.arange(len(self.variances))
+        least, batch = np.minimum(least, self._widest), np.arange(len(self.variances))
         for _ in range(4 * len(costs)):
             precisions, squares = self._left_out(dispersions)
             best = ((squares / precisions - 1) / precisions).clip(least, self._widest)
@@ -79,6 +79,16 @@ class Posterior:
             shared[column] = (variances * np.nan_to_num(dispersions[:, column], posinf=0)).max()
             self._set(batch, np.full(len(batch), column), variances)
         return shared
+
+    def choose_together(self, columns: np.ndarray, cost: float, dispersions: np.ndarray) -> np.ndarray:
+        """Give some columns of a batch of one a common variance, if that is worth one cost. Returns their variances."""
+        precisions, squares, dispersions = (each[:, columns].T for each in (*self._left_out(dispersions), dispersions))
+        best = _shared_variance(precisions, squares, dispersions) / dispersions
+        best = np.minimum(best, self._widest[:, columns].T)
+        best *= _gain(precisions, squares, best).sum() > cost
+        for column, variance in zip(columns, best, strict=True):
+            self._set(np.zeros(1, int), np.array([column]), variance)
+        return best[:, 0]
 
     def _left_out(self, dispersions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What the data says of each coefficient without its own prior: its precision, and the square of its score."""
