@@ -11,10 +11,10 @@ from recurra.data.panel import Panel
 from recurra.forecasting.ensemble.seasons import Seasons
 from recurra.forecasting.gaps.estimates import CYCLES, middle_mean
 from recurra.forecasting.gaps.layout import Column
-from recurra.forecasting.predictors.effects.predictor import Adjustment
+from recurra.forecasting.predictors.regression.predictor import Regression
 
 _KNOWN_SHARE = 0.8  # another column helps only if it has a value at this share of the target's missing steps
-_MOST_OTHER_TARGETS = 8  # the regression's time grows with the square of its columns
+_MOST_OTHER_TARGETS = 8  # more would add time and little else
 _JUDGED_ROWS = 50_000
 
 
@@ -36,26 +36,14 @@ class KnownEffects(NamedTuple):
 def best_effects(panel: Panel, target: str, column: Column, seasons: Seasons) -> KnownEffects:
     """Those of a regression with the calendar, of one without it, or none: whichever leaves the least error."""
     names, grid = _known_columns(panel, column), panel.grid
-    roles = replace(panel.roles, targets=(target,), past=(), future=names, static=())
-
-    def with_values(values: np.ndarray) -> Panel:
-        return panel.with_grid(
-            replace(grid, values={name: grid.values[name] for name in names} | {target: values}), roles
-        )
-
-    ones, zeros = np.ones(len(column.values)), np.zeros(len(column.values))
-    observed, candidates = with_values(column.values), [KnownEffects(ones, zeros)]
-    observed = observed.select(np.flatnonzero(observed.lengths))
+    roles = replace(panel.roles, targets=(target,), past=(), future=names)
+    values = {name: grid.values[name] for name in names + roles.static} | {target: column.values}
+    whole = panel.with_grid(replace(grid, values=values), roles)
+    observed = whole.select(np.flatnonzero(whole.lengths))
+    candidates = [KnownEffects(np.ones(len(column.values)), np.zeros(len(column.values)))]
     for calendar in (False, True):
-        if adjustment := Adjustment.fit(observed, seasons.period, seasons.others, calendar):
-            if any(each and each.multiplicative for each in adjustment.effects):
-                inverses, given = (
-                    adjustment.applied(with_values(y)).y[:, 0] for y in (ones, np.nan_to_num(column.values))
-                )
-                closed = np.isnan(given) & ~np.isnan([zeros, *(grid.values[name] for name in names)]).any(axis=0)
-                candidates.append(KnownEffects(np.nan_to_num(1 / inverses, nan=1) * ~closed, zeros))
-            else:
-                candidates.append(KnownEffects(ones, -adjustment.applied(with_values(zeros)).y[:, 0]))
+        if regression := Regression.fit(observed, seasons.period, seasons.others, calendar):
+            candidates.append(KnownEffects(*(each[:, 0].numpy() for each in regression.effects_in(whole))))
     return min(candidates, key=lambda effects: _error(column, effects, seasons.period))
 
 
