@@ -85,12 +85,18 @@ def serve(
     running.run(load_model(model), address, token, state, history, output.note)
 
 
-def export(model: ModelFile, out: Annotated[str, Argument(help="The ONNX file to write.")]) -> None:
+def export(
+    model: ModelFile,
+    out: Annotated[str, Argument(help="The ONNX file to write.")],
+    no_state: Annotated[
+        bool, Option("--no-state", help="For whole windows of a classifier or regressor, in float32.")
+    ] = False,
+) -> None:
     """Write a saved model as ONNX."""
     import recurra as rc
 
     output.require_outputs([model], None, out)
-    rc.export_onnx(load_model(model), out)
+    rc.export_onnx(load_model(model), out, state=not no_state)
     output.note(f"Wrote {name_of(out)}.")
 
 

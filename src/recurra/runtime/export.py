@@ -19,15 +19,21 @@ from recurra.runtime.forecast_export import forecaster_model
 from recurra.runtime.sequence_export import sequence_model
 
 
-def export_onnx(model: Estimator, file: storage.File) -> None:
-    """Write a fitted forecaster, classifier or regressor for ONNX Runtime. docs/production.md lists its inputs."""
+def export_onnx(model: Estimator, file: storage.File, state: bool = True) -> None:
+    """Write a fitted forecaster, classifier or regressor for ONNX Runtime. docs/production.md lists its inputs.
+
+    Args:
+        state: If False, a classifier's or regressor's graph reads whole sequences in float32, and has no state.
+    """
+    if isinstance(model, Model) and not state:
+        raise InputError("A forecaster's graph needs its state. Only a classifier or regressor can do without.")
     if not isinstance(model, Model | SequenceModel):
         raise InputError(
             f"{type(model).__name__} cannot be exported: only forecasters, classifiers and regressors can."
         )
     model._require_fitted()
     require_writable(file)
-    graph = forecaster_model(model) if isinstance(model, Model) else sequence_model(model)
+    graph = forecaster_model(model) if isinstance(model, Model) else sequence_model(model, state)
     onnx.checker.check_model(graph)
     with replacing(file) as scratch:
         scratch.write_bytes(graph.SerializeToString())
