@@ -108,6 +108,19 @@ def test_stream_of_a_classifier(run):
         np.testing.assert_allclose(found.filter(like="p_")[-1:], model.predict_proba(X[:1]), atol=1e-4)
 
 
+def test_a_classifiers_stream_takes_a_window_and_a_forecasters_takes_corrections(run, model):
+    X, y = waves(9)
+    classifier = rc.SequenceClassifier(training=BRIEF).fit(X, y)
+    classifier.save("c")
+    found = pd.read_csv(
+        io.StringIO(run("stream c --window 12", pd.DataFrame(X[0]).to_csv(index=False, header=False)).out)
+    )
+    np.testing.assert_allclose(found.filter(like="p_")[-1:], classifier.predict_proba([X[0][-12:]]), atol=1e-4)
+    assert "Only a classifier" in run("stream m --window 12").err
+    corrected = ROWS[:100].assign(y=ROWS.y.mask(ROWS.ds == 98, 90))
+    assert_ends_with(run("stream m --revise", corrected[97:98].to_csv(index=False)).out, model.predict(corrected))
+
+
 def test_monitor_has_an_exit_code_for_cron(run):
     calm = run("monitor m all.csv --json --out timeline.csv")
     assert (calm.code, json.loads(calm.out)[0]["alarm"], len(pd.read_csv("timeline.csv"))) == (0, False, 30)

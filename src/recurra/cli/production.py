@@ -19,6 +19,15 @@ ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file from --save.")
 State = Annotated[Path | None, option("Keep the state in this file, and go on from it if it exists.", "FILE")]
 History = Annotated[str | None, option("Read this data first, unless there is a state.", "FILE")]
 
+Window = Annotated[str | None, option("The latest steps that a classifier or regressor reads, or all.", "STEPS")]
+Stride = Annotated[int | None, option("The steps between its predictions; 1 by default.", "STEPS")]
+
+
+def _settings(window: str | None, stride: int | None) -> dict[str, object]:
+    """Those of a classifier's or regressor's stream that were given."""
+    given = {"window": int(window) if window and window.isdecimal() else window, "stride": stride}
+    return {name: value for name, value in given.items() if value is not None}
+
 
 def load_model(file: str) -> Any:
     import recurra as rc
@@ -34,6 +43,8 @@ def stream(
     model: ModelFile,
     state: State = None,
     history: History = None,
+    window: Window = None,
+    stride: Stride = None,
     reset: Annotated[list[str] | None, option("Forget this series' history first. May be repeated.", "SERIES")] = None,
     reset_all: Annotated[bool, Option("--reset-all", help="Forget the history of every series first.")] = False,
     revise: Annotated[bool, Option("--revise", help="Let lines correct a series' last 100 steps.")] = False,
@@ -48,7 +59,8 @@ def stream(
     output.require_outputs([model, history, "-"], None, state)
     forget = None if reset_all else reset or []
     lines = cast(io.BufferedReader, sys.stdin.buffer)
-    refused = serving.serve(load_model(model), lines, send, output.note, state, history, forget, revise)
+    settings = _settings(window, stride)
+    refused = serving.serve(load_model(model), lines, send, output.note, state, history, forget, revise, settings)
     if refused:
         raise InputError(f"{refused:,} of the lines could not be used.")
 
@@ -57,6 +69,8 @@ def serve(
     model: ModelFile,
     state: State = None,
     history: History = None,
+    window: Window = None,
+    stride: Stride = None,
     host: Annotated[
         str, Option(help="The address to listen on. Any but loopback needs a token.", metavar="ADDRESS")
     ] = "127.0.0.1",
@@ -82,7 +96,7 @@ def serve(
 
     address = running.checked_address(host, port, token)
     output.require_outputs([model, history], None, state)
-    running.run(load_model(model), address, token, state, history, output.note)
+    running.run(load_model(model), address, token, state, history, _settings(window, stride), output.note)
 
 
 def export(

@@ -10,7 +10,7 @@ import pandas as pd
 
 from recurra.io.writing import as_json_lines, write_csv
 from recurra.runtime.lines import LineReader, arrivals
-from recurra.runtime.service.feeds import PanelFeed
+from recurra.runtime.service.feeds import PanelFeed, Settings
 from recurra.runtime.service.rounds import WAITING, Delivery, series_of
 from recurra.runtime.service.service import Service, alone_with
 
@@ -28,6 +28,7 @@ def serve(
     history: str | None = None,
     forget: Sequence[str] | None = (),
     revise: bool = False,
+    settings: Settings | None = None,
 ) -> int:
     """Answer the lines of `source` until it ends, and return how many were refused.
 
@@ -39,7 +40,7 @@ def serve(
     """
     with alone_with(state):
         service = Service(model, state)
-        service.start(history, forget)
+        service.start(history, forget, settings)
         feed = service.feed
         if isinstance(feed, PanelFeed) and state is None and history is None and not revise:
             feed.allow_replay(note)

@@ -1,7 +1,7 @@
 """`Feed`: what the service asks of a model, whatever its kind. Here too is the one for data on a time axis."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ import pandas as pd
 from recurra.errors import InputError, listing
 from recurra.forecasting.detection.stream import AnomalyStream
 from recurra.io.table import Table
+
+Settings = Mapping[str, object]  # further arguments of a model's `stream`
 
 
 class Feed(ABC):
@@ -39,9 +41,9 @@ class Feed(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
 
-    def start(self, state: Path | None, history: str | None) -> None:
+    def start(self, state: Path | None, history: str | None, settings: Settings) -> None:
         """Start the stream from a state that exists, or else from the history or the training data."""
-        self.stream = self.model.stream(history) if state is None else self.model.stream(resume=state)
+        self.stream = self.model.stream(history if state is None else None, resume=state, **settings)
 
     def reset(self, series: list[Hashable] | None) -> None:
         """Forget these series, or all."""
@@ -96,8 +98,10 @@ class PanelFeed(Feed):
         self._unheard = set[str]()
         self._note: Callable[[str], None] = print
 
-    def start(self, state: Path | None, history: str | None) -> None:
-        super().start(state, history)
+    def start(self, state: Path | None, history: str | None, settings: Settings) -> None:
+        if settings:
+            raise InputError(f"Only a classifier or a regressor takes {listing(settings)}. Leave that out.")
+        super().start(state, history, settings)
         self.lasting = not isinstance(self.stream, AnomalyStream)
 
     def allow_replay(self, note: Callable[[str], None]) -> None:

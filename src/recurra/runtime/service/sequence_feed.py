@@ -14,7 +14,7 @@ from recurra.errors import InputError, suggestion
 from recurra.forecasting.streaming.checkpoints import REVISABLE
 from recurra.io.numbers import read_numbers
 from recurra.io.table import Table
-from recurra.runtime.service.feeds import Feed, require_no_options
+from recurra.runtime.service.feeds import Feed, Settings, require_no_options
 from recurra.sequences.cases import as_case
 from recurra.sequences.model import SequenceModel
 from recurra.store.slots import restore_state, save_state
@@ -46,8 +46,8 @@ class SequenceFeed(Feed):
         self._latest: dict[str, _Latest] = {}
         self._changed = set[str]()
 
-    def start(self, state: Path | None, history: str | None) -> None:
-        super().start(state, history)
+    def start(self, state: Path | None, history: str | None, settings: Settings) -> None:
+        super().start(state, history, settings)
         if state is not None:
             restore_state(state, self.model.identity(), self._restore)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from recurra.errors import InputError
-from recurra.runtime.service.feeds import Feed, PanelFeed
+from recurra.runtime.service.feeds import Feed, PanelFeed, Settings
 from recurra.runtime.service.rounds import Delivery, MakeTable, Outcome, Rounds
 from recurra.runtime.service.sequence_feed import SequenceFeed
 from recurra.sequences.model import SequenceModel
@@ -34,13 +34,14 @@ class Service:
         """False while the state has changes that could not be written."""
         return self._journal is None or not self._journal.failed
 
-    def start(self, history: str | None, forget: Sequence[str] | None = ()) -> None:
+    def start(self, history: str | None, forget: Sequence[str] | None = (), settings: Settings | None = None) -> None:
         """Start the stream from the state if that exists, or else from the history or the training data.
 
         Args:
             forget: The series to reset; None for all.
         """
-        self.feed.start(self._state if self._state is not None and self._state.exists() else None, history)
+        saved = self._state if self._state is not None and self._state.exists() else None
+        self.feed.start(saved, history, settings or {})
         if forget is None:
             self.feed.reset(None)
         elif forget:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import uvicorn
 
 from recurra.errors import InputError
+from recurra.runtime.service.feeds import Settings
 from recurra.runtime.service.service import Service, alone_with
 from recurra.runtime.web.app import make_app
 
@@ -45,6 +46,7 @@ def run(
     token: str | None,
     state: Path | None,
     history: str | None,
+    settings: Settings,
     note: Callable[[str], None],
 ) -> None:
     """Serve a model until SIGTERM or Ctrl-C. A model that cannot stream still answers /predict."""
@@ -52,9 +54,9 @@ def run(
         service = Service(model, state)
         streamless = None
         try:
-            service.start(history)
+            service.start(history, settings=settings)
         except InputError as error:
-            if state or history:
+            if state or history or settings:
                 raise
             streamless = str(error)
             note(f"Only /predict will be answered. {error}")
