@@ -19,9 +19,11 @@ from .forecasting.baselines import Mean as Mean
 from .forecasting.baselines import Naive as Naive
 from .forecasting.baselines import Sarima as Sarima
 from .forecasting.baselines import SeasonalNaive as SeasonalNaive
-from .forecasting.detection.detector import anomalies as anomalies
-from .forecasting.detection.detector import anomaly_batches as anomaly_batches
-from .forecasting.detection.detector import anomaly_stream as anomaly_stream
+from .forecasting.detection.detector import AnomalyDetector as AnomalyDetector
+from .forecasting.detection.own_past import anomalies as anomalies
+from .forecasting.detection.own_past import anomaly_batches as anomaly_batches
+from .forecasting.detection.own_past import anomaly_stream as anomaly_stream
+from .forecasting.detection.tables import incidents as incidents
 from .forecasting.evaluation.backtest import backtest as backtest
 from .forecasting.evaluation.backtest import backtest_batches as backtest_batches
 from .forecasting.evaluation.scores import score as score

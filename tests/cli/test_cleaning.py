@@ -33,7 +33,7 @@ def test_fill_writes_every_step_and_the_observed_values_to_the_last_digit(run, r
 
 def test_anomalies_writes_the_scores_and_a_report(run, readings):
     result = run("anomalies readings.csv --threshold 10 --out scores.parquet --report scores.html")
-    assert "Found 1 unusual value among 397." in result.err
+    assert "Found 1 unusual value among 397, in 1 incident." in result.err
     np.testing.assert_allclose(pd.read_parquet("scores.parquet").score, rc.anomalies(readings).score)
     page = Path("scores.html").read_text(encoding="utf-8")
     assert "1 of 397 values is unusual, in 1 of 2 series." in page
@@ -61,7 +61,31 @@ def test_a_stream_answers_lines_as_the_batch_would_and_keeps_its_state(run, read
     assert found.unusual.tolist() == [False] * 4 + [True, False]
 
 
-@pytest.mark.parametrize("options", ["--state state", "--stream --out scores.csv", "--threshold 0"])
+def test_a_stretch_or_a_file_can_be_the_normal_and_the_detector_is_saved(run, readings):
+    readings[readings.ds <= "2024-04-30"].to_csv("normal.csv", index=False)
+    run("anomalies readings.csv --normal normal.csv --false-alarm-rate 1e-5 --incidents found.csv --out first.csv")
+    run("anomalies readings.csv --normal-until 2024-04-30 --false-alarm-rate 1e-5 --save detector --out second.csv")
+    assert Path("first.csv").read_bytes() == Path("second.csv").read_bytes()
+    found = pd.read_csv("found.csv").drop(columns="score")
+    assert found.to_numpy().tolist() == [["<b>a", *["2024-05-30"] * 3, "y"]]
+    np.testing.assert_allclose(pd.read_csv("first.csv").score, rc.load("detector").predict(readings).score, atol=1e-5)
+    assert "is an input" in run("anomalies readings.csv --normal normal.csv --incidents normal.csv").err
+
+    line = "unique_id,ds,y\nb,2024-07-19,900\n"
+    for command in ("stream detector", "anomalies readings.csv --normal normal.csv --stream"):
+        assert pd.read_csv(io.StringIO(run(command, line).out)).unusual.tolist() == [True]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--state state",
+        "--stream --out scores.csv",
+        "--threshold 0",
+        "--save detector",
+        "--threshold 4 --normal-until 2024-04-30",
+    ],
+)
 def test_options_that_cannot_be_honoured_are_refused(run, readings, options):
     result = run(f"anomalies readings.csv {options}")
     assert result.code == 2

@@ -37,6 +37,12 @@ def test_a_stored_model_and_its_stream_keep_their_numbers(folder, name, saved_ag
         assert_kept(found[table], stored, table)
 
 
-def test_a_stored_anomaly_stream_goes_on_with_the_same_scores(folder):
-    found = stored_defaults.scores(folder / "anomalies.stream")
-    assert_kept(found, expected(folder, "anomalies"), "scores")
+def test_a_stored_anomaly_stream_goes_on_and_finds_the_same_spike(folder):
+    """Version 0.2 scored in another way, so its streams start again from the values that they hold."""
+    found = pd.DataFrame(stored_defaults.scores(folder / "anomalies.stream"))
+    stored = pd.DataFrame(expected(folder, "anomalies"))
+    assert_kept(found, stored[["actual"]], "scores")
+    assert found.score.idxmax() == stored.score.idxmax()
+    assert found.score.max() > rc.AnomalyDetector().threshold_
+    history, later = stored_defaults.readings()
+    assert_kept(found, stored_defaults.numbers(rc.anomaly_stream(history.tail(724)).update(later)), "restarted")

@@ -4,19 +4,23 @@ import io
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Option
 
 from recurra.cli import output
 from recurra.cli.data_options import DataOptions
-from recurra.cli.forecasting import charted, read_panel
-from recurra.cli.options import Charts, File, Out, Report, grouped, option
+from recurra.cli.forecasting import announced, charted, read_panel
+from recurra.cli.options import Charts, File, Out, Report, Save, grouped, option
 from recurra.errors import InputError, counted
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from recurra.data.panel import Panel
+    from recurra.forecasting.detection.base import Detector
 
 Seasons = Annotated[list[int] | None, option("Steps per cycle. Inferred by default. May be repeated.", "STEPS")]
 
@@ -34,13 +38,54 @@ def _deliver(batches: Iterable["pd.DataFrame"], out: Path | None, mark: str) -> 
     return counts
 
 
+@dataclass
+class DetectorOptions:
+    """What is normal, and how far from it a value must lie to be unusual."""
+
+    normal: Annotated[
+        str | None, option("Learn from this file of normal data, and not from each series' own past.", "FILE")
+    ] = None
+    normal_until: Annotated[str | None, option("Learn from the rows up to this time.", "TIME")] = None
+    false_alarm_rate: Annotated[
+        float | None, option("The share of normal steps that may be unusual; 0.001 by default.", "SHARE")
+    ] = None
+    threshold: Annotated[
+        float | None, option("The score above which a value is unusual, in place of that rate.", "SCORE")
+    ] = None
+    season: Annotated[
+        list[int] | None, option("Steps in a cycle other than the calendar's. May be repeated.", "STEPS")
+    ] = None
+
+    @property
+    def fits(self) -> bool:
+        return self.normal is not None or self.normal_until is not None
+
+    def detector(self, panel: "Panel", data: DataOptions) -> "Detector":
+        from recurra.forecasting.detection.base import chosen_threshold
+        from recurra.forecasting.detection.detector import AnomalyDetector
+        from recurra.forecasting.detection.own_past import OwnPastDetector
+
+        if not self.fits:
+            return OwnPastDetector(panel, self.season, chosen_threshold(self.threshold, self.false_alarm_rate))
+        if self.threshold is not None:
+            raise InputError("--threshold is not for --normal or --normal-until. Give --false-alarm-rate instead.")
+        detector = AnomalyDetector(season=self.season)
+        if self.false_alarm_rate is not None:
+            detector.false_alarm_rate = self.false_alarm_rate
+        normal = panel if self.normal is None else replace(data, since=None, until=None).panel(self.normal)
+        normal = normal if self.normal_until is None else normal.until(self.normal_until)
+        output.note(*detector.fit(normal).notes_, f"Learned what is normal from {normal.describe()}.")
+        return detector
+
+
 @grouped
 def anomalies(
     file: File,
     data: DataOptions,
-    season: Seasons = None,
-    threshold: Annotated[float, Option(help="The score above which a value is unusual.", metavar="SCORE")] = 4.0,
+    settings: DetectorOptions,
     out: Out = None,
+    incidents: Annotated[Path | None, option("Write the incidents to this file.", "FILE")] = None,
+    save: Save = None,
     report: Report = None,
     chart: Charts = None,
     stream: Annotated[
@@ -50,38 +95,63 @@ def anomalies(
         Path | None, option("With --stream: keep the state in this file, and go on from it if it exists.", "FILE")
     ] = None,
 ) -> None:
-    """Score each value in FILE by how far it lies from its forecast, and mark the unusual ones."""
-    from recurra.forecasting.detection.detector import Detector
+    """Score each value in FILE by how far it lies from what is normal, and find the incidents."""
+    import pandas as pd
+
+    import recurra as rc
+    from recurra.io.writing import write_table
 
     if state is not None and not stream:
         raise InputError("--state keeps the state of a stream. Give --stream too.")
-    if stream and (file == "-" or out or report):
+    if stream and ("-" in (file, settings.normal) or out or incidents or report):
         raise InputError(
             "--stream reads standard input and answers on standard output. Name a FILE of history, and leave out "
-            "--out and --report."
+            "--out, --incidents and --report."
         )
-    panel = read_panel(file, data, out, report, state)
-    wanted, detector = charted(panel, chart, report), Detector(season, threshold).fit(panel)
+    if save is not None and not settings.fits:
+        raise InputError("--save keeps what was learned from normal data. Give --normal or --normal-until too.")
+    output.require_outputs([], incidents)
+    output.require_outputs([file, settings.normal, data.events], out, incidents, save, report, state)
+    panel = announced(data.panel(file))
+    wanted, detector = charted(panel, chart, report), settings.detector(panel, data)
+    if isinstance(detector, rc.AnomalyDetector):
+        output.save(detector, save)
     if stream:
-        from recurra.runtime.serving import serve
+        return _answer_lines(detector, panel if settings.fits else None, state)
 
-        def send(answers: str) -> None:
-            with output.printing() as pipe:
-                pipe.write(answers)
+    batches = detector.predict_batches(panel) if panel.mapped else list(detector.predict_batches(panel))
+    parts = []
 
-        if refused := serve(detector, cast(io.BufferedReader, sys.stdin.buffer), send, output.note, state):
-            raise InputError(f"{refused:,} of the lines could not be used.")
-        return
-    batches = detector.batches(panel) if panel.mapped else list(detector.batches(panel))
-    counts = _deliver(batches, out, "unusual")
-    output.note(f"Found {counted(counts[True], 'unusual value')} among {counts.total():,}.")
+    def noting_incidents() -> Iterator["pd.DataFrame"]:
+        for batch in batches:
+            parts.append(rc.incidents(batch))
+            yield batch
+
+    counts = _deliver(noting_incidents(), out, "unusual")
+    found = pd.concat(parts, ignore_index=True)
+    values = f"{counted(counts[True], 'unusual value')} among {counts.total():,}"
+    output.note(f"Found {values}, in {counted(len(found), 'incident')}.")
+    if incidents is not None:
+        write_table([found.assign(channels=found.channels.map(", ".join))], incidents)
+        output.note(f"Wrote the incidents to {incidents}.")
     if report is not None:
         from recurra.report.anomalies import anomalies as page
         from recurra.report.series import in_memory
 
         some, sampled = in_memory(panel, wanted)
-        (rows,) = detector.batches(some) if panel.mapped else batches
-        output.publish(page(some, rows, threshold, sampled, wanted), report)
+        (rows,) = detector.predict_batches(some) if panel.mapped else batches
+        output.publish(page(some, rows, detector.threshold_, sampled, wanted), report)
+
+
+def _answer_lines(detector: "Detector", history: Any, state: Path | None) -> None:
+    from recurra.runtime.serving import serve
+
+    def send(answers: str) -> None:
+        with output.printing() as pipe:
+            pipe.write(answers)
+
+    if refused := serve(detector, cast(io.BufferedReader, sys.stdin.buffer), send, output.note, state, history):
+        raise InputError(f"{refused:,} of the lines could not be used.")
 
 
 @grouped

@@ -34,7 +34,7 @@ def load_model(file: str) -> Any:
     from recurra.forecasting.model import Model
     from recurra.sequences.model import SequenceModel
 
-    if not isinstance(model := rc.load(file), Model | SequenceModel):
+    if not isinstance(model := rc.load(file), Model | SequenceModel | rc.AnomalyDetector):
         raise InputError(f"{name_of(file)} holds {type(model).__name__}, which is used from Python.")
     return model
 

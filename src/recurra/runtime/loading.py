@@ -4,6 +4,7 @@ from typing import Any
 
 # Importing the estimators declares every type that a file may hold.
 import recurra.forecasting.baselines
+import recurra.forecasting.detection.detector
 import recurra.forecasting.forecaster
 import recurra.legacy.kept
 import recurra.sequences.estimators

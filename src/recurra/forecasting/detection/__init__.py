@@ -1,1 +1,1 @@
-"""Scores each observation by how far it lies from what was forecast for it."""
+"""Learns what is normal, and scores each step by how far it lies from that."""

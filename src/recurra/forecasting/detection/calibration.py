@@ -1,0 +1,89 @@
+"""Calibrates a `Normal` on the distances that the normal data has from the rest of itself."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from recurra.forecasting.detection.evidence import POOLS, TAIL_SHARE, weighed, without_echo
+from recurra.forecasting.detection.fitting import mean_of, quantiles, winsorised
+from recurra.forecasting.detection.normal import Normal
+from recurra.forecasting.detection.views import CONTEXT, VIEWS, Signals, distances, references_of
+from recurra.forecasting.detection.windows import delayed, moving_max
+
+_WIDTHS = torch.tensor([view.width for view in VIEWS])
+_FINEST = 1e-3  # of a channel's range; a smaller distance is never much evidence, however regular the data
+_LEEWAY = 10  # times the range that a wandering channel has covered so far
+_BLOCKS = 32  # the stretches whose means show whether it wanders
+_NARROWEST_TAIL = torch.tensor([[0.2]] * (POOLS - 1) + [[0.1]])  # for data that nearly always scores the same
+_GROSS, _FEW = 10, 3  # values so many spreads beyond the tail's start are incidents, if they come in so few bursts
+# The tail's shape is a power law's exponent. This holds the rate for Student's t with three degrees of freedom.
+_USUAL_SHAPE, _TRUST_IN_SHAPE, _DOUBT = 0.15, 0.4, 3
+
+
+def calibrated(normal: Normal, signals: Signals) -> Normal:
+    """`normal` with its `typical`, `unit`, `leeway` and `tail`, given the held-out signals of the normal data."""
+    references = references_of(normal.memory, normal.ends, normal.resolution)
+    found = distances(normal, references, signals, 0, held_out=True)
+
+    typical, high = (each[..., 0] for each in quantiles(found, 0.5, 0.95))
+    rounding = normal.resolution * (8 / _WIDTHS).clamp(max=2)  # what a move by the smallest step adds to a window
+    unit = 1.5 * (high - typical) + 0.05 * typical + rounding + _FINEST
+    enough = (~found.isnan()).sum(dim=3) >= (2 * _WIDTHS).clamp(min=8)
+    normal = normal._replace(typical=typical, unit=unit * enough, leeway=_leeway(signals, high))
+
+    evidence = weighed(normal, found)
+    firm, _ = without_echo(evidence.firm, found.new_zeros(*found.shape[:2], CONTEXT))
+    unscored = evidence.silent.all(dim=2).all(dim=1, keepdim=True)
+    return normal._replace(tail=_tail(firm.amax(dim=1).expm1().masked_fill(unscored, math.nan)))
+
+
+def _leeway(signals: Signals, high: Tensor) -> Tensor:
+    """A channel that wandered in the normal data will wander further, and the views that follow it must allow that."""
+    followed = {"level": signals.remainder, "disagreement": signals.disagreement, "changes": signals.error.abs()}
+    stacked = torch.stack(list(followed.values()), dim=2).masked_fill(signals.broken[:, :, None], math.nan)
+    low, top = (each[..., 0] for each in quantiles(stacked, 0.05, 0.95))
+    wanders, leeway = _wanders(winsorised(stacked)), torch.zeros_like(high)
+    for i, view in enumerate(VIEWS):
+        if view.follows:
+            own = list(followed).index(view.follows)
+            leeway[..., i] = wanders[..., own] * _LEEWAY * (top[..., own] - low[..., own] + high[..., i])
+    return leeway
+
+
+def _wanders(x: Tensor) -> Tensor:
+    """Whether the means of neighbouring stretches resemble each other, by von Neumann's ratio.
+
+    It is about 2 for a stationary series, and hardly ever above 1 for a trend or a random walk.
+    """
+    size = max(1, x.shape[-1] // _BLOCKS)
+    means = x[..., x.shape[-1] % size :].unflatten(-1, (-1, size)).nanmean(dim=-1)
+    return (mean_of(means.diff() ** 2) < mean_of((means - mean_of(means)) ** 2))[..., 0]
+
+
+def _tail(sizes: Tensor) -> Tensor:
+    """`Normal.tail`, by Pickands' estimate from three quantiles, each five times as rare as the one before.
+
+    Quantiles let the normal data hold some incidents. Their estimate of the shape is noisy, so it only moves the usual
+    shape part of the way. The fewer separate visits to the tail there were, the heavier it is taken to be.
+    """
+    middle, start = quantiles(sizes, 1 - 5 * TAIL_SHARE, 1 - TAIL_SHARE)
+    below = (start - middle).clamp(min=_NARROWEST_TAIL)
+    gross = sizes > start + _GROSS * below
+    incidents = gross & (_bursts(gross, lull=8) <= _FEW)
+    (high,) = quantiles(sizes.masked_fill(incidents, math.nan), 1 - TAIL_SHARE / 5)
+    above = (high - start).clamp(min=_NARROWEST_TAIL)
+
+    estimate = ((above / below).log() / math.log(5)).clamp(-0.25, 1)
+    shape = _USUAL_SHAPE + _TRUST_IN_SHAPE * estimate
+    scale = above * shape / (5**shape - 1)
+    beyond = sizes > start
+    visit_length = (1 + beyond.sum(dim=2, keepdim=True)) / (1 + _bursts(beyond, lull=1))
+    visits = TAIL_SHARE * (~sizes.isnan()).sum(dim=2, keepdim=True) / visit_length
+    doubt = _DOUBT / (1 + visits)
+    return torch.cat([start.clamp(min=_NARROWEST_TAIL), torch.maximum(below, above), scale, shape + doubt], dim=2)
+
+
+def _bursts(marked: Tensor, lull: int) -> Tensor:
+    """How many marked steps have no other among the `lull` steps before them."""
+    return (marked & (delayed(moving_max(marked.float(), lull), 1) == 0)).sum(dim=-1, keepdim=True)
