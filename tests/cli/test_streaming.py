@@ -76,7 +76,7 @@ def test_a_batch_gives_the_answers_and_errors_of_its_lines_one_by_one(model, as_
 def test_a_batch_takes_one_call_for_each_step_and_a_last_bad_line_is_no_footer(model, monkeypatch):
     stream, calls = type(model.stream()), []
     feed = stream.feed
-    monkeypatch.setattr(stream, "feed", lambda self, rows: calls.append(len(rows.cells)) or feed(self, rows))
+    monkeypatch.setattr(stream, "feed", lambda self, rows, **_: calls.append(len(rows.cells)) or feed(self, rows))
     lines = [line(id, day) for id in IDS for day in (30, 31, 32)]
     (answers,), notes = served(model, ["".join(lines) + '{"unique_id": "z", "ds": "see the note", "y": 1}\n'])
     assert calls == [5, 1, 4, 4]

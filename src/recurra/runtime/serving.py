@@ -25,7 +25,7 @@ def serve(
     send: Callable[[str], None],
     note: Callable[[str], None],
     state: Path | None = None,
-    history: str | None = None,
+    history: object = None,
     forget: Sequence[str] | None = (),
     revise: bool = False,
     settings: Settings | None = None,

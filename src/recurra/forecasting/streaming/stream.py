@@ -33,6 +33,8 @@ class Stream:
         identity: Gives that of the model, which a saved state is marked with.
     """
 
+    _reruns_repeats = False  # whether repeated rows pass through `_advance` again, for an answer that is made there
+
     def __init__(self, pipeline: Pipeline, identity: Callable[[], str]) -> None:
         self._pipeline = pipeline
         self._identity = identity
@@ -245,7 +247,8 @@ class Stream:
         names = self._behind(arrived)
         latest = dict(zip(names, self._states.latest_rows(names), strict=True))
         revised, rest = self._placing.revisions(arrived, latest, self._slots.get(names, COUNT)[COUNT])
-        for some, state in self._checkpoints.advanced(revised, self._states.rewound, self._advance):
+        again = latest | revised if self._reruns_repeats else revised
+        for some, state in self._checkpoints.advanced(again, self._states.rewound, self._advance):
             self._slots.put(some, state)
         for name in revised.keys() & self._states.doubted.keys():
             if arrived.series[name].first < self._states.doubted[name][0].landed:  # to undo it would lose the revision

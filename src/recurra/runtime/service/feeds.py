@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from recurra.errors import InputError, listing
-from recurra.forecasting.detection.stream import AnomalyStream
+from recurra.forecasting.detection.base import Detector
 from recurra.io.table import Table
 
 Settings = Mapping[str, object]  # further arguments of a model's `stream`
@@ -22,6 +22,7 @@ class Feed(ABC):
         stream: None until `start`.
         key: The column of an answer that names the series.
         lasting: Whether an answer stands for a whole series, so that a later one takes its place.
+        has_current: Whether a series has an answer as things stand.
         together: Whether the rows that came together for one series must all be taken or all refused.
         singly: Whether it takes only one row at a time.
         headless: The columns of CSV that has no header, if the model knows them.
@@ -32,6 +33,7 @@ class Feed(ABC):
     stream: Any = None
     key = "series"
     lasting = True
+    has_current = True
     together = False
     singly = False
     headless: list[str] | None = None
@@ -41,7 +43,7 @@ class Feed(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
 
-    def start(self, state: Path | None, history: str | None, settings: Settings) -> None:
+    def start(self, state: Path | None, history: object, settings: Settings) -> None:
         """Start the stream from a state that exists, or else from the history or the training data."""
         self.stream = self.model.stream(history if state is None else None, resume=state, **settings)
 
@@ -91,6 +93,7 @@ class PanelFeed(Feed):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         schema = model.schema_
+        self.lasting = self.has_current = not isinstance(model, Detector)
         self.together = schema.aggregate is not None
         self.headless = list(schema.given.targets) if "counted" in schema.settled else None
         self.answer_rows = model.horizon * len(schema.given.targets)
@@ -98,11 +101,10 @@ class PanelFeed(Feed):
         self._unheard = set[str]()
         self._note: Callable[[str], None] = print
 
-    def start(self, state: Path | None, history: str | None, settings: Settings) -> None:
+    def start(self, state: Path | None, history: object, settings: Settings) -> None:
         if settings:
             raise InputError(f"Only a classifier or a regressor takes {listing(settings)}. Leave that out.")
         super().start(state, history, settings)
-        self.lasting = not isinstance(self.stream, AnomalyStream)
 
     def allow_replay(self, note: Callable[[str], None]) -> None:
         """Start a series afresh, with a note, if the first row for it is the first of its history."""
@@ -115,17 +117,15 @@ class PanelFeed(Feed):
     def take(self, table: Table, names: Sequence[str], revise: bool, repeats: bool) -> pd.DataFrame:
         if self._unheard and ("" in names or not self._unheard.isdisjoint(names)):
             self._replay(table)
-        if revise or repeats:
-            return self.stream.feed(table, revise=revise, repeats=repeats)
-        return self.stream.feed(table)
+        return self.stream.feed(table, revise=revise, repeats=repeats)
 
     def current(self, series: Sequence[str]) -> pd.DataFrame:
-        if not self.lasting:
+        if not self.has_current:
             raise InputError("An anomaly detector has no forecast. The answer to new rows holds their scores.")
         return self.stream.predict([self.stream.known_as(name) for name in series] or None)
 
     def predict(self, table: Table, options: dict[str, Any]) -> pd.DataFrame:
-        if not self.lasting:
+        if isinstance(self.model, Detector):
             require_no_options(options)
         return self.model.predict(table, **options)
 

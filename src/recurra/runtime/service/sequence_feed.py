@@ -46,7 +46,7 @@ class SequenceFeed(Feed):
         self._latest: dict[str, _Latest] = {}
         self._changed = set[str]()
 
-    def start(self, state: Path | None, history: str | None, settings: Settings) -> None:
+    def start(self, state: Path | None, history: object, settings: Settings) -> None:
         super().start(state, history, settings)
         if state is not None:
             restore_state(state, self.model.identity(), self._restore)

@@ -34,7 +34,7 @@ class Service:
         """False while the state has changes that could not be written."""
         return self._journal is None or not self._journal.failed
 
-    def start(self, history: str | None, forget: Sequence[str] | None = (), settings: Settings | None = None) -> None:
+    def start(self, history: object, forget: Sequence[str] | None = (), settings: Settings | None = None) -> None:
         """Start the stream from the state if that exists, or else from the history or the training data.
 
         Args:

@@ -80,7 +80,8 @@ class Replies:
             with noting() as notes:
                 found = self._feed.current(list(dict.fromkeys(series)))
         except InputError as error:
-            return problem(409 if set(map(str, self._feed.stream.series)).issuperset(series) else 404, str(error))
+            unknown = self._feed.has_current and not set(map(str, self._feed.stream.series)).issuperset(series)
+            return problem(404 if unknown else 409, str(error))
         return _reply(self._records(found), notes, {})
 
     def predict(self, request: HistoryBody) -> Reply:

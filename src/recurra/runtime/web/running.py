@@ -45,7 +45,7 @@ def run(
     address: Address,
     token: str | None,
     state: Path | None,
-    history: str | None,
+    history: object,
     settings: Settings,
     note: Callable[[str], None],
 ) -> None:
