@@ -30,6 +30,7 @@ class Line:
     Attributes:
         name: For the legend and the hover; a line without one is a guide.
         lower: Whether it goes in the second panel.
+        texts: What the hover says of each point. A chart that has any shows only the nearest point's values.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Line:
     style: Literal["line", "dotted", "points", "rings", "bars"] = "line"
     width: float = 1.6
     lower: bool = False
+    texts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,8 @@ def plotly_parts(chart: Chart) -> tuple[list[Json], Json]:
     whole = {"dtick": 1} if x.dtype.kind in "iu" and np.ptp(np.r_[x, chart.marks[-1].x]) < 10 else {}
     layout["xaxis"] = _axis(chart.x_title) | whole | {"anchor": "y2" if two else "y"}
     scattered = all(isinstance(mark, Line) and mark.style in ("points", "dotted") for mark in chart.marks)
-    layout |= {"hovermode": "closest" if scattered else "x unified", "hoversubplots": "axis", "barmode": "overlay"}
+    nearest = scattered or any(isinstance(mark, Line) and mark.texts for mark in chart.marks)
+    layout |= {"hovermode": "closest" if nearest else "x unified", "hoversubplots": "axis", "barmode": "overlay"}
     area = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "fillcolor": RED, "opacity": 0.1, "line": {"width": 0}}
     ends = (span.astype(str).tolist() if span.dtype.kind == "M" else span.tolist() for span in chart.shaded)
     layout["shapes"] = [area | {"x0": start, "x1": end} for start, end in ends]
@@ -181,6 +184,8 @@ def plotly_parts(chart: Chart) -> tuple[list[Json], Json]:
 def _line(line: Line) -> Json:
     trace: Json = {"name": plotly_text(line.name), "y": line.y, "showlegend": bool(line.name and len(line.x))}
     trace |= {} if line.name else {"hoverinfo": "skip"}
+    if line.texts:
+        trace |= {"text": list(map(plotly_text, line.texts)), "hovertemplate": "%{text}<extra></extra>"}
     if line.style == "bars":
         return trace | {"type": "bar", "marker": {"color": line.colour}}
     if line.style == "points":

@@ -1,11 +1,9 @@
 """The reports of a forecast and of a backtest."""
 
-import io
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,6 @@ from recurra.forecasting.evaluation.backtest import Backtest
 from recurra.forecasting.evaluation.scores import Totals
 from recurra.forecasting.model import Model
 from recurra.forecasting.planning.explanation import LEVEL
-from recurra.io.writing import write_csv
 from recurra.report import explanations, headlines, plots, verdicts
 from recurra.report.charts import Chart
 from recurra.report.occasions import Occasions
@@ -245,13 +242,12 @@ def _download(forecasts: pd.DataFrame, series: list[np.ndarray], source: str) ->
     """The forecasts as CSV: all of them or, if that is too much, as many of the `series` (their rows) as fit."""
     count = min(len(series), max(1, _MOST_CSV_BYTES // 20 // len(series[0])))  # no row takes under 20 bytes
     while True:
-        text = io.StringIO()
-        write_csv(forecasts.take(np.sort(np.concatenate(series[:count]))), text)
-        address = "data:text/csv;charset=utf-8," + quote(text.getvalue(), safe=",:+", errors="backslashreplace")
-        if len(address) <= _MOST_CSV_BYTES or count == 1:
+        rows = forecasts.take(np.sort(np.concatenate(series[:count])))
+        download = Download.of_table("Download CSV", f"{PurePath(source).stem}-forecast.csv", rows)
+        if len(download.address) <= _MOST_CSV_BYTES or count == 1:
             break
-        count = max(1, int(0.98 * count * _MOST_CSV_BYTES / len(address)))
-    label = "Download CSV"
+        count = max(1, int(0.98 * count * _MOST_CSV_BYTES / len(download.address)))
+    label = download.label
     if len(series) > 1:
         label += f" (all {count:,} series)" if count == len(series) else f" ({count:,} of {len(series):,} series)"
-    return Download(label, f"{PurePath(source).stem}-forecast.csv", address)
+    return download._replace(label=label)

@@ -1,11 +1,13 @@
 """Puts findings, charts and tables in one HTML file that works offline and stays under 10 MB."""
 
+import io
 import json
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+from urllib.parse import quote
 
 import jinja2
 import numpy as np
@@ -15,7 +17,7 @@ from plotly.offline import get_plotlyjs
 
 from recurra import __version__
 from recurra.io.places import Place
-from recurra.io.writing import replacing
+from recurra.io.writing import replacing, write_csv
 from recurra.report import still
 from recurra.report.charts import Chart, plotly_parts, plotly_title
 from recurra.report.tables import Table
@@ -38,6 +40,14 @@ class Download(NamedTuple):
     label: str
     name: str
     address: str
+
+    @classmethod
+    def of_table(cls, label: str, name: str, rows: pd.DataFrame) -> "Download":
+        """These rows as CSV."""
+        text = io.StringIO()
+        write_csv(rows, text)
+        address = "data:text/csv;charset=utf-8," + quote(text.getvalue(), safe=",:+", errors="backslashreplace")
+        return cls(label, name, address)
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,7 @@ class Section:
     Attributes:
         picks, lists: Whether it shows the chosen series of the page's picker, or the table of all.
         follows: Whether it shows the last chart of the chosen series, which the section that `picks` then leaves out.
+        values_heading: That of the table under the charts of its view.
         matrix: Counts of actual classes by predicted ones.
     """
 
@@ -77,6 +88,7 @@ class Section:
     picks: bool = False
     lists: bool = False
     follows: bool = False
+    values_heading: str = "Values"
 
 
 @dataclass
@@ -205,5 +217,5 @@ class _Pool:
 
     def view(self, view: View) -> list[object]:
         """A view by the numbers of its pieces, as page.js reads it."""
-        columns = [self._add(_json(column)) for column in (view.values.columns if view.values else ())]
+        columns = [self._add(_json(column)) for column in (() if view.values is None else view.values.columns)]
         return [list(map(self._chart, view.charts)), columns]

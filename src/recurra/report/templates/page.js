@@ -9,6 +9,29 @@ function scaleInPrint(chart) {
   chart.style.cssText = `--width: ${width}px; --shape: ${width} / ${height}`;
 }
 
+// A finger cannot drag a chart, since that scrolls the page, so on a phone buttons zoom and move along the x axis.
+function addZoomButtons(chart) {
+  const move = (shift, zoom) => {
+    const { range, type } = chart.layout.xaxis, dated = type === "date";
+    const parse = text => Date.parse(text.length > 10 ? `${text.replace(" ", "T")}Z` : text);  // both as UTC
+    const [start, end] = dated ? range.map(parse) : range;
+    const middle = (start + end) / 2 + shift * (end - start), half = (end - start) / 2 / zoom;
+    const ends = [middle - half, middle + half].map(x => dated ? new Date(x).toISOString().slice(0, -1) : x);
+    Plotly.relayout(chart, { "xaxis.range": ends });
+  };
+  const actions = [
+    ["Move left", "\u2190", () => move(-0.4, 1)],
+    ["Zoom in", "+", () => move(0, 2)],
+    ["Zoom out", "\u2212", () => move(0, 0.5)],
+    ["Move right", "\u2192", () => move(0.4, 1)],
+    ["Show all", "All", () => Plotly.relayout(chart, { "xaxis.autorange": true })],
+  ];
+  const row = Object.assign(document.createElement("div"), { className: "zoom" });
+  row.append(...actions.map(([ariaLabel, textContent, onclick]) =>
+    Object.assign(document.createElement("button"), { ariaLabel, textContent, onclick })));
+  chart.after(row);
+}
+
 // A series' name, charts and values are set together, so that they cannot disagree.
 function show(section, [charts, columns]) {
   section.querySelectorAll("figure").forEach((figure, i) => {
@@ -21,6 +44,7 @@ function show(section, [charts, columns]) {
     if (still) {
       chart.on("plotly_afterplot", () => scaleInPrint(chart));
       scaleInPrint(chart);
+      addZoomButtons(chart);
       // Plotly would take a finger's swipe for a zoom. Kept from it, the swipe scrolls the page.
       figure.addEventListener("touchstart", event => event.stopPropagation(), { capture: true, passive: true });
     }
