@@ -17,6 +17,7 @@ COMMANDS = {
     "backtest": "backtest {}/forty.csv --horizon 7 --model naive --out forty-out.csv",
     "crowd": "forecast {}/crowd.parquet --horizon 14 --model naive --season 2 --chart 5000 --out crowd-out.parquet",
     "monitor": "monitor m {}/meters.csv",
+    "anomalies": "anomalies {}/pumps.csv --id unique_id --normal-until 2020-02-10 --incidents pumps-out.csv",
     "inspect": "inspect {}/load.csv",
     "unusable": "inspect {}/closed.csv",
     "unreadable": "inspect {}/broken.xlsx",
@@ -30,9 +31,20 @@ def dated(y, name="a", freq="D"):
     return frame(y, name).assign(ds=pd.date_range("2020-01-01", periods=len(y), freq=freq))
 
 
+def pumps():
+    """A pump with 30 spikes, a gap and a stretch that stays high; one with a single spike; and a sound one."""
+    y = np.random.default_rng(0).normal(50, 1, (3, 3000)) + 10 * np.sin(np.arange(3000) * np.pi / 12)
+    y[0, 1000:2200:40] += 20 + np.arange(30)
+    y[0, 2300:2400] = np.nan
+    y[0, 2600:2700] += 30
+    y[1, 2000] += 20
+    return pd.concat([dated(own, name, "h") for own, name in zip(y, ["<b>a", "b", "c"], strict=True)])
+
+
 def write_files(folder):
     rng = np.random.default_rng(0)
     tables = {
+        "pumps": pumps(),
         "riders": dated(10_000 * seasonal(200)).drop(columns="unique_id").rename(columns={"y": "riders"}),
         "shops": shop(120)[["unique_id", "ds", "y"]].replace({"unique_id": NAMES}).rename(columns={"y": TARGET}),
         "short": frame([5, 6, 7]),

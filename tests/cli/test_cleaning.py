@@ -36,7 +36,7 @@ def test_anomalies_writes_the_scores_and_a_report(run, readings):
     assert "Found 1 unusual value among 397, in 1 incident." in result.err
     np.testing.assert_allclose(pd.read_parquet("scores.parquet").score, rc.anomalies(readings).score)
     page = Path("scores.html").read_text(encoding="utf-8")
-    assert "1 of 397 values is unusual, in 1 of 2 series." in page
+    assert "There is 1 incident, in 1 of 2 series." in page
     assert "The most unusual: 30 May 2024 in &lt;b&gt;a, with 500" in page
     assert "<b>a" not in page
 
@@ -44,7 +44,7 @@ def test_anomalies_writes_the_scores_and_a_report(run, readings):
 def test_a_report_says_so_if_nothing_is_unusual(run):
     frame(seasonal(5000)).to_csv("long.csv", index=False)
     assert run("anomalies long.csv --threshold 100 --report long.html").code == 0
-    assert "Nothing is unusual in 5,000 values." in Path("long.html").read_text(encoding="utf-8")
+    assert "Nothing is unusual in 4,988 values." in Path("long.html").read_text(encoding="utf-8")
 
 
 def test_a_stream_answers_lines_as_the_batch_would_and_keeps_its_state(run, readings):

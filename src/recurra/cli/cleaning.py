@@ -99,6 +99,7 @@ def anomalies(
     import pandas as pd
 
     import recurra as rc
+    from recurra.forecasting.detection.tables import with_channels_as_text
     from recurra.io.writing import write_table
 
     if state is not None and not stream:
@@ -132,7 +133,7 @@ def anomalies(
     values = f"{counted(counts[True], 'unusual value')} among {counts.total():,}"
     output.note(f"Found {values}, in {counted(len(found), 'incident')}.")
     if incidents is not None:
-        write_table([found.assign(channels=found.channels.map(", ".join))], incidents)
+        write_table([with_channels_as_text(found)], incidents)
         output.note(f"Wrote the incidents to {incidents}.")
     if report is not None:
         from recurra.report.anomalies import anomalies as page

@@ -1,28 +1,32 @@
-"""The report of the unusual values in some series."""
+"""The report of the incidents in some series."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
 
 from recurra.data.panel import Panel
 from recurra.errors import counted
+from recurra.forecasting.detection.tables import incidents, with_channels_as_text
 from recurra.report import plots
 from recurra.report.charts import COLOURS, INK, RED, Chart, Line
-from recurra.report.page import Page, Section, View
+from recurra.report.page import Download, Page, Section, View
 from recurra.report.series import PICKING, file_name, picker, points_each, reading
 from recurra.report.tables import Term, table
-from recurra.report.text import decimals, number, on_the_clock, spelled
+from recurra.report.text import decimals, joined, number, on_the_clock, spelled, spelled_span, stamps
 from recurra.runtime.alarms import KEYS
 
-_MOST_LISTED = 12
+_MOST_LISTED = 5000  # incidents; more would leave no room for the charts
+_MOST_SHADED = 100  # in one chart, since each takes Plotly some time
 _TALLEST = 3  # thresholds; one huge score would flatten all the others in a chart
-_SCORE = "How far the value lay from the forecast, in standard deviations."
+_SCORE = "How unusual it is, in standard deviations."
 _TERMS = {
-    "score": Term("Score", "deviations", _SCORE),
-    "expected": Term("Expected", "data units", "The forecast, which was made before the value was seen."),
-    "actual": Term("Actual", "data units"),
+    "score": Term("Score", "at the peak", _SCORE),
+    "expected": Term("Expected", "at the peak"),
+    "actual": Term("Actual", "at the peak"),
+    "channels": Term("Channels", "", "Those that were unusual, the most unusual first."),
     "n": Term("Values", "count"),
     "unusual": Term("Unusual", "count"),
     "highest": Term("Highest score", "deviations", _SCORE),
@@ -32,61 +36,111 @@ _TERMS = {
 def anomalies(
     panel: Panel, rows: pd.DataFrame, threshold: float, notes: Sequence[str] = (), wanted: Sequence[str] = ()
 ) -> Page:
-    """The report of what `recurra.anomalies` gave for a panel. The `wanted` series get a chart first."""
+    """The report of a panel's table of scores. The `wanted` series get a chart first."""
     groups = rows.groupby(KEYS, sort=False)
     summary = groups.agg(n=("score", "size"), unusual=("unusual", "sum"), highest=("score", "max")).reset_index()
-    own, most = groups.indices, points_each(len(summary))
-    unusual, keys = rows[rows.unusual], [key for key in KEYS if summary[key].nunique() > 1]
+    keys, most = [key for key in KEYS if summary[key].nunique() > 1], 2 * points_each(len(summary))
+    found = incidents(rows)
+    listed = found.sort_values("score", ascending=False, kind="stable")[:_MOST_LISTED]
 
     def draw(series: object, target: str) -> View:
-        return View([_chart(rows.take(own[series, target]), threshold, 2 * most, panel.axis.seasons)])
+        own = _on_its_grid(panel, series, rows.take(groups.indices[series, target]))
+        its = listed[listed.series == series].sort_values("start")
+        its = its[np.array([target in channels for channels in its.channels], bool)]
+        chart = _chart(own, its, threshold, most, panel.axis.seasons)
+        values = table(_with_values_at_peaks(its, own), _TERMS) if len(found) else None
+        return View([replace(chart, title=plots.title(series, target))], values)
 
-    caption = f"Each value beside its forecast. A score above {threshold:g}, the dotted line, makes it unusual."
-    sections = [Section("Timeline", caption, picks=True)]
-    if len(unusual):
-        listed = unusual.nlargest(_MOST_LISTED, "score")[[*keys, "time", "actual", "expected", "score"]]
-        caption = f"These are the {len(listed)} highest scores of {len(unusual):,}." * (len(listed) < len(unusual))
-        sections.append(Section("Unusual values", caption, table=table(listed, _TERMS)))
+    written = with_channels_as_text(listed)
+    label = "Download CSV" + f" (all {counted(len(found), 'incident')})" * bool(keys)
+    cut = ""
+    if len(listed) < len(found):
+        label = f"Download CSV ({len(listed):,} of {len(found):,} incidents)"
+        cut = f"The page has room for the {len(listed):,} highest of {len(found):,}. --incidents FILE writes them all."
+    download = Download.of_table(label, f"{PurePath(panel.source).stem}-incidents.csv", written.sort_index())
+    caption = f"Each value beside what was expected. A score above {threshold:.3g}, the dotted line, makes it unusual."
+    sections = [Section("Timeline", f"{caption} {cut}", download=download, picks=True, values_heading="Incidents")]
+    if keys and len(found):
+        columns = ["series"] * ("series" in keys) + ["start", "end", "score"] + ["channels"] * ("target" in keys)
+        sections.append(Section("All incidents", f"The highest first. {cut}", table=table(written[columns], _TERMS)))
     if keys:
         sections.append(Section("All series", PICKING, lists=True))
     choices = picker(summary, draw, wanted, {"most unusual": summary.highest}, _TERMS)
-    findings = _findings(rows, unusual, keys, panel.axis.kind)
+    findings = _findings(rows, found, keys, panel.axis.kind)
     return Page("Anomalies", file_name(panel.source), findings, reading(panel, notes), sections, choices)
 
 
-def _findings(rows: pd.DataFrame, unusual: pd.DataFrame, keys: list[str], kind: str) -> list[str]:
-    if unusual.empty:
-        return [f"Nothing is unusual in {counted(len(rows), 'value')}."]
-
-    def described(row: pd.Series) -> str:
-        places, of = decimals([row.actual, row.expected]), f" in {': '.join(map(str, row[keys]))}" * bool(keys)
-        when = f"{spelled(row.time, kind)}{of}"
-        return f"{when}, with {number(row.actual, places)} where {number(row.expected, places)} was expected."
-
-    worst, latest = (unusual.loc[unusual[name].idxmax()] for name in ("score", "time"))
-    headline = f"{len(unusual):,} of {counted(len(rows), 'value')} {'is' if len(unusual) == 1 else 'are'} unusual"
-    if (count := rows.series.nunique()) > 1:
-        headline += f", in {unusual.series.nunique():,} of {count:,} series"
-    last = [f"The latest: {described(latest)}"] * bool(latest.time != worst.time)
-    return [f"{headline}.", f"The most unusual: {described(worst)}", *last]
+def _on_its_grid(panel: Panel, series: object, rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of one series and target by time, with an empty one for each missing step, so that lines break there."""
+    i = pd.Index(panel.ids).get_loc(series)
+    times = panel.axis.times(panel.units(i, np.arange(panel.lengths[i])))
+    return rows.set_index("time")[["actual", "expected", "score"]].reindex(times)
 
 
-def _chart(rows: pd.DataFrame, threshold: float, most: int, cycles: Sequence[int]) -> Chart:
+def _with_values_at_peaks(found: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
+    """Some incidents, each with the values of one target at its own highest score there."""
+    peaks = [steps.score.loc[start:end].idxmax() for start, end in zip(found.start, found.end, strict=True)]
+    values = steps.loc[peaks, ["score", "actual", "expected"]].rename_axis("peak").reset_index()
+    both = pd.concat([found[["start", "end"]].reset_index(drop=True), values], axis=1)
+    return both[["start", "end", "score", "peak", "actual", "expected"]]
+
+
+def _findings(rows: pd.DataFrame, found: pd.DataFrame, keys: list[str], kind: str) -> list[str]:
+    scored = int(rows.score.count())
+    unscored = [f"{counted(len(rows) - scored, 'value')} had too little before them for a score."] * (
+        scored < len(rows)
+    )
+    if found.empty:
+        return [f"Nothing is unusual in {counted(scored, 'value')}.", *unscored]
+
+    def described(incident: pd.Series) -> str:
+        at_peak = (rows.series == incident.series) & (rows.time == incident.peak)
+        row = rows[at_peak & (rows.target == incident.channels[0])].iloc[0]
+        when = spelled(row.time, kind)
+        if incident.start != incident.end:
+            when = spelled_span(incident.start, incident.end, kind)
+        names = {"series": str(incident.series), "target": joined(incident.channels)}
+        where = f" in {': '.join(names[key] for key in keys)}" * bool(keys)
+        places = decimals([row.actual, row.expected])
+        return f"{when}{where}, with {number(row.actual, places)} where {number(row.expected, places)} was expected."
+
+    headline = f"There {'is' if len(found) == 1 else 'are'} {counted(len(found), 'incident')}"
+    if "series" in keys:
+        headline += f", in {found.series.nunique():,} of {rows.series.nunique():,} series"
+    findings = [f"{headline}.", f"The most unusual: {described(found.loc[found.score.idxmax()])}"]
+    if found.end.idxmax() != found.score.idxmax():
+        findings.append(f"The latest: {described(found.loc[found.end.idxmax()])}")
+    return [*findings, f"In all, {int(rows.unusual.sum()):,} of {counted(scored, 'value')} are unusual.", *unscored]
+
+
+def _chart(steps: pd.DataFrame, found: pd.DataFrame, threshold: float, most: int, cycles: Sequence[int]) -> Chart:
     """All of one series and target, with its scores below. Thinning keeps the highest scores."""
-    x, actual, scores = on_the_clock(rows.time), rows.actual.to_numpy(), rows.score.to_numpy()
-    lines = [Line("Expected", x, rows.expected.to_numpy(), width=1.2), Line("Actual", x, actual, INK, width=1.2)]
-    title = plots.title(rows.series.iloc[0], rows.target.iloc[0])
-    chart = Chart(lines, title, lower_title="Score", height=480).thinned(most, "Actual", cycles)
+    x, actual, scores = on_the_clock(steps.index), steps.actual.to_numpy(), steps.score.to_numpy()
+    lines = [Line("Expected", x, steps.expected.to_numpy(), width=1.2), Line("Actual", x, actual, INK, width=1.2)]
+    chart = Chart(lines, lower_title="Score", height=480).thinned(most, "Actual", cycles)
     times, tallest = chart.marks[-1].x, _TALLEST * threshold
     size = 1 if len(times) == len(x) else int(np.argmax(x == times[1]))
-    peaks = np.maximum.reduceat(scores, np.arange(0, len(x), size))
-    odd = np.sort(np.argsort(-scores)[: min(most, rows.unusual.sum())])
+    peaks = np.fmax.reduceat(scores, np.arange(0, len(x), size))
     marks = [
         Line("", x[[0, -1]], np.full(2, threshold), RED, "dotted", 1, lower=True),
         Line("Score", times, peaks.clip(max=tallest), COLOURS[1], width=1, lower=True),
         *chart.marks,
-        Line("Unusual", x[odd], actual[odd], RED, "points"),
+        _dots(steps, threshold, size),
     ]
-    notes = [chart.note, "A score is the highest of those." * (size > 1)]
-    notes.append(f"Scores are drawn up to {tallest:g}." * bool(peaks.max() > tallest))
-    return replace(chart, marks=marks, note=" ".join(filter(None, notes)))
+    notes = [chart.note, "A score is the highest of those, and so is a red dot." * (size > 1)]
+    notes.append(f"Scores are drawn up to {tallest:.3g}." * bool((peaks > tallest).any()))
+    lasting = found[found.start != found.end].nlargest(_MOST_SHADED, "score")
+    shaded = list(np.c_[on_the_clock(lasting.start), on_the_clock(lasting.end)])
+    return replace(chart, marks=marks, shaded=shaded, note=" ".join(filter(None, notes)))
+
+
+def _dots(steps: pd.DataFrame, threshold: float, size: int) -> Line:
+    """The highest unusual value among each `size` steps, with its own numbers to show."""
+    unusual = steps.assign(stretch=np.arange(len(steps)) // size)[steps.score > threshold]
+    dots = unusual.sort_values("score").drop_duplicates("stretch", keep="last").sort_index()
+    x, places = on_the_clock(dots.index), decimals(steps.actual)
+    texts = [
+        f"{time}: {number(dot.actual, places)}, expected {number(dot.expected, places)}, score {dot.score:,.1f}"
+        for time, dot in zip(stamps(x), dots.itertuples(), strict=True)
+    ]
+    return Line("Unusual", x, dots.actual.to_numpy(), RED, "points", texts=texts)

@@ -58,3 +58,8 @@ def incidents(scores: object) -> Any:
     found["peak"], found["score"] = groups.time.first(), groups.score.first()
     found["channels"] = [list(own) for own in groups.target.unique()]
     return to_backend(found.reset_index(drop=True), backend)
+
+
+def with_channels_as_text(found: pd.DataFrame) -> pd.DataFrame:
+    """Incidents as a file can hold them."""
+    return found.assign(channels=found.channels.map(", ".join).astype(str))
