@@ -58,6 +58,7 @@ def test_groups_come_through_routing_or_from_a_column():
     table["subject"] = table.id.str[1:].astype(int) // 3
     wanted = model.clone().fit(X, y, groups=groups).predict_proba(X)
     assert_same(model.clone().fit(table, groups="subject").predict_proba(X), wanted)
+    assert "If 'subject' names a person" in " ".join(model.clone().fit(table).notes_)
     assert_same(model.clone().fit(rc.Sequences(table, group="subject")).predict_proba(X), wanted)
     with sklearn.config_context(enable_metadata_routing=True):
         options = {"params": {"groups": groups}, "return_estimator": True, "return_indices": True}

@@ -21,6 +21,7 @@ class Cases:
         data: A list or array of them, a long table, a path, or any data set with `len` and indexing.
         columns: How to read a table, if it is not to be inferred.
         label: The table's column of labels, if it is not to be inferred.
+        group: The table's column of people or machines.
         trim: Whether steps of NaN at the ends of the rows of one array are padding.
         sample_rate: The rate to bring a folder's sounds to.
 
@@ -35,6 +36,7 @@ class Cases:
         label: str | None = None,
         trim: bool = False,
         sample_rate: int | None = None,
+        group: str | None = None,
     ) -> None:
         self.labels, self.trim = None, trim and isinstance(data, np.ndarray | torch.Tensor) and data.ndim > 1
         frame = nw.from_native(data, pass_through=True, allow_series=True)
@@ -42,7 +44,7 @@ class Cases:
             data = frame.to_list()
         elif isinstance(frame, nw.DataFrame | nw.LazyFrame) or isinstance(data, str | os.PathLike):
             if columns is None:
-                data, self.labels = open_sequences(data, label=label)
+                data, self.labels = open_sequences(data, label=label, group=group)
             else:
                 data = Sequences.like(data, columns)
         if isinstance(data, Mapping) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):

@@ -65,17 +65,17 @@ class FittedSequenceModel(Estimator):
             self.encoding_, self.members_, self.expert_, self.targets_, self.familiar_, self.frames_
         )
 
-    def _cases(self, X: object, y: object = None, trim: bool = True) -> Cases:
+    def _cases(self, X: object, y: object = None, groups: object = None, trim: bool = True) -> Cases:
         """The cases, read as they were in the fit, if this model has been fitted."""
         label, trim = y if isinstance(y, str) else None, trim and not self._per_step
         if not self.__sklearn_is_fitted__():
-            return Cases(X, None, label, trim)
+            return Cases(X, None, label, trim, group=groups if isinstance(groups, str) else None)
         return Cases(X, self.columns_, label, trim, self.encoding_.sample_rate)
 
-    def _recordings(self, X: object, y: object = None) -> Cases:
+    def _recordings(self, X: object, y: object = None, groups: object = None) -> Cases:
         if self._per_step:
             raise InputError("window is for output='sequence'. A model with an output at each step reads it all.")
-        return self._cases([X] if is_one_recording(X) else X, y, trim=False)
+        return self._cases([X] if is_one_recording(X) else X, y, groups, trim=False)
 
     def _given(
         self, X: object, y: object, weights: object, groups: object, window: int | None, stride: int | None
@@ -83,10 +83,12 @@ class FittedSequenceModel(Estimator):
         numeric = self._kind is Responses
         if window is None:
             require_no_stride(stride)
-            return Given.of(self._cases(X, y), y, weights, groups, numeric, self.output)
+            return Given.of(self._cases(X, y, groups), y, weights, groups, numeric, self.output)
         if is_one_recording(X):
             y, weights = [y], None if weights is None else [weights]
-        return Given.of(self._recordings(X, y), y, weights, groups, numeric, "step").in_windows(window, stride, numeric)
+        return Given.of(self._recordings(X, y, groups), y, weights, groups, numeric, "step").in_windows(
+            window, stride, numeric
+        )
 
     def _finished(self, cases: Cases) -> list[np.ndarray]:
         """What the predictor gives for each case."""

@@ -127,6 +127,9 @@ class SequenceModel(FittedSequenceModel, MetadataRequests):
         self._require_settings()
         given = self.clone()._given(X, y, sample_weight, groups, window, stride)
         with self._refitted(self.clone()) as fitted:
+            table = given.cases.table
+            if table is not None and table is not X:  # it was read here, so its notes would be lost
+                fitted.notes_ += table.notes
             fitted._fit(given)
         return self
 
