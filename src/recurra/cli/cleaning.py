@@ -15,6 +15,7 @@ from recurra.cli.data_options import DataOptions
 from recurra.cli.forecasting import announced, charted, read_panel
 from recurra.cli.options import Charts, File, Out, Report, Save, grouped, option
 from recurra.errors import InputError, counted
+from recurra.io.places import Place
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 Seasons = Annotated[list[int] | None, option("Steps per cycle. Inferred by default. May be repeated.", "STEPS")]
 
 
-def _deliver(batches: Iterable["pd.DataFrame"], out: Path | None, mark: str) -> Counter[bool]:
+def _deliver(batches: Iterable["pd.DataFrame"], out: Place | None, mark: str) -> Counter[bool]:
     """Write all the rows or, on a terminal, show those with the `mark`. Returns how many have it and how many not."""
     counts, shown = Counter[bool](), out is None and sys.stdout.isatty()
 
@@ -84,7 +85,7 @@ def anomalies(
     data: DataOptions,
     settings: DetectorOptions,
     out: Out = None,
-    incidents: Annotated[Path | None, option("Write the incidents to this file.", "FILE")] = None,
+    incidents: Annotated[str | None, option("Write the incidents to this file.", "FILE")] = None,
     save: Save = None,
     report: Report = None,
     chart: Charts = None,

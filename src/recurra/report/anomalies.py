@@ -11,7 +11,7 @@ from recurra.data.panel import Panel
 from recurra.errors import counted
 from recurra.forecasting.detection.tables import incidents, with_channels_as_text
 from recurra.report import plots
-from recurra.report.charts import COLOURS, INK, RED, Chart, Line
+from recurra.report.charts import COLOURS, INK, RED, Band, Chart, Line
 from recurra.report.page import Download, Page, Section, View
 from recurra.report.series import PICKING, file_name, picker, points_each, reading
 from recurra.report.tables import Term, table
@@ -87,9 +87,7 @@ def _with_values_at_peaks(found: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFr
 
 def _findings(rows: pd.DataFrame, found: pd.DataFrame, keys: list[str], kind: str) -> list[str]:
     scored = int(rows.score.count())
-    unscored = [f"{counted(len(rows) - scored, 'value')} had too little before them for a score."] * (
-        scored < len(rows)
-    )
+    unscored = [f"{counted(len(rows) - scored, 'value')} came too early to have a score."] * (scored < len(rows))
     if found.empty:
         return [f"Nothing is unusual in {counted(scored, 'value')}.", *unscored]
 
@@ -124,7 +122,7 @@ def _chart(steps: pd.DataFrame, found: pd.DataFrame, threshold: float, most: int
     marks = [
         Line("", x[[0, -1]], np.full(2, threshold), RED, "dotted", 1, lower=True),
         Line("Score", times, peaks.clip(max=tallest), COLOURS[1], width=1, lower=True),
-        *chart.marks,
+        *(_pinched(mark) if isinstance(mark, Band) else mark for mark in chart.marks),
         _dots(steps, threshold, size),
     ]
     notes = [chart.note, "A score is the highest of those, and so is a red dot." * (size > 1)]
@@ -132,6 +130,13 @@ def _chart(steps: pd.DataFrame, found: pd.DataFrame, threshold: float, most: int
     lasting = found[found.start != found.end].nlargest(_MOST_SHADED, "score")
     shaded = list(np.c_[on_the_clock(lasting.start), on_the_clock(lasting.end)])
     return replace(chart, marks=marks, shaded=shaded, note=" ".join(filter(None, notes)))
+
+
+def _pinched(band: Band) -> Band:
+    """Plotly fills a band across its gaps, so there it is given no width."""
+    middle = pd.Series((band.low + band.high) / 2).interpolate(limit_direction="both").to_numpy()
+    low, high = (np.where(np.isnan(each), middle, each) for each in (band.low, band.high))
+    return replace(band, name="", low=low, high=high)
 
 
 def _dots(steps: pd.DataFrame, threshold: float, size: int) -> Line:

@@ -24,6 +24,8 @@ _Chunks = dict[Hashable, list[tuple[int, np.ndarray]]]  # by series: each chunk'
 class AnomalyStream(Stream):
     """A stream that answers with the scores of the rows that it is given."""
 
+    _reruns_repeats = True
+
     def __init__(self, pipeline: Pipeline, identity: Callable[[], str], threshold: float) -> None:
         super().__init__(pipeline, identity)
         self._threshold = threshold
