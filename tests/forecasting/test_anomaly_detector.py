@@ -78,6 +78,14 @@ def test_a_fault_is_one_incident_with_its_extent_and_its_channel(detector, fault
     assert set(incident.channels) - partner == {f"channel_{channel}"}
 
 
+def test_an_incident_near_either_end_does_not_spread_to_it(detector):
+    x = machine()[NORMAL : NORMAL + 400]
+    x[150:250, 3] += 30
+    (incident,) = detector.incidents(x).itertuples()
+    assert incident.start == 150
+    assert 249 <= incident.end < 260
+
+
 def normal_data(kind, random, steps):
     t, noise = np.arange(steps), random.normal(size=steps)
     return {

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from recurra.forecasting.detection.evidence import POOLS, TAIL_SHARE, weighed, without_echo
+from recurra.forecasting.detection.evidence import POOLS, TAIL_SHARE, pooled, weighed, without_echo
 from recurra.forecasting.detection.fitting import mean_of, quantiles, winsorised
 from recurra.forecasting.detection.normal import Normal
-from recurra.forecasting.detection.views import CONTEXT, VIEWS, Signals, distances, references_of
+from recurra.forecasting.detection.views import VIEWS, Signals, distances, references_of
 from recurra.forecasting.detection.windows import delayed, moving_max
 
 _WIDTHS = torch.tensor([view.width for view in VIEWS])
@@ -33,7 +33,7 @@ def calibrated(normal: Normal, signals: Signals) -> Normal:
     normal = normal._replace(typical=typical, unit=unit * enough, leeway=_leeway(signals, high))
 
     evidence = weighed(normal, found)
-    firm, _ = without_echo(evidence.firm, found.new_zeros(*found.shape[:2], CONTEXT))
+    firm = pooled(without_echo(evidence.firm)[0])
     unscored = evidence.silent.all(dim=2).all(dim=1, keepdim=True)
     return normal._replace(tail=_tail(firm.amax(dim=1).expm1().masked_fill(unscored, math.nan)))
 

@@ -57,20 +57,20 @@ def pooled(evidence: Tensor) -> Tensor:
     return torch.cat([evidence[:, :, :_NARROW], (evidence * evidence).mean(dim=2, keepdim=True).sqrt()], dim=2)
 
 
-def without_echo(firm: Tensor, sharp_before: Tensor) -> tuple[Tensor, Tensor]:
-    """The pooled firm evidence of each step, from no later step.
+def without_echo(firm: Tensor, sharp_before: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The firm evidence that belongs to each step, judged from no later one.
 
     A window stays odd for as long as it holds a sharp incident that is over. So each wide view loses as much evidence
     as the narrow ones have lost since their peak within its window.
 
     Args:
-        sharp_before: The narrow views' evidence at the `CONTEXT` earlier steps.
+        sharp_before: The narrow views' evidence at the `CONTEXT` earlier steps, if there were any.
 
     Returns:
         Also that evidence, continued over these steps.
     """
     now = firm[:, :, :_NARROW].amax(dim=2)
-    sharp = torch.cat([sharp_before, now], dim=2)
+    sharp = F.pad(now, (CONTEXT, 0)) if sharp_before is None else torch.cat([sharp_before, now], dim=2)
     peaks, width = {1: now}, 1
     peak = moving_max(sharp, 3)  # despiking reads two steps more
     while width < WIDEST:
@@ -78,14 +78,14 @@ def without_echo(firm: Tensor, sharp_before: Tensor) -> tuple[Tensor, Tensor]:
         width *= 2
         peaks[width] = peak[..., CONTEXT:]
     echo = torch.stack([peaks[view.width] for view in VIEWS], dim=2) - now[:, :, None]
-    return pooled((firm - echo).clamp(min=0)), sharp
+    return (firm - echo).clamp(min=0), sharp
 
 
 def in_hindsight(evidence: Evidence) -> tuple[Tensor, Tensor]:
     """The pooled ranking and firm evidence of each step, from all the windows that hold it.
 
     A step ranks by their mean and, since incidents last, by that of the steps around it. It is firmly unusual only
-    if all those windows are, which keeps an incident's edges sharp.
+    if all those windows are, and if a stream would say so too. That keeps an incident's edges sharp.
     """
     ranking, firm, silent = (each.flip(-1) for each in evidence)
     means, least = [], []
@@ -93,10 +93,11 @@ def in_hindsight(evidence: Evidence) -> tuple[Tensor, Tensor]:
         heard = moving_mean((~silent[:, :, i]).float(), view.width)
         means.append(moving_mean(ranking[:, :, i], view.width) / heard.clamp(min=1 / view.width))
         negated = (-firm[:, :, i]).masked_fill(silent[:, :, i], -torch.inf)
-        least.append((-moving_max(negated, view.width, start=-torch.inf)).nan_to_num(posinf=0))
+        least.append(-moving_max(negated, view.width, start=-torch.inf))
     own = pooled(torch.stack(means, dim=2)).flip(-1)
+    streamed, _ = without_echo(evidence.firm)
     around = F.avg_pool2d(own, (1, 2 * _AROUND + 1), stride=1, padding=(0, _AROUND), count_include_pad=False)
-    return (own + around) / 2, pooled(torch.stack(least, dim=2)).flip(-1)
+    return (own + around) / 2, pooled(torch.minimum(torch.stack(least, dim=2).flip(-1), streamed))
 
 
 def expected(normal: Normal, signals: Signals, evidence: Evidence) -> Tensor:

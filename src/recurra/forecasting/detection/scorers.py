@@ -131,7 +131,7 @@ class FittedScorer(Scorer):
             references = {view: each[steps.series] for view, each in references.items()}
         found = judged(normal, references, readings, CONTEXT)
         firm, sharp = without_echo(found.evidence.firm, state["sharp"])
-        scores = ranked(scored(normal, pooled(found.evidence.ranking)), scored(normal, firm), self._threshold)
+        scores = ranked(scored(normal, pooled(found.evidence.ranking)), scored(normal, pooled(firm)), self._threshold)
         return {"sharp": sharp[..., -CONTEXT:], SCORED: found.results(scores)}
 
 
@@ -157,6 +157,7 @@ class OwnPastScorer(Scorer):
         recent = {"evidence": torch.zeros(self._channels, POOLS, _HABIT), "excess": torch.zeros(self._channels, _ONSET)}
         return super().blank() | normal | {key: each.float() for key, each in recent.items()}
 
+    @torch.inference_mode()
     def _score(self, state: State, readings: Readings, steps: Steps) -> State:
         normal = Normal(*(state[_NORMAL + name] for name in Normal._fields))
         counts, time = state["count"][:, 0].numpy(), steps.y.shape[1]
@@ -198,6 +199,7 @@ def _continued(normal: Normal, readings: Readings, before: State, threshold: flo
     """
     found = judged(normal, references_of(normal.memory, normal.ends, normal.resolution), readings, CONTEXT)
     firm, sharp = without_echo(found.evidence.firm, before["sharp"])
+    firm = pooled(firm)
     evidence = torch.cat([before["evidence"], firm], dim=3)
     ordinary = normal.tail[:, None, :, :1].log1p()
     habit = (moving_mean(evidence, _HABIT)[..., _HABIT - 1 : -1] - ordinary).clamp(min=0)
