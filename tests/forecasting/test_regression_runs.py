@@ -29,7 +29,7 @@ class RegressedWalk(Model):
         self.horizon = horizon
 
     def _fit(self, panel):
-        regression = Regression.fit(panel, 7, (10,), calendar=True)
+        regression = Regression.fit(panel, 7, (20,), calendar=True)
         return Regressed(regression, RandomWalk.fit(regression.applied(panel), self.horizon, 1))
 
 
@@ -44,12 +44,16 @@ def rows():
         logs = 0.3 * np.sin(TIMES.day_of_year.to_numpy() / 58) + 0.5 * (TIMES.day == 1) + 0.6 * (weekday & ~off)
         logs += 0.3 * (promo == "sale") - 0.2 * (np.roll(promo, 2) == "sale") - (number + 0.5) * np.log(price)
         logs += 0.1 * np.abs(heat) + 0.3 * pd.Series(heat).rolling(8, 1).mean().to_numpy()
-        logs += 0.4 * (np.arange(count) % 10 == 0) + 0.5 * (TIMES.isin(FAIRS.start) & (name == "a"))
+        logs += (
+            1.5 * (np.arange(count) % 20 == 0)
+            + 0.2 * np.sin(np.arange(count) * np.pi / 10)
+            + 0.5 * (TIMES.isin(FAIRS.start) & (name == "a"))
+        )
         y = 100 * np.exp(logs + rng.normal(0, 0.03, count))
         promo[number::37] = "shut"
         y[(promo == "shut") | ((TIMES.day == 28) & (TIMES < "2022-03"))] = 0
         balance = 20 * heat + rng.normal(size=count)
-        y[[20, 21, 805, 811, 812]], price[[0, 50]], price[[90, 790, 808]] = np.nan, np.nan, 150
+        y[[20, 21, 805, 811, 812]], price[0], price[[90, 790, 808]] = np.nan, np.nan, 150
         y[DAYS:] = balance[DAYS:] = np.nan
         columns = {"y": y, "balance": balance, "promo": promo, "price": price * 10**number, "heat": heat}
         tables.append(pd.DataFrame({"unique_id": name, "ds": TIMES, "country": country, **columns}))

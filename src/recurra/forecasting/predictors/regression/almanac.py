@@ -19,6 +19,7 @@ from recurra.forecasting.predictors.regression.terms import MarkedDays
 DAY_OF_MONTH, TRADING_DAYS = "day of month", "trading days"
 _YEARS_AROUND = 50  # how far a fitted table reaches before and after the data
 _NEAR = 7  # the days before and after a holiday that may have effects of their own
+_STRETCHES_NEAR = (2, 3, 5, 7, 14, 29)  # days, up to a lunar month
 _DAYS_BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])  # in a leap year
 Marks = Iterator[tuple[np.ndarray, Any]]  # the positions of some days, with one key for all or a key for each
 
@@ -33,6 +34,8 @@ class DayKind(NamedTuple):
         named: Whether it comes from the holidays that the user named.
         cycle: If it is above 0, a column is no single day but a jump on that day, which a slow ramp undoes within a
             cycle of so many keys. Two opposite jumps make a stretch of the year or the month.
+        running: Whether its one column is the logarithm of the days so far, as in a total that runs up from the start
+            of each month.
     """
 
     name: str
@@ -40,6 +43,7 @@ class DayKind(NamedTuple):
     steps: tuple[int, int]
     named: bool = False
     cycle: int = 0
+    running: bool = False
 
 
 KINDS = (
@@ -53,6 +57,9 @@ KINDS = (
     DayKind("weekdays_of_year", TIME_OF_YEAR, (1, 7)),
     DayKind("days_of_month", DAY_OF_MONTH, (1, 14)),
     DayKind("days_from_month_start", DAY_OF_MONTH, (1, 1), cycle=31),
+    DayKind("days_from_month_start", DAY_OF_MONTH, (1, 1), running=True),
+    DayKind("days_to_month_end", DAY_OF_MONTH, (1, 1), cycle=31),
+    DayKind("days_of_quarter", DAY_OF_MONTH, (1, 14)),
     DayKind("working_days_of_month", DAY_OF_MONTH, (1, 1)),
     DayKind("weekdays_of_month", DAY_OF_MONTH, (1, 1)),
     DayKind("paydays", DAY_OF_MONTH, (1, 1)),
@@ -116,9 +123,16 @@ class _Calendar:
                 yield days, f"{_plain(name)}: itself"
 
     def near_holidays(self) -> Marks:
+        """Single days before and after each holiday, and stretches up to it and from it."""
         for name, days in self._names.items():
-            for offset in range(-_NEAR, _NEAR + 1) if "observed" not in name else ():
-                yield np.setdiff1d(days + offset, days), f"{_plain(name)}: {offset}"
+            if "observed" not in name:
+                edges = {-1: np.setdiff1d(days, days + 1), 1: np.setdiff1d(days, days - 1)}
+                for side, edge in edges.items():
+                    for away in range(1, _NEAR + 1):
+                        yield edge + side * away, f"{_plain(name)}: {side * away}"
+                    for length in _STRETCHES_NEAR:
+                        stretch = (edge[:, None] + side * np.arange(1, length + 1)).ravel()
+                        yield stretch, f"{_plain(name)}: {side * length} days"
 
     @cached_property
     def _easter(self) -> np.ndarray:
@@ -151,6 +165,24 @@ class _Calendar:
     def days_from_month_start(self) -> Marks:
         yield self._all, self._day - 1
 
+    def days_to_month_end(self) -> Marks:
+        yield self._all, 30 - self._left
+
+    def days_of_quarter(self) -> Marks:
+        """The days and the working days around the turn of each quarter."""
+        month = self._days.month.to_numpy() % 3
+        for base, mask in ((0, self._all >= 0), (100, self._working)):
+            from_start, from_end = self._ranks(mask)
+            for first_or_last, ranks in ((1, from_start), (0, from_end)):
+                kept = (month[mask] == first_or_last) & (ranks < _NEAR)
+                yield self._all[mask][kept], base + 50 * first_or_last + ranks[kept]
+
+    def _ranks(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each of some days, how many of them come before it in its month, and how many after it."""
+        days = self._all[mask]
+        months = pd.Series(days).groupby(days - self._day[days])
+        return months.cumcount().to_numpy(), months.cumcount(ascending=False).to_numpy()
+
     def days_of_month(self) -> Marks:
         yield self._all, self._day
         yield self._all[self._left < 7], -1 - self._left[self._left < 7]
@@ -158,10 +190,9 @@ class _Calendar:
     def working_days_of_month(self) -> Marks:
         """Counted from both ends of the month, without the holidays and with them."""
         for base, mask in enumerate([~self._weekend, self._working][: 1 + bool(self._codes)]):
-            days = self._all[mask]
-            months = pd.Series(days).groupby(days - self._day[days])
-            yield days, 100 * base + months.cumcount().to_numpy()
-            yield days, 100 * base + 50 + months.cumcount(ascending=False).to_numpy()
+            from_start, from_end = self._ranks(mask)
+            yield self._all[mask], 100 * base + from_start
+            yield self._all[mask], 100 * base + 50 + from_end
 
     def weekdays_of_month(self) -> Marks:
         """Such as the second Tuesday or the last Friday."""
@@ -175,7 +206,10 @@ class _Calendar:
         yield np.minimum.accumulate(np.where(self._working, self._all, len(self._all))[::-1])[::-1], -self._day
 
     def weekdays(self) -> Marks:
+        """Each day of the week, the days that are no weekend, and the working days."""
         yield self._all, self._weekday
+        yield self._all[~self._weekend], 7
+        yield self._all[self._working], 8
 
 
 def _plain(name: str) -> str:
@@ -208,12 +242,12 @@ class Almanac:
     def marks(self, kind: DayKind) -> tuple[pd.Index, scipy.sparse.csr_array]:
         """The keys of a kind, and whether each day under each set of calendars has each of them."""
         if kind.name not in self._marks:
-            days, keys = [np.zeros(0, int)], [np.zeros(0, str if kind.named else int)]
+            days, keys = [np.zeros(0, int)], [np.zeros(0, object if kind.named else int)]
             for number, calendar in enumerate(self._calendars):
                 for own, key in getattr(calendar, kind.name)():
                     inside = (own >= 0) & (own < len(self._days))
                     days.append(own[inside] + number * len(self._days))
-                    keys.append(np.broadcast_to(key, own.shape)[inside])
+                    keys.append(np.broadcast_to(np.asarray(key, keys[0].dtype), own.shape)[inside])
             columns, distinct = pd.factorize(np.concatenate(keys), sort=True)
             shape = len(self._days) * len(self._calendars), len(distinct)
             table = scipy.sparse.csr_array((np.ones(len(columns)), (np.concatenate(days), columns)), shape)

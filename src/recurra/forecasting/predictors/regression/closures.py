@@ -25,6 +25,8 @@ from recurra.store.records import stored
 _STRAYS = 0.02  # the share of its usual sales that a closed series may still have
 _CERTAINTY = 2.0  # the log odds that it takes to forecast exactly 0
 _SHARES = np.array([0.01, 0.1, 0.5, 0.9, 0.99])  # of the series, that a column may close
+# The parts of a series that are searched too, for a closure by a flag, an event or a holiday that has begun or ended.
+_PARTS = ((0.5, 1), (0.75, 1), (0.9, 1), (0, 0.5), (0, 0.25))
 _SALES_TO_REOPEN, _EVIDENCE_TO_CLOSE = 2, 9.0
 _STEPS_AT_ONCE, _SERIES_AT_ONCE = 600_000, 400
 
@@ -113,25 +115,27 @@ class _ClosureSearch:
 
     def found(self) -> Iterator[tuple[Term, np.ndarray]]:
         """Each term, and whether each of its columns closes each series."""
-        rows = self.rows
-        # A closure that is frequent hides a rare one until it is taken out. One may also have begun only lately.
-        while self._scan(~self.closed):
+        while self._scan(0, 1):  # a closure that is frequent hides a rare one until it is taken out
             pass
-        self._scan(~self.closed & (np.arange(len(rows)) >= (rows.starts + rows.counts * 2 // 3)[rows.series]))
+        for first, last in _PARTS:
+            self._scan(first, last)
         for number, family in enumerate(self.families):
             if columns := sorted(column for own, column in self._found if own == number):
                 yield family.term(np.array(columns)), np.stack([self._found[number, each] for each in columns], axis=1)
 
-    def _scan(self, counted: np.ndarray) -> bool:
-        """Take the closures that these steps show. Returns whether there were any."""
+    def _scan(self, first: float, last: float) -> bool:
+        """Take the closures that each series shows between two shares of its length. Returns whether there were any."""
         rows, candidates, before = self.rows, [], self.closed.sum()
-        if not (counted & (rows.y == 0)).any():
+        shares = (np.arange(len(rows)) - rows.starts[rows.series]) / rows.counts[rows.series]
+        counted = ~self.closed & (shares >= first) & (shares < last)
+        families = [each for each in enumerate(self.families) if last - first == 1 or not each[1].recurring]
+        if not (families and (counted & (rows.y == 0)).any()):
             return False
         weights, part = np.zeros((len(rows), 2)), rows.where(counted)
         weights[counted] = _weights(part)
         zero = part.y == 0
         shared = part.design_effect(zero - part.means(zero)[part.series])
-        for number, family in enumerate(self.families):
+        for number, family in families:
             gains = _pooled(_log_ratios(family.products(rows, weights)), shared)[0] - _cost(family)
             candidates += [(-gains[column], number, column) for column in np.flatnonzero(gains > 0).tolist()]
         for _, number, column in sorted(candidates):
@@ -144,8 +148,8 @@ class _ClosureSearch:
             gain, odds = _pooled(ratios[None], shared)
             if gain[0] > _cost(family):
                 closed = ratios + odds[0] > _CERTAINTY
-                self._found[number, column] = closed | self._found.get((number, column), False)
-                self.closed |= marked & closed[rows.series]
+                self._found[number, column] = (closed & (last == 1)) | self._found.get((number, column), False)
+                self.closed |= marked & closed[rows.series] & (rows.y == 0)
         return bool(self.closed.sum() > before)
 
 

@@ -120,7 +120,7 @@ class Dictionary:
             if name in self.labels or np.array_equal(values, [0, 1]):
                 found.append(self._indicators(rows, name, 0, values, SUPPLIED))
         if self.almanac and self.almanac.length <= 7:
-            found += [self.days(rows, kind) for kind in self._kinds() if not kind.cycle]
+            found += [self.days(rows, kind) for kind in self._kinds() if not (kind.cycle or kind.running)]
         return [family for family in found if family.size]
 
     def days(self, rows: Observed, kind: DayKind, mixture: np.ndarray | None = None) -> Family:
@@ -131,6 +131,8 @@ class Dictionary:
         table, keys = almanac.counts(kind, positions), almanac.marks(kind)[0].to_numpy()
         if kind.cycle:
             mixture = (0.5 - ((keys[:, None] - keys) % kind.cycle + 0.5) / kind.cycle) / almanac.length
+        elif kind.running:
+            mixture = np.log((keys[:, None] + 1) / np.median(keys + 1))
         if mixture is not None:
             table = table @ mixture
 
@@ -141,7 +143,15 @@ class Dictionary:
         cost = IMPLIED if named or kind.name == "feasts" else UNASKED
         recurring = kind.name == "near_holidays" or not named
         return Family(
-            term, table, lookup, cost, None, recurring, not kind.cycle, bool(kind.cycle), kind.part == TRADING_DAYS
+            term,
+            table,
+            lookup,
+            cost,
+            None,
+            recurring,
+            not (kind.cycle or kind.running),
+            bool(kind.cycle),
+            kind.part == TRADING_DAYS,
         )
 
     def _kinds(self) -> Iterator[DayKind]:
@@ -238,7 +248,7 @@ def _line(rows: Observed, line: Curve, cost: float) -> Family:
 def _bends(rows: Observed, line: Curve, cost: float) -> Iterator[Family]:
     """The family of the bends in such a line, unless the covariate is a flag."""
     values = rows.design(line)[:, 0]
-    knots = np.unique(np.quantile(values, _KNOTS, method="nearest"))
+    knots = np.union1d(np.quantile(values, _KNOTS, method="nearest"), [-1e-9, 0])  # and to each side of the median
     knots = knots[(knots > values.min()) & (knots < values.max())]
     if len(knots) and not np.isin(rows.column(line.name), (-1, 0, 1)).all():
         yield replace(_smooth(rows, lambda some: replace(line, knots=some), knots, cost), quantity=True)
@@ -275,7 +285,7 @@ def weekly_profiles(rows: Observed, values: np.ndarray, panel: Panel) -> list[np
     count = 7 * max(each for each in range(1, 97) if DAY % each == 0 and DAY // each >= max(span, _FINEST_SLOT))
     slots = slots_of_week(torch.from_numpy(rows.clock), count).numpy()
     rest = values - rows.moving_mean(values, max(1, round(WEEK / mean_span(panel.axis))))
-    table = pd.Series(rest).groupby([rows.numbers, slots]).mean().unstack().reindex(columns=range(count))
+    table = pd.Series(rest).groupby([rows.numbers, slots]).median().unstack().reindex(columns=range(count))
     if len(panel) > 1:
         table = table.reindex(range(-1, len(panel)))
         table.loc[table.isna().all(axis=1)] = table.median().to_numpy()

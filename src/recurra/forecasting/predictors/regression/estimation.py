@@ -140,6 +140,18 @@ class Estimation:
             self.fit = fit.take(np.flatnonzero(fit.used))
         return effect
 
+    def offered(self) -> Coefficients:
+        """The fit for further series. If each series has its own columns of a small family, they may have any of it."""
+        fit = self.fit
+        for number in np.unique(self.fit.families):
+            family, own = self.families[number], self.fit.families == number
+            if family.size < _MANY and (self.fit.own[:, own].any(axis=0) & (self.fit.pooled[own] == 0)).sum() > 2:
+                columns = np.setdiff1d(np.arange(family.size), self.fit.columns[own])
+                rest = Coefficients.zeros(np.full(len(columns), number), columns, len(fit.own))
+                rest.costs = self._costs(number)[columns]
+                fit = fit.joined(rest)
+        return fit
+
     def _blocks(self) -> list[np.ndarray]:
         count = len(self.fit.columns)
         return np.array_split(np.arange(count), -(-count // _COLUMNS_AT_ONCE)) if count else []
@@ -179,15 +191,16 @@ class Estimation:
         products = family.products(self.rows, scores)
         difference, total, noise = products[..., 0], products[..., 1], products[..., 2:]
         informed = np.abs(noise[..., 0]) > 1e-9
-        pooled = _over_chance(total.sum(axis=1), noise.sum(axis=1))
+        common = _over_chance(total.sum(axis=1), noise.sum(axis=1))
         if family.recurring and family.size >= _MANY and not family.jumps:
-            self._overdispersions[number] = max(1, np.quantile(pooled[informed.any(axis=1)].tolist() or 0, 0.9) / 2.7)
-        pooled /= self._overdispersions[number]
+            self._overdispersions[number] = max(1, np.quantile(common[informed.any(axis=1)].tolist() or 0, 0.9) / 2.7)
+        pooled = common / max(self._overdispersions[number], self.noise.design_effect)
         gains = evidence(pooled)
         if self._deviates:
             own = (np.abs(total) - family.recurring * np.abs(difference)).clip(min=0)  # what both halves bear out
             own, count = _over_chance(own, noise) * informed, informed.sum(axis=1).clip(min=1)
-            in_many, in_one = count * evidence(own.sum(axis=1) / count), evidence(own.max(axis=1)) - self._search_cost
+            in_many = count * evidence(own.sum(axis=1) / count) - self._from_shared_errors(common)
+            in_one = evidence(own.max(axis=1)) - self._search_cost
             gains = np.maximum(gains, _LENIENCE * np.maximum(in_many, in_one))
         gains = gains * informed.any(axis=1) - _LENIENCE * self._costs(number)
         if family.together:
@@ -221,13 +234,21 @@ class Estimation:
             costs = np.where(fit.pooled[block] != 0, np.minimum(fit.costs[block], IMPLIED), fit.costs[block])
             own = Posterior(grams, moments, (not self._pools) * fit.spreads[block] / dispersions)
             if self._pools:
-                fit.spreads[block] = own.choose_shared(costs, dispersions)
+                common = moments.sum(axis=0) ** 2 / (grams.diagonal(0, 1, 2).sum(axis=0) + 1e-100)
+                fit.spreads[block] = own.choose_shared(costs + self._from_shared_errors(common), dispersions)
             own.choose_each(costs + self._search_cost, dispersions, own.variances)
             fit.own[:, block], fit.priors[:, block] = own.means, own.variances
             fit.variances[block] += np.median(own.uncertainties, axis=0)
         after = fit.pooled[block] + fit.own[:, block]
         self._residuals = self._residuals - self._times(centred, after - before)
         return self._times(design, after)
+
+    def _from_shared_errors(self, ratios: np.ndarray) -> np.ndarray:
+        """How much evidence for deviations may be due to errors that move all series alike, given the pooled `ratios`.
+
+        Those errors reach three standard deviations.
+        """
+        return np.minimum(ratios, 9 * (self.noise.design_effect - 1)) / 2
 
     def _choose_pooled(self, pool: Posterior, block: np.ndarray, dispersions: np.ndarray) -> None:
         """First the columns that stand out alone, and then the rest of a family whose columns come together."""
@@ -266,7 +287,7 @@ class Estimation:
             precisions[:, series] = eras @ np.square(values[:, :-1])
         own = _dispersions(scores, precisions, recurring)[0].clip(min=1)
         pooled, occasions = _dispersions(scores.sum(axis=1), precisions.sum(axis=1), recurring)
-        shared = least.clip(min=rows.design_effect(noise[:, -1].clip(-3, 3)))
+        shared = least.clip(min=self.noise.design_effect)
         excess = (np.nan_to_num(pooled, posinf=0) - shared).clip(min=0) * occasions
         excess = excess / (precisions.sum(axis=(0, 1)) + 1e-100)
         return _Equations(both[:, :-1, :-1], both[:, -1, :-1], own, pooled.clip(min=shared), excess, occasions)

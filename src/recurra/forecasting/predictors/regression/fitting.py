@@ -119,19 +119,19 @@ class RegressionFitter:
             if not (len(estimation.fit.columns) and estimation.search()):
                 break
         estimation.solve()
-        fit, multiplicative = estimation.fit, estimation.response.multiplicative
-        if not len(fit.columns):
+        if not len(estimation.fit.columns):
             return effects
-        families = [estimation.families[number] for number in fit.families]
-        terms = tuple(
-            estimation.families[number].term(fit.columns[fit.families == number]) for number in np.unique(fit.families)
-        )
+        fit, multiplicative = estimation.offered(), estimation.response.multiplicative
         coefficients = np.tile(fit.pooled, (1 + len(self.panel), 1))
         coefficients[1 + estimation.rows.numbers[estimation.rows.starts]] += fit.own
-        if fit.own.any():
-            for rows in list(trial.rows.groups(_POOLED_STEPS, _POOLED_SERIES))[1:]:
+        if others := list(trial.rows.groups(_POOLED_STEPS, _POOLED_SERIES))[1:] if fit.own.any() else []:
+            terms, families = _terms(estimation.families, fit)
+            for rows in others:
                 own = _deviations(Response(rows, multiplicative), terms, families, fit, len(self.panel))
                 coefficients[1 + rows.numbers[rows.starts]] += own
+        used = np.flatnonzero(coefficients.any(axis=0))
+        fit, coefficients = fit.take(used), coefficients[:, used]
+        terms, families = _terms(estimation.families, fit)
         units = pd.Series(Response(trial.rows, multiplicative).units, trial.rows.numbers[trial.rows.starts])
         return replace(
             effects,
@@ -160,6 +160,12 @@ class RegressionFitter:
             coefficients=np.c_[coefficients, np.r_[0, young]],
             variances=np.r_[effects.variances, 0],
         )
+
+
+def _terms(families: Sequence[Family], fit: Coefficients) -> tuple[tuple[Term, ...], list[Family]]:
+    """The terms for the columns of a fit, and the family of each column."""
+    terms = tuple(families[number].term(fit.columns[fit.families == number]) for number in np.unique(fit.families))
+    return terms, [families[number] for number in fit.families]
 
 
 def _logs(rows: Observed) -> np.ndarray:

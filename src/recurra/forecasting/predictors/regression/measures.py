@@ -87,8 +87,8 @@ def best_measure(rows: Observed, name: str, changes: np.ndarray, multiplicative:
     for logarithmic in (True, False) if price_like else (False,):
         for wild, measure in _candidates(rows, values, logarithmic):
             distances = measure.tame(values, rows.numbers)
-            sides = distances.clip(min=0), distances.clip(max=0)  # so that a V-shaped effect counts too
-            moves = [side - rows.before(side) for side in sides]
+            shapes = distances, distances.clip(min=0), distances.clip(max=0)  # so that a V-shaped effect counts too
+            moves = [shape - rows.before(shape) for shape in shapes]
             fit = sum((each @ changes) ** 2 / (each @ each + 1e-100) for each in moves)
             found.append((wild, fit, measure))
     # The changes have a variance of 1, so this allows a tenth of the best, and two standard errors.

@@ -28,6 +28,7 @@ class NoiseModel:
 
     Attributes:
         cost: The negative log-likelihood of the residuals, but for a constant.
+        design_effect: By how much the errors that the series share raise the variance of a pooled estimate.
     """
 
     def __init__(self, rows: Observed, residuals: np.ndarray, limits: np.ndarray) -> None:
@@ -44,7 +45,7 @@ class NoiseModel:
             self._reweigh(residuals)
             errors, moves = self._reweigh(residuals)
             self._fit_spectrum(self._cleaned(errors, moves))
-        self._reweigh(residuals)
+        self.design_effect = self.rows.design_effect(self._reweigh(residuals)[0])
         self.cost -= 3 * np.log(self._weights).sum() + 3 * np.log(self._level_weights).sum()  # tails like Student's
 
     def whitened(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

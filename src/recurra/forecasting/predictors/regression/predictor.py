@@ -87,12 +87,12 @@ class Regression(Composite):
     def effects_in(self, panel: Panel) -> tuple[Tensor, Tensor]:
         """The `(rows, targets)` factors and amounts at all the rows of a panel."""
         offsets, lengths = panel.grid.offsets, np.diff(panel.grid.offsets)
-        found = torch.zeros(2, *panel.y.shape, dtype=torch.float64)
+        found = np.zeros((2, *panel.y.shape))
         for series, first, steps, state in chunks(self, PanelSteps(self.reads, panel), lengths):
             positions = first + np.arange(steps.y.shape[1])
             inside = positions < lengths[series, None]
-            found[:, (offsets[series, None] + positions)[inside]] = torch.stack(self.effects(state))[:, inside]
-        return found[0], found[1]
+            found[:, (offsets[series, None] + positions)[inside]] = torch.stack(self.effects(state)).numpy()[:, inside]
+        return torch.from_numpy(found[0]), torch.from_numpy(found[1])
 
     def applied(self, panel: Panel) -> Panel:
         """The panel with the effects taken out of its targets."""
