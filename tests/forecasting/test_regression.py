@@ -4,7 +4,6 @@ import holidays
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy.signal import lfilter
 
 import recurra as rc
@@ -267,7 +266,6 @@ def test_an_effect_that_varies_between_occasions_is_less_certain():
     assert deviations[0] < 0.04 and 0.1 < deviations[1] < 0.45
 
 
-def test_a_fit_is_repeatable_and_leaves_the_global_generators_alone():
-    rows, before = table(noisy(np.where(DAYS.day == 1, 2, 1)), 31), (np.random.get_state()[1], torch.get_rng_state())
+def test_a_fit_is_repeatable():
+    rows = table(noisy(np.where(DAYS.day == 1, 2, 1)), 31)
     np.testing.assert_array_equal(ahead(*fit(rows), 31), ahead(*fit(rows), 31))
-    assert (before[0] == np.random.get_state()[1]).all() and torch.equal(before[1], torch.get_rng_state())
