@@ -49,12 +49,17 @@ def weighed(normal: Normal, distances: Tensor) -> Evidence:
     return Evidence(found[0], found[1], silent)
 
 
+def overall(evidence: Tensor) -> Tensor:
+    """`(batch, channels, 1, time)`: the root mean square over the views."""
+    return (evidence * evidence).mean(dim=2, keepdim=True).sqrt()
+
+
 def pooled(evidence: Tensor) -> Tensor:
-    """`(batch, channels, pools, time)`: each narrow view by itself, and then the root mean square over all the views.
+    """`(batch, channels, pools, time)`: each narrow view by itself, and then the `overall` evidence.
 
     Each pool has its own calibration, so that the other views do not dilute a spike that only one can see.
     """
-    return torch.cat([evidence[:, :, :_NARROW], (evidence * evidence).mean(dim=2, keepdim=True).sqrt()], dim=2)
+    return torch.cat([evidence[:, :, :_NARROW], overall(evidence)], dim=2)
 
 
 def without_echo(firm: Tensor, sharp_before: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -82,7 +87,7 @@ def without_echo(firm: Tensor, sharp_before: Tensor | None = None) -> tuple[Tens
 
 
 def in_hindsight(evidence: Evidence) -> tuple[Tensor, Tensor]:
-    """The pooled ranking and firm evidence of each step, from all the windows that hold it.
+    """The overall ranking evidence and the pooled firm evidence of each step, from all the windows that hold it.
 
     A step ranks by their mean and, since incidents last, by that of the steps around it. It is firmly unusual only
     if all those windows are, and if a stream would say so too. That keeps an incident's edges sharp.
@@ -94,7 +99,7 @@ def in_hindsight(evidence: Evidence) -> tuple[Tensor, Tensor]:
         means.append(moving_mean(ranking[:, :, i], view.width) / heard.clamp(min=1 / view.width))
         negated = (-firm[:, :, i]).masked_fill(silent[:, :, i], -torch.inf)
         least.append(-moving_max(negated, view.width, start=-torch.inf))
-    own = pooled(torch.stack(means, dim=2)).flip(-1)
+    own = overall(torch.stack(means, dim=2)).flip(-1)
     streamed, _ = without_echo(evidence.firm)
     around = F.avg_pool2d(own, (1, 2 * _AROUND + 1), stride=1, padding=(0, _AROUND), count_include_pad=False)
     return (own + around) / 2, pooled(torch.minimum(torch.stack(least, dim=2).flip(-1), streamed))
@@ -116,11 +121,11 @@ def expected(normal: Normal, signals: Signals, evidence: Evidence) -> Tensor:
 
 
 def scored(normal: Normal, evidence: Tensor) -> Tensor:
-    """The scores of pooled evidence, by its chance among normal steps.
+    """The scores of pooled or overall evidence, by its chance among normal steps.
 
     Far beyond anything normal that chance says little, and the score grows with the anomaly's size instead.
     """
-    start, spread, scale, shape = normal.tail[:, None].clamp(min=1e-6).split(1, dim=3)
+    start, spread, scale, shape = normal.tail[:, None, -evidence.shape[2] :].clamp(min=1e-6).split(1, dim=3)
     size = evidence.exp() - 1
     excess = (size - start).clamp(min=0)
     rarity = -math.log(TAIL_SHARE) * (size / start).clamp(max=1) + (1 + shape * excess / scale).log() / shape

@@ -15,6 +15,7 @@ from recurra.forecasting.detection.evidence import (
     POOLS,
     Evidence,
     expected,
+    overall,
     pooled,
     ranked,
     scored,
@@ -131,7 +132,7 @@ class FittedScorer(Scorer):
             references = {view: each[steps.series] for view, each in references.items()}
         found = judged(normal, references, readings, CONTEXT)
         firm, sharp = without_echo(found.evidence.firm, state["sharp"])
-        scores = ranked(scored(normal, pooled(found.evidence.ranking)), scored(normal, pooled(firm)), self._threshold)
+        scores = ranked(scored(normal, overall(found.evidence.ranking)), scored(normal, pooled(firm)), self._threshold)
         return {"sharp": sharp[..., -CONTEXT:], SCORED: found.results(scores)}
 
 
