@@ -24,12 +24,14 @@ MODELS = ("auto", *NETWORKS, "naive", "seasonal-naive", "mean", "croston", "sari
 _OF_A_FORECAST = ("strategy", "block", "window", "loss", "transform", "difference", "intervals")
 _OF_A_NETWORK = ("hidden", "layer_norm", "dropout", "conv", *_OF_A_FORECAST)
 
-File = Annotated[str, Argument(help="CSV, TSV, Excel, Parquet, JSON Lines or .tsf; - for standard input.")]
-Out = Annotated[
-    Path | None, Option(help="Write the rows to this CSV, xlsx, JSON Lines or Parquet file.", metavar="FILE")
+File = Annotated[
+    str, Argument(help="CSV, TSV, Excel, Parquet, JSON or .tsf, at a path, URL or glob; - for standard input.")
 ]
-Save = Annotated[Path | None, Option(help="Save the fitted model to this file.", metavar="FILE")]
-Report = Annotated[Path | None, Option(help="Write a report to this HTML file.", metavar="FILE")]
+Out = Annotated[
+    str | None, Option(help="Write the rows to this CSV, xlsx, JSON Lines or Parquet file or URL.", metavar="FILE")
+]
+Save = Annotated[str | None, Option(help="Save the fitted model to this file.", metavar="FILE")]
+Report = Annotated[str | None, Option(help="Write a report to this HTML file.", metavar="FILE")]
 Charts = Annotated[
     list[str] | None,
     Option("--chart", help="A series that the report must chart, of too many. May be repeated.", metavar="SERIES"),
