@@ -55,7 +55,7 @@ def inspect(file: str, since: Time | None = None, until: Time | None = None, **o
     given = {role: as_names(options[role]) for role in ROLES if role in options}
     large = is_large(file)
     reading = Reading(**{name: options[name] for name in Reading.__dataclass_fields__ if name in options})
-    if not given and _may_hold_cases(file, reading) and (cases := read_cases(file)):
+    if not given and _may_hold_cases(file, reading) and (cases := read_cases(file, reading.encoding)):
         return _of_cases(file, *cases)
     if large:
         with closing(read_pieces(file, reading)) as pieces:
@@ -105,7 +105,7 @@ def _may_hold_cases(file: str, reading: Reading) -> bool:
     if path.is_dir():
         return not any(is_parquet(each) for each in path.iterdir() if each.is_file() and not each.suffix)
     if suffix_of(path) not in (".tsv", ".txt") or is_large(file):
-        return suffix_of(path) == ".ts"
+        return suffix_of(path) in (".ts", ".mat")
     try:
         return unfold(read_table(file, reading), [], [], None) is None
     except InputError:
