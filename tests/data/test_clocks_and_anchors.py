@@ -22,7 +22,9 @@ def orders(first, last):
     return pd.DataFrame({"ds": times.tz_localize("America/Los_Angeles"), "y": 25.0})
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S %z", "%Y-%m-%dT%H:%M:%S%z", "%d %b %Y %H:%M:%S %z"])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %H:%M:%S %z", "%Y-%m-%dT%H:%M:%S%z", "%b %d, %Y %I:%M:%S %p %Z", "%m/%d/%Y %I:%M %p %z"]
+)
 @pytest.mark.parametrize("last", ["2024-10-26", "2024-11-30"])  # clocks go back between the two
 def test_stamps_with_offsets_are_summed_by_their_own_day(form, last):
     table = orders("2024-10-01", last)

@@ -55,6 +55,10 @@ FORMS = [
     ("period", MONTHS, lambda t: f"FY{t:%y} P{t:%m}"),
     ("period", MONTHS, lambda t: f"{t.year}年{t.month}月"),
     ("Monat", MONTHS, lambda t: format_date(t, "MMM yy", "de").replace("März", "Mrz")),
+    ("qtr", QUARTERS, lambda t: f"{t.year}{t.quarter}"),
+    ("period", MONTHS, lambda t: f"{t:%b%y}"),
+    ("period", MONTHS, lambda t: f"{t:%b '%y}"),
+    ("Datum", DAYS, in_language("de", "full")),
     ("mois", MONTHS, in_language("fr", "MMM-yy")),
     *(("when", MONTHS, in_language(language, "LLLL y")) for language in ["de", "fr", "es", "it", "pl", "ru", "tr"]),
     *(("when", DAYS, in_language(language, "long")) for language in ["de", "fr", "es", "pt", "nl", "cs"]),
@@ -77,6 +81,7 @@ def test_a_form_of_time_is_read_and_so_is_one_more_row_of_it(name, times, writte
         (";", MONTHS, "{0:%Y;%B}".format),
         ("Jahr;Monat", MONTHS, in_language("de", "y;LLLL")),
         ("année;libellé", MONTHS, in_language("fr", "y;LLL")),
+        ("Year;Month", MONTHS, lambda t: f"{t.year if t.month == 1 else ''};{t:%b}"),
         ("year;week", WEEKS, "{0:%G;%V}".format),
         ("Year;Period", MONTHS, "{0:%Y;M%m}".format),
         ("FY;Qtr", QUARTERS, lambda t: f"FY{t:%y};Q{t.quarter}"),
@@ -118,6 +123,19 @@ def test_forecasts_and_budgets_are_no_history(written, saved):
     across = saved(",".join(["Line", *labels]), ",".join(["Rent", *values]), ",".join(["Wages", *values]))
     assert held(rc.Panel(across)) == tuple(2 * each for each in counting(MONTHS[:24]))
     assert held(rc.Panel(saved("month,y", *map(",".join, zip(labels, values, strict=True))))) == counting(MONTHS[:24])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_row_that_says_which_periods_are_actual(order, saved):
+    header = [",".join(["", *MONTHS.strftime("%b-%y")]), ",".join(["Line", *["Actual"] * 24, *["Forecast"] * 12])]
+    rows = [",".join([name, *map(str, counting(MONTHS)[1])]) for name in ("Rent", "Wages")]
+    assert held(rc.Panel(saved(*header[::order], *rows))) == tuple(2 * each for each in counting(MONTHS[:24]))
+
+
+def test_a_second_table_of_other_years_is_not_read_as_rows(saved):
+    lines = ["Region,2019,2020,2021", "N,1,2,3", "S,4,5,6", "E,1,1,1", ""]
+    with pytest.raises(rc.InputError, match="several tables: another starts in row 6"):
+        rc.Panel(saved(*lines, "Product,2020,2021,2022", "x,7,2,3", "y,8,5,6", "z,1,1,1"))
 
 
 def test_other_languages_months_and_fiscal_years_across_the_columns(saved):

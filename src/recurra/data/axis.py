@@ -181,6 +181,8 @@ class Axis:
     def duration(self, steps: SupportsInt) -> str:
         """How long that many steps take, in words: "a day", "14 days" or, for whole-number times, "3 steps"."""
         count, unit = self._length(int(steps))
+        if self.kind == "span" and unit != "day" and (days := round(int(steps) * self.step / DAY)) > 6 and count > 168:
+            return f"about {counted(days, 'day')}"
         return counted(count, unit) if count != 1 or unit == "step" else f"{'an' if unit[0] in 'ho' else 'a'} {unit}"
 
     def _length(self, steps: int) -> tuple[int, str]:

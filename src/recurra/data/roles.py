@@ -10,11 +10,11 @@ import pandas as pd
 
 from recurra.data.across import unfold
 from recurra.data.ids import join_ids
-from recurra.data.time_parts import date_parts, join_clock, join_parts, part_of
+from recurra.data.time_parts import date_parts, fill_years, join_clock, join_parts, part_of
 from recurra.errors import InputError, listing
 from recurra.io.layout import drop_items, drop_notes, drop_total
 from recurra.io.numbers import looks_numeric, read_numbers
-from recurra.io.periods import kind_named
+from recurra.io.periods import bare_period, kind_named
 from recurra.io.table import Table, as_text, unused_name
 from recurra.io.time_forms import STAMP_NAME, is_unix, keep_actuals, keep_one_frequency
 from recurra.io.times import looks_like_dates
@@ -88,6 +88,8 @@ def assign_roles(
         return [name for name in columns[~columns.duplicated(keep=False)] if name not in (*taken, *times)]
 
     times = times or date_parts(table, free()) or [_infer_time(table, free(), bool(targets))]
+    if len(times) > 1 or "parts" in table.settled:
+        fill_years(table, times)
     drop_notes(table, times[0])
     if targets:
         drop_items(table, [times[0], *ids], [*targets, *given["past"], *given["future"]])
@@ -144,7 +146,7 @@ def _counts_steps(name: str, column: pd.Series) -> bool:
     if len(head) < 0.7 * min(40, len(column)):
         return False
     compact_dates = head.str.fullmatch(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-3]\d(?:\d\d){0,3})?").all()
-    compact_dates = compact_dates or (head.str.fullmatch(r"(?:19|20)\d\d[0-5]\d").all() and kind_named(name) == "week")
+    compact_dates = compact_dates or (kind_named(name) in ("week", "quarter") and all(map(bare_period, head)))
     return bool(compact_dates or _TIME_NAME.fullmatch(name) or (len(steps) > 1 and (np.abs(steps) == 1).mean() > 0.9))
 
 

@@ -7,6 +7,7 @@ from itertools import takewhile
 import pandas as pd
 
 from recurra.errors import InputError, listing
+from recurra.io.layout import TOTAL
 from recurra.io.months import month_numbers
 from recurra.io.periods import KINDS, YEAR, fiscal_year, marked_period
 from recurra.io.table import Table, as_text
@@ -32,13 +33,13 @@ def part_of(table: Table, name: str) -> str:
     word = re.sub(r"^(?:iso|fiscal)[ _]?|[ _](?:no|num|number)$", "", name.casefold())
     named = [part for part, form in _NAMES.items() if re.fullmatch(form, word)]
     named = [] if re.fullmatch("[a-z]", word) else named  # one letter, such as t, is too little to go by
-    cells = list(as_text(table.cells[name].head(_ROWS_SEEN).drop_duplicates().head(40)))
+    cells = list(filter(None, as_text(table.cells[name].head(_ROWS_SEEN).drop_duplicates().head(40)))) or [""]
     # Under another name, S1 and P1 are more likely a store and a product.
-    if all(marked_period(f"2000 {cell}") and (named or cell[0] in "Qq") for cell in cells):
+    if all(marked_period(f"2000 {cell}") and (named or cell.startswith(("Q", "q"))) for cell in cells):
         return "marked"
     if named:
         return named[0]
-    if _UNNAMED.fullmatch(name) and all(re.fullmatch(YEAR, cell) for cell in cells):
+    if _UNNAMED.fullmatch(name) and all(re.fullmatch(rf"{YEAR}(?:\.0)?", cell) for cell in cells):
         return "year"
     return "month" if month_numbers(cells, fewest=max(3, len(cells) // 2)) else ""
 
@@ -81,6 +82,15 @@ def _unnamed(table: Table, columns: Sequence[str]) -> list[str]:
 def _with_month_numbers(text: pd.Series) -> pd.Series:
     numbers = month_numbers(text.unique())
     return text.replace({name: str(number) for name, number in numbers.items()}) if numbers else text
+
+
+def fill_years(table: Table, times: list[str]) -> None:
+    """A report writes each year only beside its first period. Give it to the others."""
+    times = times if len(times) > 1 else list(map(table.find, table.settled["parts"].split(",")))
+    years, periods = (as_text(table.cells[name]) for name in times[:2])
+    blank = (years == "") & (periods != "") & ~periods.str.fullmatch(TOTAL.pattern)
+    if blank.any() and part_of(table, times[0]) == "year":
+        table.cells = table.cells.assign(**{times[0]: years.mask(blank).ffill()})
 
 
 def join_parts(table: Table, times: list[str]) -> str:

@@ -149,6 +149,8 @@ def decoded(raw: bytes, source: object, encoding: str | None = None) -> tuple[st
         allowed = [codecs.lookup(name).name for name in ([encoding] if encoding else ["utf-8", "windows-1252"])]
     except LookupError:
         raise InputError(f"There is no encoding '{encoding}'. Use a name such as 'shift_jis' or 'cp1251'.") from None
+    if not raw:  # which the library would log as a failure
+        return "", allowed[0]
     found = UnicodeDammit(raw, user_encodings=allowed)
     used = found.original_encoding or allowed[0]
     # Where those fail, the library guesses or replaces letters, and two names could become one.

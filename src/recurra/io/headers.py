@@ -15,12 +15,13 @@ HEAD_ROWS = 50  # the header must be among this many rows that are not empty
 
 MONTH = f"(?:{'|'.join(MONTHS)})[a-z]*"
 _VALUE = re.compile(
-    rf"[-+(\u2212$€£ ]*[.,]?\d[\d\s.,:/'\u2019+\-TZEQWM%$€£)年月日년월일]*(?:[AP]M|UTC|GMT|[*#†‡]+)?"
-    rf"|.*(?:\b{MONTH}[\s\-/.,']+\d|\d[\s\-/.]*{MONTH}\b).*",
+    rf"[-+(\u2212$€£ ]*[.,]?\d[\d\s.,:/'\u2019+\-TZEQWM%$€£)年月日년월일]*"
+    r"(?:[*#†‡]+|(?:[AP]M)? ?(?:UTC|GMT|[ECMP][SD]T|CES?T)?(?:[+-][\d:]+)?)"
+    rf"|.*(?:\b{MONTH}[\s\-/.,']+\d|\d[\s\-/.]*{MONTH}\b).*|(?:{'|'.join(MONTHS)})\d\d",
     re.IGNORECASE,
 )
 _WORDED_DATE = re.compile(
-    r"(?:\d\d?\W+(?:de )?)?[^\W\d]{3,}\W+(?:de )?\d\d(?:\d\d)?(?: [\d:]+)?|\d{4}\W+[^\W\d]{3,}\.?"
+    r"(?:(?:[^\W\d][\w-]+\W+)?\d\d?\W+(?:de )?)?[^\W\d]{3,}\W+(?:de )?\d\d(?:\d\d)?(?: [\d:]+)?|\d{4}\W+[^\W\d]{3,}\.?"
 )
 _TICKER = re.compile(r"(?i)tickers?|symbols?")
 # What the first cell of a row says when the row describes the columns.
@@ -85,6 +86,8 @@ def of_levels(levels: list[list[str]], titles: list[str]) -> Header:
 
 def find_header(head: pd.DataFrame) -> Header | None:
     """The header among the first rows of a sheet, which are text and not empty."""
+    if header := _with_status(head[:HEAD_ROWS]):
+        return header
     values = head.map(is_value).astype(bool)
     blank = head.map(lambda cell: cell.casefold() in MISSING_MARKS).astype(bool)
     numeric, lower = _mostly(values, blank), slice(len(head) // 2, None)
@@ -103,7 +106,7 @@ def find_header(head: pd.DataFrame) -> Header | None:
     names = above & ~values.loc[:, numeric].any(axis=1)
     if not names.any():
         for at in np.flatnonzero(wide)[np.flatnonzero(wide) <= before.sum()]:
-            if at + 1 < len(head) and _lists_times(head.iloc[at], head.iloc[at + 1]):
+            if at + 1 < len(head) and lists_times(head.iloc[at], head.iloc[at + 1]):
                 return Header(list(head.iloc[at]), [head.index[at]])
     if not above.any():  # a header may name only its last column
         last = head.index[before & (head.iloc[:, -1] != "") & ~values.any(axis=1)][-1:]
@@ -116,6 +119,20 @@ def find_header(head: pd.DataFrame) -> Header | None:
     return _with_neighbours(head[before], row, by_time=bool(re.fullmatch(YEAR, first)) or _is_time(first))
 
 
+def _with_status(head: pd.DataFrame) -> Header | None:
+    """A row of periods, with a row above or below it that says which are actual: "Jan-23 Actual" and so on."""
+    rows = head.to_numpy().tolist()
+    for at, (_, *words) in enumerate(rows):
+        if not any(words) or any(len(word) < 3 or split_status(f"20 {word}")[1] is None for word in words if word):
+            continue
+        for other in (each for each in (at - 1, at + 1) if 0 <= each < len(rows)):
+            if sum(_is_time(cell) or bool(re.fullmatch(YEAR, cell)) for cell in rows[other][1:]) >= 3:
+                pairs = zip(_carried(rows[other][1:]), _carried(words), strict=True)
+                names = [f"{time} {word}".strip() if is_value(time) else time for time, word in pairs]
+                return Header([rows[other][0] or rows[at][0], *names], sorted(head.index[[at, other]]))
+    return None
+
+
 def _mostly(values: pd.DataFrame, blank: pd.DataFrame) -> pd.Series:
     return values.sum() >= (0.5 * (~blank).sum()).clip(lower=1)
 
@@ -125,7 +142,7 @@ def _is_time(cell: str) -> bool:
     return is_value(cell) and bool(re.search(r"\d[-/:]\d|\d\.\d+\.\d|[^\W\d_Ee]", cell))
 
 
-def _lists_times(row: pd.Series, below: pd.Series) -> bool:
+def lists_times(row: pd.Series, below: pd.Series) -> bool:
     """Whether a row has years in order, or dates or times of day, above plain numbers."""
     years = row.str.fullmatch(YEAR).to_numpy(bool)
     steps = np.sign(np.diff(row[years].astype(int)))

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from recurra.errors import InputError, counted, listing
-from recurra.io.headers import HEAD_ROWS, MONTH, Header, find_header, is_value
+from recurra.io.headers import HEAD_ROWS, MONTH, Header, find_header, is_value, lists_times
 from recurra.io.notes import Tally
-from recurra.io.table import ERROR_MARKS, Table, as_text, is_text
+from recurra.io.table import ERROR_MARKS, MISSING_MARKS, Table, as_text, is_text
 from recurra.io.times import looks_like_dates
 
 FOOT_ROWS = 20  # notes and totals are looked for among this many last rows
@@ -61,26 +61,29 @@ def locate(table: Table, sheet: pd.DataFrame, known: Header | None = None) -> He
 
 
 def _require_one_table(table: Table, body: pd.DataFrame, repeats: pd.Index) -> None:
-    """Raise if a row of names follows a break in the data and has rows of values under it.
+    """Raise if another header stands among the rows, with rows of values under it.
 
     Args:
         repeats: The rows that repeat the header. They start another table only under a title of their own.
     """
-    if not len(body) or sum(map(is_value, body.iloc[0])) < 2:
+    if not len(body) or sum(first := list(map(is_value, body.iloc[0]))) < 2:
         return
-    column = body.iloc[:, list(map(is_value, body.iloc[0])).index(True)]
-    for at in np.flatnonzero(~column.str.contains(r"^\W*\d").to_numpy(bool))[:HEAD_ROWS]:
-        if at < 2 or len(below := body[at + 1 : at + 4]) < 3:
+    after_gap = np.diff(body.index, prepend=body.index[0]) > 1
+    worded = ~body.iloc[:, first.index(True)].str.contains(r"^\W*\d").to_numpy(bool)
+    for at in np.flatnonzero(worded | after_gap)[:HEAD_ROWS]:
+        if at < 3 or len(below := body[at + 1 : at + 4]) < 3:
             continue
-        row, names, above = body.index[at], [cell for cell in body.iloc[at] if cell], body.iloc[at - 1]
+        row, above = body.iloc[at], body.iloc[at - 1]
+        names = [cell for cell in row if cell.casefold() not in (*MISSING_MARKS, *ERROR_MARKS)]
         titled = (above != "").sum() == 1 and not is_value("".join(above))
-        parted = titled or (row - body.index[at - 1] > 1 and row not in repeats)
         values = below.map(is_value).astype(bool)
         # A short list of names and numbers under the data is one of totals.
         goes_on = values.sum(axis=1).min() > 1 or (values.any(axis=1).all() and len(body) - at > FOOT_ROWS)
-        if parted and goes_on and len(names) > 1 and not any(map(is_value, names)):
+        of_words = len(names) > 1 and not any(map(is_value, names)) and (titled or row.name not in repeats)
+        of_times = after_gap[at] and row.name not in repeats and lists_times(row, below.iloc[0])
+        if goes_on and (of_words or of_times):
             raise InputError(
-                f"{table.source} holds several tables: another starts in row {row}, with the columns "
+                f"{table.source} holds several tables: another starts in row {row.name}, with the columns "
                 f"{listing(names, 4)}. Save each in a file or a sheet of its own."
             )
 
@@ -160,13 +163,8 @@ def drop_notes(table: Table, time: str) -> None:
     drop_footer(table, time)
     if not (table.from_top and is_text(table.cells[time])):
         return
-    head = table.cells.head(HEAD_ROWS)
-    # An empty time is an error, unless the row says that it is a total.
-    labels = [
-        cell or ("total" if any(TOTAL.fullmatch(str(other).strip()) for other in row) else "0")
-        for cell, row in zip(as_text(head[time]), head.to_numpy(), strict=True)
-    ]
-    if 0 < (count := _count_notes(labels)) < len(head):
+    head = as_text(table.cells[time].head(HEAD_ROWS))
+    if 0 < (count := _count_notes(head)) < len(head):
         table.notes.append(f"Skipped {counted(count, 'row')} of totals or facts under the header.")
         table.cells = table.cells.iloc[count:]
     subtotals = as_text(table.cells[time]).str.contains(_TOTALS, case=False).to_numpy(bool)

@@ -27,7 +27,7 @@ _MARKED = [
         rf"{_YEAR}{_GAP}*{_MARK}{_GAP}?{_NUMBER}",
         rf"{_MARK}{_GAP}?{_NUMBER},?{_GAP}+{_YEAR}",
         rf"(?P<mark>Q)(?P<number>[1-4]){_GAP}*(?:FY)?(?P<year>{YEAR}|(?<!\d)\d\d)",
-        rf"(?P<number>[1-4])\.?{_GAP}?(?P<mark>Q|H|{KINDS['quarter']}){_GAP}*(?:FY)?(?P<year>{YEAR}|\d\d)",
+        rf"(?P<number>[1-4])(?:\.|st|nd|rd|th)?{_GAP}?(?P<mark>H|{KINDS['quarter']}){_GAP}*(?:FY)?(?P<year>{YEAR}|\d\d)",
     )
 ]
 _BARE = [re.compile(rf"(?P<year>{YEAR})[\s\-/._]?{_NUMBER}"), re.compile(rf"{_NUMBER}[\s\-/._](?P<year>{YEAR})")]

@@ -25,6 +25,10 @@ _PERIODS = {
     "quarters": rf"(?i){YEAR}[\s\-/]*Q[1-4]|Q[1-4][\s\-/]*{YEAR}",
     "years": YEAR,
 }
+_WEEKDAY = re.compile(r"^[^\W\d][\w-]+\.?,? (?=\d\d?\.? [^\W\d]{2,}\.? .*\d{4})")  # any word before a full date
+_SHORT_YEAR = re.compile(r"^([A-Za-z]{3}) ?'?(\d\d)$")
+_ZONES = {"PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4, "CET": 1, "CEST": 2}
+_ZONE = re.compile(rf" ({'|'.join(_ZONES)})$| ?(?:GMT|UTC)(?=[+-]\d\d:?\d\d$)")
 _EAST_ASIAN = re.compile(r"(\d{4})[年년] ?(\d\d?)[月월](?: ?(\d\d?)[日일])?")
 STAMP_NAME = re.compile(r"(?i)time|date|unix|epoch|stamp|^[dt]s?$")
 _UNIX_UNITS = {9: "s", 10: "s", 12: "ms", 13: "ms", 16: "us", 19: "ns"}  # by digits, for the years 1973 to 2100
@@ -53,7 +57,7 @@ def clock_starts(text: pd.Series) -> pd.Series:
 
 
 def rewritten(text: pd.Series) -> pd.Series:
-    """Drop the names of weekdays and marks such as the A of "Jan-23A", and write other languages' dates in English."""
+    """Drop weekdays and marks such as the A of "Jan-23A", and write months and zones as pandas reads them."""
     if not any(re.search(r"[^\W\dTZ_]", cell) for cell in text.head(50)):
         return text
     text = text.str.replace(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", "", regex=True)
@@ -68,7 +72,9 @@ def _forms(text: pd.Series) -> list[str]:
 
 
 def _plainly(cells: list[str]) -> list[str]:
-    cells = in_english([fiscal_year(split_status(cell)[0]) for cell in cells])
+    cells = in_english([_WEEKDAY.sub("", fiscal_year(split_status(cell)[0])) for cell in cells])
+    cells = [_SHORT_YEAR.sub(r"\1 \2", cell) for cell in cells]
+    cells = [_ZONE.sub(lambda zone: f" {_ZONES[zone[1]]:+03}00" if zone[1] else " ", cell) for cell in cells]
     return [_EAST_ASIAN.sub(_as_iso, cell) for cell in cells]
 
 

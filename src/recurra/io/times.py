@@ -15,7 +15,7 @@ from recurra.io.periods import YEAR, bare_period, marked_period, read_periods
 from recurra.io.table import Table, as_text, is_text, without_categories
 from recurra.io.time_forms import clock_starts, from_integers, from_unix, is_unix, range_starts, rewritten
 
-_OFFSET = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?)\s*(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)$"
+_OFFSET = r"(\d:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?)\s*(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)$"
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?(?:\s*[AaPp][Mm])?"
 _SHORT_DATES = (
     "%m{0}%d{0}%y",
@@ -74,6 +74,8 @@ def _formats(cell: str) -> list[str]:
     """Every format that could have written this cell."""
     if re.match(r"\d{4}-\d\d-\d\d(?:$|[ T]\d\d(?::\d\d){0,2}(?:\.\d+)?(?:Z|[+-][\d:]+)?$)", cell):
         return ["ISO8601"]
+    if zoned := re.fullmatch(r"(.*:\d\d ?[AP]M) [+-]\d\d:?\d\d", cell):  # which pandas cannot guess
+        return [f"{form} %z" for form in _formats(zoned[1])]
     with warnings.catch_warnings(action="ignore"):
         guesses = [guess_datetime_format(cell, dayfirst=first) for first in (False, True)]
     found = [guess for guess in guesses if guess and "%Y" in guess and not re.match("%Y.?%d", guess)]
