@@ -10,7 +10,7 @@ import recurra as rc
 
 
 def panel(times, **options):
-    return rc.Panel(pd.DataFrame({"ds": times, "y": np.arange(len(times)) + 1.0}), **options)
+    return rc.Panel(pd.DataFrame({"ds": times, "y": np.arange(len(times)) + 100.0}), **options)
 
 
 def next_times(data, count=3):

@@ -21,7 +21,7 @@ from recurra.io.times import looks_like_dates
 
 Names = str | Sequence[str] | None
 Name = TypeVar("Name", bound=str | int | float)
-_TIME_NAME = re.compile(r"(?i)t|time|date|day|week|month|year|period|step|cycle|timestep|index")
+_TIME_NAME = re.compile(r"(?i)t|time|date|day|week|month|quarter|qtr|year|period|step|cycle|timestep|index")
 
 
 @dataclass(frozen=True)
