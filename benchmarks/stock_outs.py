@@ -14,12 +14,13 @@ from common import DATA, table
 import recurra as rc
 
 HORIZON, SERIES, DAYS = 28, 60, 730
+ORIGINS = (28, 58, 88, 118)  # days before the end, on different weekdays
 STARTS, LONGEST = 0.03, 7  # the chance that a stock-out starts on a day, and its most days
 
 
-def shelves(rows: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
+def shelves(rows: pd.DataFrame, seed: int) -> Iterator[tuple[str, pd.Series]]:
     """For each kind of stock-out, the most that can be sold on each day."""
-    random, out = np.random.default_rng(0), np.zeros(len(rows), bool)
+    random, out = np.random.default_rng(seed), np.zeros(len(rows), bool)
     for first in np.flatnonzero(random.random(len(rows)) < STARTS):
         out[first : first + random.integers(1, LONGEST + 1)] = True
     usual = rows.groupby("unique_id").y.transform("mean")
@@ -30,21 +31,29 @@ def shelves(rows: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
     yield "Each day's stock is 1 to 2 times the recent mean", np.ceil(random.uniform(1, 2, len(rows)) * recent)
 
 
+def totals(data: pd.DataFrame, back: int, steps: int | None) -> Iterator[tuple[str, float, float, float, float]]:
+    """From the origin `back` days before the end: the share of days flagged, the demand, and its two forecasts."""
+    origin = data.ds.max() - pd.Timedelta(days=back)
+    rows = data[data.ds <= origin].groupby("unique_id").tail(DAYS)
+    rows = rows[rows.unique_id.isin(rows.groupby("unique_id").y.mean().nlargest(SERIES).index)]
+    ahead = (data.ds - origin).dt.days.between(1, HORIZON) & data.unique_id.isin(rows.unique_id)
+
+    def forecast(rows: pd.DataFrame, censored: str | None = None) -> float:
+        model = rc.Forecaster(HORIZON, training=rc.Training(steps=steps)).fit(rc.Panel(rows, censored=censored))
+        return model.predict().forecast.sum()
+
+    demand, plain = data.y[ahead].sum(), forecast(rows)
+    yield "None", 0, demand, plain, plain
+    for kind, stock in shelves(rows, seed=back):
+        sold = rows.assign(y=np.minimum(rows.y, stock), out=rows.y >= stock)
+        yield kind, sold.out.mean(), demand, forecast(sold), forecast(sold, "out")
+
+
 def results(steps: int | None) -> Iterator[list[str]]:
     data = pd.read_parquet(DATA.parent / "suite" / "data" / "m5.parquet", columns=["unique_id", "ds", "y"])
-    data = data.groupby("unique_id").tail(DAYS + HORIZON)
-    known = data.ds <= data.ds.max() - pd.Timedelta(days=HORIZON)
-    faster = data.unique_id.isin(data[known].groupby("unique_id").y.mean().nlargest(SERIES).index)
-    rows, demand = data[known & faster], data[~known & faster].y.sum()
-
-    def bias(rows: pd.DataFrame, censored: str | None = None) -> str:
-        model = rc.Forecaster(HORIZON, training=rc.Training(steps=steps)).fit(rc.Panel(rows, censored=censored))
-        return f"{model.predict().forecast.sum() / demand - 1:+.1%}"
-
-    yield ["None", "0%", bias(rows), ""]
-    for kind, stock in shelves(rows):
-        sold = rows.assign(y=np.minimum(rows.y, stock), out=rows.y >= stock)
-        yield [kind, f"{sold.out.mean():.0%}", bias(sold), bias(sold, "out")]
+    found = pd.DataFrame([row for back in ORIGINS for row in totals(data, back, steps)])
+    for kind, (flagged, demand, *forecasts) in found.groupby(0, sort=False).mean().iterrows():
+        yield [kind, f"{flagged:.1%}", *(f"{forecast / demand - 1:+.1%}" for forecast in forecasts)]
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ import recurra as rc
 
 
 def panel(times, **options):
-    return rc.Panel(pd.DataFrame({"ds": times, "y": np.arange(len(times)) + 100.0}), **options)
+    return rc.Panel(pd.DataFrame({"ds": times, "y": np.arange(len(times)) + 1.0}), **options)
 
 
 def next_times(data, count=3):
-    return list(rc.Naive(count).fit(data).predict().time)
+    return list(rc.Naive(count, nonnegative=False).fit(data).predict().time)
 
 
 FREQUENCIES = [
