@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
-from urllib.request import url2pathname
 
 from recurra.errors import InputError, secrets_of, shown_url
 
@@ -42,6 +41,8 @@ def path_of(place: Place) -> Path:
     if is_url(place):
         return Path(PurePosixPath(_QUERY.sub("", str(place).split("::")[0])).name)
     if isinstance(place, str) and place.startswith("file://"):
+        from urllib.request import url2pathname  # slow to import
+
         return Path(url2pathname(place.removeprefix("file://").removeprefix("localhost")))
     return Path(place).expanduser()
 
@@ -66,8 +67,8 @@ def reaching(place: object, verb: str) -> Iterator[None]:
     except InputError:
         raise
     except ImportError as error:
-        extra = "" if not (is_database(place) or is_web(place)) else "sql" if is_database(place) else "http"
-        advice = f" Install Recurra with its extra: pip install '.[{extra}]'" * bool(extra)
+        extra = "sql" if is_database(place) else "http" if is_web(place) else None
+        advice = f" Install Recurra with its extra: pip install '.[{extra}]'" if extra else ""
         raise InputError(f"Cannot {verb} {name_of(place)}: {str(error).rstrip('.')}.{advice}") from None
     except Exception as error:  # each back end has errors of its own
         cause = getattr(error, "orig", None) or error  # SQLAlchemy's own text repeats the statement and its values
@@ -79,7 +80,7 @@ def reaching(place: object, verb: str) -> Iterator[None]:
 
 def file_system(place: Place) -> tuple[Any, str]:
     """The file system of fsspec that has this place, and the path there."""
-    import fsspec  # type: ignore[import-untyped]  # slow to import, and local files do without it
+    from fsspec.core import url_to_fs  # type: ignore[import-untyped]  # slow to import
 
     if is_database(place):
         raise InputError(
@@ -89,7 +90,7 @@ def file_system(place: Place) -> tuple[Any, str]:
     url = str(place) if is_url(place) else str(path_of(place))
     if url.startswith("s3://") and not importlib.util.find_spec("s3fs"):
         return _arrow_s3(url)
-    system, path = fsspec.url_to_fs(url)
+    system, path = url_to_fs(url)
     system.invalidate_cache()  # or a long-running program would never see a new file
     return system, path
 
