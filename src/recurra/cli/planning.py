@@ -40,6 +40,8 @@ def predict(
     level: Levels = None,
     quantile: Quantiles = None,
     keep_ended: KeepEnded = False,
+    window: Annotated[int | None, option("Classify or regress windows of this length.", "STEPS")] = None,
+    stride: Annotated[int | None, option("The steps between windows; by default half a window.", "STEPS")] = None,
     out: Out = None,
 ) -> None:
     """Forecast, classify or regress FILE with a saved model."""
@@ -49,10 +51,14 @@ def predict(
     asked = {"origin": origin, "horizon": horizon, "levels": level, "quantiles": quantile, "keep_ended": keep_ended}
     if hasattr(loaded := load_model(model), "predict_table"):
         if plan or any(asked.values()):
-            raise InputError(f"Every option but --out is for forecasters, and {model} holds none.")
+            raise InputError(
+                f"Every option but --out, --window and --stride is for forecasters, and {model} holds none."
+            )
         if file is None:
             raise InputError("Name the FILE of sequences to predict.")
-        output.deliver([loaded.predict_table(file)], out)
+        output.deliver([loaded.predict_table(file, window=window, stride=stride)], out)
+    elif window is not None or stride is not None:
+        raise InputError(f"--window and --stride are for classifiers and regressors, and {model} holds neither.")
     elif file is None:
         output.deliver(loaded.predict_batches(future=plan, **asked), out)
     else:
