@@ -53,3 +53,7 @@ def test_series_that_only_the_plan_has_are_named():
     with pytest.warns(rc.DataWarning, match="Ignored the series in the future values that the data lacks: 'B'"):
         found = fitted().predict(future=PLAN.replace({"shop": {"b": "B"}}))
     np.testing.assert_allclose(*(each.query("series == 'b'").forecast for each in (found, fitted().predict())))
+
+
+def test_a_fit_on_a_frame_names_the_columns_that_it_leaves_out():
+    assert any(note.startswith("Left out the columns 'promo'") for note in rc.Naive(7).fit(shop(30, ahead=7)).notes_)

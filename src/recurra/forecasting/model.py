@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.axis import Time
+from recurra.data.doubts import LEFT_OUT
 from recurra.data.panel import Panel, as_panel
 from recurra.data.schema import Schema
 from recurra.errors import DataWarning, InputError, require_counts
@@ -102,6 +103,8 @@ class Model(Questions, Estimator):
         with self._refitted(self.clone()) as fitted:
             fitted.levels_, fitted.season_ = levels, seasons[0] if seasons else panel.season
             fitted._adopt(panel)
+            if panel is not data:  # the user has no panel on which to read its notes
+                fitted.notes_ += [note for note in panel.notes if note.startswith(LEFT_OUT)]
             fitted.predictor_ = fitted._fit(demand_of(panel))
             fitted.hierarchy_ = fitted._fit_sums(panel, sums) if sums else None
             fitted.notes_ += PanelPlanner(fitted.planning(), panel).scope().notes + limits.notes(panel)
