@@ -122,6 +122,7 @@ def warn_if_unfinished(grid: Grid, roles: Roles, lengths: np.ndarray) -> None:
     series = np.flatnonzero((ends == ends.max()) & (lengths >= steps))
     if step_span(axis) < DAY or steps < _COMPARED / 2 or not len(series):
         return
+    series = series[:: 1 + len(series) // 10_000]  # enough for a total, and light on memory
     rows = (grid.offsets[series] + lengths[series])[:, None] + np.arange(-steps, 0)
     if roles.censored and (grid.values[roles.censored][rows[:, -1]] > 0).any():
         return
