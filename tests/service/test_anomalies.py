@@ -25,6 +25,7 @@ def test_it_scores_a_history_and_new_rows_and_goes_on_after_a_restart(detector, 
     response = restarted.post("/observations", json=new)
     assert_answers(response, expected[expected.time >= RECENT.ds.iloc[-10]])
     assert (refused(response), response.json()["rows"][0]["unusual"]) == ([3], True)
+    assert_answers(restarted.post("/observations", json=new), expected[expected.time >= RECENT.ds.iloc[-10]])
 
 
 def test_a_corrected_value_is_scored_again_with_those_after_it(detector, client_of):
