@@ -196,6 +196,16 @@ class TestSqlite:
             assert self.rows("select count(*), max(forecast) from next") == [(count, 40)]
         assert "Will not write over" in run(f"{command} --table later --save a.db").err
 
+    def test_a_classifier_reads_a_query(self, run):
+        cases = pd.DataFrame(
+            {"case": [i // 4 for i in range(48)], "x": range(48), "kind": ["low"] * 24 + ["high"] * 24}
+        )
+        with closing(sqlite3.connect("a.db")) as connection:
+            cases.to_sql("cases", connection, index=False)
+        options = "--id case --label kind --model linear --steps 1 --save m"
+        assert run(f"classify sqlite:///a.db --query select*from[cases] {options}").code == 0
+        assert list(rc.load("m").classes_) == ["high", "low"]
+
     def test_a_write_that_fails_leaves_the_old_table(self):
         def batches():
             yield SALES[:5]

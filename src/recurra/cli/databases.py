@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from recurra.cli.options import Out, option
 from recurra.errors import InputError
 
-_READING = {"query": option("Read the rows of this statement from the database whose URL is FILE.", "SQL")}
+_READING = {"query": option("Read the rows of this statement from the database whose URL stands for the file.", "SQL")}
 _PLANNING = {"plan_query": option("The same for the database whose URL is --plan.", "SQL")}
 _WRITING = {
     "table": option("Write the rows to this table of the database whose URL is --out.", "NAME"),
@@ -20,7 +20,8 @@ _WRITING = {
 def with_databases(command: Callable[..., None]) -> Callable[..., None]:
     """The command with those options. It gets a `Query` in place of its file, and a `SqlTable` as its output."""
     own = inspect.signature(command).parameters
-    added = _READING if "file" in own else {}
+    file = "train" if "train" in own else "file"
+    added = _READING if file in own else {}
     added = added | (_PLANNING if "plan" in own else {})
     added = added | (_WRITING if "out" in own and own["out"].annotation == Out else {})
 
@@ -29,7 +30,7 @@ def with_databases(command: Callable[..., None]) -> Callable[..., None]:
         from recurra.io.sql import Query, SqlTable
 
         given = {name: value for name in added if (value := options.pop(name)) is not None}
-        for name, source in (("query", "file"), ("plan_query", "plan")):
+        for name, source in (("query", file), ("plan_query", "plan")):
             if name in given:
                 options[source] = Query(options[source], given.pop(name))
         if given and "table" not in given:
