@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from recurra.data.panel import Panel
 from recurra.errors import DataWarning, InputError, suggestion
 from recurra.forecasting.pipeline import Pipeline
-from recurra.forecasting.streaming.answers import Answers, Forecasted
 from recurra.forecasting.streaming.arrivals import Arrivals, Arrived, Rows
 from recurra.forecasting.streaming.checkpoints import Checkpoints
+from recurra.forecasting.streaming.forecasts import Forecasted, StreamForecasts
 from recurra.forecasting.streaming.placing import Placing, merged
 from recurra.forecasting.streaming.states import SeriesStates
 from recurra.forecasting.streaming.stepping import COUNT, NEXT, STATIC, Stepping
@@ -45,7 +45,7 @@ class Stream:
         self._checkpoints = Checkpoints(pipeline, self._stepping)
         self._states = SeriesStates(self._checkpoints, self._stepping.blank, self._axis.step)
         self._slots = self._states.slots
-        self._answers = Answers(pipeline, self._stepping, self._checkpoints, self._states)
+        self._forecasts = StreamForecasts(pipeline, self._stepping, self._checkpoints, self._states)
 
     @property
     @one_at_a_time
@@ -65,22 +65,22 @@ class Stream:
         """
         arrived = self._read(rows, revise, repeats)
         known = self._take(arrived, answer=True)
-        return to_backend(self._answers.table(self._answers.current(self.series, known)), arrived.backend)
+        return to_backend(self._forecasts.table(self._forecasts.current(self.series, known)), arrived.backend)
 
     @one_at_a_time
     def feed(self, rows: object, *, revise: bool = False, repeats: bool = False) -> Any:
         """Like `update`, but return only the series that `rows` name, and let one wait for its `future` values."""
         arrived = self._read(rows, revise, repeats)
         self._take(arrived, answer=False)
-        return to_backend(self._answers.table(self._answers.possible(list(arrived.series))), arrived.backend)
+        return to_backend(self._forecasts.table(self._forecasts.possible(list(arrived.series))), arrived.backend)
 
     @one_at_a_time
     def predict(self, series: Names = None) -> pd.DataFrame:
         """The forecast as things stand, for all series whose `future` values are known, or for those named."""
         names = self.series if series is None else self._named(series)
         if series is not None:
-            self._answers.ahead(names, self._slots.get(names, NEXT), self._states.waiting)
-        return self._answers.table(self._answers.current(names, {}))
+            self._forecasts.ahead(names, self._slots.get(names, NEXT), self._states.waiting)
+        return self._forecasts.table(self._forecasts.current(names, {}))
 
     @one_at_a_time
     def step(
@@ -107,7 +107,7 @@ class Stream:
         state = self._slots.get(chosen)
         rows, waiting = self._plain_rows(values, future, names, state)
         state = self._checkpoints.recorded(self._advance(state, rows, names), rows, names)
-        columns = self._stepping.forecast(state, self._answers.ahead(names, state, waiting), names)[0]
+        columns = self._stepping.forecast(state, self._forecasts.ahead(names, state, waiting), names)[0]
         self._slots.put(chosen, state)
         self._slots.touch(names)
         self._states.settle(names, waiting)
@@ -265,7 +265,7 @@ class Stream:
         done = list(self._checkpoints.advanced(moves, self._slots.get, self._advance))
         found = Forecasted()
         for names, state in done if answer else ():
-            found |= self._answers.of(names, state, waiting)
+            found |= self._forecasts.of(names, state, waiting)
         doubts = []
         for name, (jump, earlier, later) in jumps.items() if doubting else ():
             _, state = next(self._checkpoints.advanced({name: earlier}, self._slots.get))

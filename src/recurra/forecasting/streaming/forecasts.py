@@ -1,4 +1,4 @@
-"""`Answers`: the forecasts of a stream's series."""
+"""`StreamForecasts`: the forecasts of a stream's series."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -18,7 +18,7 @@ _SERIES_AT_ONCE = 1024
 Forecasted = dict[Hashable, tuple[int, np.ndarray]]  # by series, the origin and the values
 
 
-class Answers:
+class StreamForecasts:
     """Forecasts from a stream's states, and leaves them as they are."""
 
     def __init__(self, pipeline: Pipeline, stepping: Stepping, checkpoints: Checkpoints, states: SeriesStates) -> None:
