@@ -153,6 +153,13 @@ def test_steps_are_steadied_and_a_sensor_that_dies_is_named_in_predict_a_stream_
     assert np.abs(wanted[-250:] - 0.5).max() < 0.05
 
 
+def test_steps_without_a_label_do_not_hide_the_delay_of_a_long_average():
+    y = np.arange(3000) // 50 % 2
+    x, sparse = y + RNG(0).normal(0, 0.6, len(y)), np.where(np.arange(3000) % 5, y, None)
+    model = rc.SequenceClassifier(rc.Linear(), rc.Training(steps=300, members=1), "step").fit([x], [sparse])
+    assert 1 < model.targets_.span < 32
+
+
 def test_the_moving_average_is_that_of_pandas():
     chances = RNG(0).dirichlet(np.ones(3), 16)
     found = smoothed(torch.from_numpy(chances)[None], {}, 8)[0][0]

@@ -83,7 +83,8 @@ class Examples:
         share = independent_cases(self.lengths, self.per_step) / len(self.y)
         share = max(share, independent_share(labels - labels.mean())) if len(labels) else share
         weights = share * self.weights[rows] / self.weights[self.weights > 0].mean()
-        run_starts = 1 + np.flatnonzero((np.diff(rows) > 1) | np.isin(rows[1:], self.starts))
+        skips_labels = np.diff(np.flatnonzero(self.weights).searchsorted(rows)) > 1
+        run_starts = 1 + np.flatnonzero(skips_labels | (np.diff(self.starts.searchsorted(rows, "right")) > 0))
         return HeldOut(network, expert, self.y[rows], weights, self.per_step, tuple(run_starts.tolist()))
 
     def familiar(self, readings: FamiliarReadings, ranks: Ranks) -> FamiliarReadings:

@@ -130,9 +130,9 @@ def warn_of_channels(blames: list[np.ndarray], columns: TableColumns | None) -> 
     total = np.sum(blames, axis=0)
     if names := [columns.channels[i] if columns else i for i in np.flatnonzero(total > _BLAMED * total.max())]:
         warnings.warn(
-            f"Channel {listing(names)} reads unlike any training data, so predictions there are unreliable, and a "
-            "classifier's probabilities are moved toward the classes' shares. Check that the sensor works and that "
-            "its units are the same.",
+            f"Channel {listing(names)} reads unlike any training data in places: it may be missing, stuck or in other "
+            "units. Predictions there are unreliable, and a classifier's probabilities are moved toward the classes' "
+            "shares. Check the sensor and its units.",
             DataWarning,
             stacklevel=4,
         )

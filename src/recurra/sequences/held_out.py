@@ -16,7 +16,7 @@ class HeldOut:
         expert: `(rows, outputs)` scores from the filter bank or the trees, if there are any.
         y: The encoded labels.
         weights: They add up to about the number of independent cases among the rows.
-        run_starts: The rows, besides the first, that are not the step after the row before.
+        run_starts: The rows, besides the first, that start another sequence or held-out stretch.
     """
 
     network: np.ndarray

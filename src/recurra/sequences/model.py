@@ -57,7 +57,7 @@ class SequenceModel(FittedSequenceModel, MetadataRequests):
         output: One for each "sequence", or for each "step".
         seed: Fixes the result.
         readout: How a sequence is summed up: "last", "mean", "max" or several; by default all three.
-        filters: Whether a bank of fixed filters is blended in; by default, with the default network.
+        filters: Whether a bank of fixed features is blended in; by default, with the default network.
         batching: How training batches are padded, cut or split.
         normalization: "zscore", "zerocenter" or "none", for each channel.
         text: How strings are read.

@@ -13,7 +13,6 @@ from recurra.sequences.held_out import HeldOut
 from recurra.sequences.views import with_memory
 
 _SPANS = 2 ** np.arange(9)  # up to 256 steps
-_MOST_LOSS = 1.02  # times the wrong steps without a mean, which is within chance
 
 
 def smoothed(chances: Tensor, state: State, span: int) -> tuple[Tensor, State]:
@@ -30,17 +29,16 @@ def smoothed(chances: Tensor, state: State, span: int) -> tuple[Tensor, State]:
 
 
 def with_smoothing(classes: Classes, threshold: Threshold, held: HeldOut) -> Classes:
-    """With the span, and the threshold for it, whose class changes about as often as the held-out labels do.
+    """With the span, and the threshold for it, that make the fewest mistakes on held-out steps.
 
-    A span that makes more steps wrong is passed over, so where events are brief there is no mean.
+    A mistake is a wrong step, or a change of class more or fewer than there are. So brief events get no mean.
     """
     runs, labels = classes.finish(*held.scores()).tensor_split(held.run_starts), held.y[:, 0]
-    candidates, wrong, changes = [], [], []
+    candidates, mistakes, true_changes = [], [], np.count_nonzero(np.diff(labels))
     for span in _SPANS.tolist():
         chances = torch.cat([smoothed(run[None], {}, span)[0][0] if span > 1 else run for run in runs]).numpy()
         candidates.append(replace(classes, span=span).with_threshold(threshold, chances, held.y))
         codes = candidates[-1].codes(chances)
-        wrong.append(held.weights @ (codes != labels))
-        changes.append(np.count_nonzero(np.diff(codes)))
-    misses = np.abs(np.array(changes) - np.count_nonzero(np.diff(labels)))
-    return candidates[np.where(np.array(wrong) <= _MOST_LOSS * wrong[0], misses, np.inf).argmin()]
+        wrong = held.weights @ (codes != labels) / held.weights.mean()
+        mistakes.append(wrong + abs(np.count_nonzero(np.diff(codes)) - true_changes))
+    return candidates[np.argmin(mistakes)]
