@@ -13,7 +13,7 @@ from stored_sequences import FOLDER, arrays
 
 import recurra as rc
 from recurra.sequences.classes import Classes
-from recurra.sequences.held_out import HeldOut
+from recurra.sequences.held_out import HeldOutScores
 from recurra.sequences.intervals import ErrorScales
 from recurra.sequences.scores import event_scores, scores_by_class
 
@@ -25,7 +25,7 @@ def rare(count, seed):
     rng = RNG(seed)
     chances = special.expit((evidence := rng.normal(0, 1.5, count)) - 4)
     y = (rng.random(count) < chances).astype(np.float32)
-    return HeldOut(np.c_[-evidence, evidence], None, y[:, None], np.ones(count), False), chances
+    return HeldOutScores(np.c_[-evidence, evidence], None, y[:, None], np.ones(count), False), chances
 
 
 def calibrated(held):

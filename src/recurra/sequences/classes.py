@@ -14,7 +14,7 @@ from torch import Tensor
 
 from recurra.errors import InputError, listing
 from recurra.io.numbers import label_key
-from recurra.sequences.held_out import HeldOut, blended
+from recurra.sequences.held_out import HeldOutScores, blended
 from recurra.store.records import stored
 
 ClassWeight = str | Mapping[Hashable, float] | None
@@ -141,7 +141,7 @@ class Classes:
         chances = special.softmax(scores, axis=1)
         return (y == np.arange(self.outputs)) - chances, chances * (1 - chances)
 
-    def calibrated(self, held: HeldOut) -> Self:
+    def calibrated(self, held: HeldOutScores) -> Self:
         """With the blend and the bias that suit the held-out rows.
 
         The network and the expert each get a factor of their own, and then a share that falls with their loss. Few

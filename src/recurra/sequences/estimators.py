@@ -11,7 +11,7 @@ from recurra.errors import counted
 from recurra.networks.specifications import Network
 from recurra.sequences.classes import Classes, ClassWeight, Threshold, wanted_recall
 from recurra.sequences.fitted import Predictions
-from recurra.sequences.held_out import HeldOut
+from recurra.sequences.held_out import HeldOutScores
 from recurra.sequences.model import SequenceModel
 from recurra.sequences.responses import Responses, without_wild_values
 from recurra.sequences.scores import event_scores, scores_by_class
@@ -86,7 +86,7 @@ class SequenceClassifier(SequenceModel):
         weights = require_weights(weights * self.targets_.weights(y, self.class_weight))
         return self.targets_.with_shares(y, weights), weights
 
-    def _conclude(self, held: HeldOut) -> None:
+    def _conclude(self, held: HeldOutScores) -> None:
         if held.per_step and len(held.y):
             self.targets_ = with_smoothing(self.targets_, self.threshold, held)
         else:
@@ -137,7 +137,7 @@ class SequenceRegressor(SequenceModel):
             )
         return labels
 
-    def _conclude(self, held: HeldOut) -> None:
+    def _conclude(self, held: HeldOutScores) -> None:
         if sum(self.targets_.blend) < 0.5:
             self.notes_.append("Held-out cases show little sure gain over the mean, so predictions stay close to it.")
 

@@ -10,7 +10,7 @@ from recurra.sequences.bank import MOST_CASES
 from recurra.sequences.classes import Classes
 from recurra.sequences.familiarity import FamiliarReadings
 from recurra.sequences.groups import dealt
-from recurra.sequences.held_out import HeldOut, independent_share
+from recurra.sequences.held_out import HeldOutScores, independent_share
 from recurra.sequences.plan import independent_cases
 from recurra.sequences.reading import Inputs
 from recurra.sequences.targets import Targets
@@ -77,7 +77,7 @@ class Examples:
         classes = self.y[cases, 0] if isinstance(self.targets, Classes) else np.zeros(len(cases))
         return pd.Series(self.groups[cases]).groupby(classes).transform("nunique").to_numpy() > 1
 
-    def held_out(self, rows: np.ndarray, network: np.ndarray, expert: np.ndarray | None) -> HeldOut:
+    def held_out(self, rows: np.ndarray, network: np.ndarray, expert: np.ndarray | None) -> HeldOutScores:
         """These rows with their scores, weighted by the evidence that each is worth."""
         labels = self.y[~np.isnan(self.y[:, 0]), 0]
         share = independent_cases(self.lengths, self.per_step) / len(self.y)
@@ -85,7 +85,7 @@ class Examples:
         weights = share * self.weights[rows] / self.weights[self.weights > 0].mean()
         skips_labels = np.diff(np.flatnonzero(self.weights).searchsorted(rows)) > 1
         run_starts = 1 + np.flatnonzero(skips_labels | (np.diff(self.starts.searchsorted(rows, "right")) > 0))
-        return HeldOut(network, expert, self.y[rows], weights, self.per_step, tuple(run_starts.tolist()))
+        return HeldOutScores(network, expert, self.y[rows], weights, self.per_step, tuple(run_starts.tolist()))
 
     def familiar(self, readings: FamiliarReadings, ranks: Ranks) -> FamiliarReadings:
         """These readings, with examples from all the cases."""

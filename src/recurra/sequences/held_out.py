@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOutScores:
     """A row is a sequence or, with a label for each step, a step.
 
     Attributes:

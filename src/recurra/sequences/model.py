@@ -20,7 +20,7 @@ from recurra.sequences.experts import TreeFitter, bank_leads, fit_bank
 from recurra.sequences.explaining import made_up_cases
 from recurra.sequences.fitted import FittedSequenceModel
 from recurra.sequences.given import Given
-from recurra.sequences.held_out import HeldOut
+from recurra.sequences.held_out import HeldOutScores
 from recurra.sequences.learning import Learner
 from recurra.sequences.network import Member, Members, is_frozen, reader_for
 from recurra.sequences.plan import (
@@ -199,7 +199,7 @@ class SequenceModel(FittedSequenceModel, MetadataRequests):
                 examples.held_out(rows, scores, bank_scores[bank_rows.searchsorted(rows)] if banked else None)
             )
 
-    def _calibrate(self, held: HeldOut) -> None:
+    def _calibrate(self, held: HeldOutScores) -> None:
         """Fit the blend and all that follows from it."""
         if len(held.y) >= _FEWEST_TO_CALIBRATE:
             self.targets_ = self.targets_.calibrated(held)
@@ -212,7 +212,7 @@ class SequenceModel(FittedSequenceModel, MetadataRequests):
         self._conclude(held)
 
     @abstractmethod
-    def _conclude(self, held: HeldOut) -> None:
+    def _conclude(self, held: HeldOutScores) -> None:
         """Do what is left of a fit once the blend is known."""
 
     def _learnable(self, labels: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from recurra.errors import InputError
-from recurra.sequences.held_out import HeldOut, blended
+from recurra.sequences.held_out import HeldOutScores, blended
 from recurra.sequences.intervals import LOG_SCALES, ErrorScales
 from recurra.sequences.survey import typical_range
 from recurra.store.records import stored
@@ -93,7 +93,7 @@ class Responses:
         """The loss's downward slope in each score, and its curvature."""
         return np.nan_to_num(y - scores), 1.0 * ~np.isnan(y)
 
-    def calibrated(self, held: HeldOut) -> Self:
+    def calibrated(self, held: HeldOutScores) -> Self:
         """With the blend and the intervals that suit the held-out rows."""
         blend = self._least_squares(held)
         network, expert = held.scores()
@@ -107,7 +107,7 @@ class Responses:
             intervals.append(ErrorScales.fit(values[known, i], logs, errors, weights))
         return replace(self, blend=blend, intervals=intervals)
 
-    def _least_squares(self, held: HeldOut) -> tuple[float, float]:
+    def _least_squares(self, held: HeldOutScores) -> tuple[float, float]:
         """The best blend, shrunk toward the mean as far as its gain over the mean could be chance."""
         root, values = (
             np.sqrt(held.weights[:, None] * ~np.isnan(held.y) / self.outputs),

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from recurra.networks.backbones import State
 from recurra.sequences.classes import Classes, Threshold
-from recurra.sequences.held_out import HeldOut
+from recurra.sequences.held_out import HeldOutScores
 from recurra.sequences.views import with_memory
 
 _SPANS = 2 ** np.arange(9)  # up to 256 steps
@@ -28,7 +28,7 @@ def smoothed(chances: Tensor, state: State, span: int) -> tuple[Tensor, State]:
     return sums / sums.sum(dim=2, keepdim=True), {"recent_probabilities": seen[:, chances.shape[1] :]}
 
 
-def with_smoothing(classes: Classes, threshold: Threshold, held: HeldOut) -> Classes:
+def with_smoothing(classes: Classes, threshold: Threshold, held: HeldOutScores) -> Classes:
     """With the span, and the threshold for it, that make the fewest mistakes on held-out steps.
 
     A mistake is a wrong step, or a change of class more or fewer than there are. So brief events get no mean.
