@@ -32,6 +32,8 @@ class DayKind(NamedTuple):
         part: The part of a forecast that its effects belong to.
         steps: The shortest and the longest step that it suits, in days.
         named: Whether it comes from the holidays that the user named.
+        likely: Whether such days often have an effect.
+        recurring: Whether an effect has to show on more than one occasion.
         cycle: If it is above 0, a column is no single day but a jump on that day, which a slow ramp undoes within a
             cycle of so many keys. Two opposite jumps make a stretch of the year or the month.
         running: Whether its one column is the logarithm of the days so far, as in a total that runs up from the start
@@ -42,17 +44,25 @@ class DayKind(NamedTuple):
     part: str
     steps: tuple[int, int]
     named: bool = False
+    likely: bool = False
+    recurring: bool = True
     cycle: int = 0
     running: bool = False
 
+    @property
+    def marks(self) -> bool:
+        """Whether its columns mark single days."""
+        return not (self.cycle or self.running)
 
+
+DATES = DayKind("dates", TIME_OF_YEAR, (1, 14))
 KINDS = (
-    DayKind("days_off", HOLIDAYS, (1, 92), named=True),
-    DayKind("holidays", HOLIDAYS, (1, 92), named=True),
-    DayKind("near_holidays", HOLIDAYS, (1, 14), named=True),
-    DayKind("feasts", HOLIDAYS, (1, 14)),
+    DayKind("days_off", HOLIDAYS, (1, 92), named=True, likely=True, recurring=False),
+    DayKind("holidays", HOLIDAYS, (1, 92), named=True, likely=True, recurring=False),
+    DayKind("near_holidays", HOLIDAYS, (1, 14), named=True, likely=True),
+    DayKind("feasts", HOLIDAYS, (1, 14), likely=True),
     DayKind("near_easter", HOLIDAYS, (1, 92)),
-    DayKind("dates", TIME_OF_YEAR, (1, 14)),
+    DATES,
     DayKind("dates", TIME_OF_YEAR, (1, 14), cycle=366),
     DayKind("weekdays_of_year", TIME_OF_YEAR, (1, 7)),
     DayKind("days_of_month", DAY_OF_MONTH, (1, 14)),
@@ -65,7 +75,6 @@ KINDS = (
     DayKind("paydays", DAY_OF_MONTH, (1, 1)),
     DayKind("weekdays", TRADING_DAYS, (28, 92)),
 )
-STRETCHES = DayKind("dates", TIME_OF_YEAR, (1, 14))
 
 
 class _Calendar:

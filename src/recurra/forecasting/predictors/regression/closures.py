@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from recurra.forecasting.predictors.base import State
-from recurra.forecasting.predictors.regression.almanac import STRETCHES
+from recurra.forecasting.predictors.regression.almanac import DATES
 from recurra.forecasting.predictors.regression.dictionary import UNASKED, Dictionary, Family
 from recurra.forecasting.predictors.regression.measures import by_series
 from recurra.forecasting.predictors.regression.rows import Observed
@@ -111,6 +111,7 @@ class _ClosureSearch:
         if dictionary.yearly and dictionary.almanac:
             self.families += _off_seasons(rows, dictionary)
         self.closed = np.zeros(len(rows), bool)
+        self._slowness = rows.chances(rows.y == 0, ~rows.before(rows.y == 0))
         self._found: dict[tuple[int, int], np.ndarray] = {}
 
     def found(self) -> Iterator[tuple[Term, np.ndarray]]:
@@ -136,12 +137,12 @@ class _ClosureSearch:
         zero = part.y == 0
         shared = part.design_effect(zero - part.means(zero)[part.series])
         for number, family in families:
-            gains = _pooled(_log_ratios(family.products(rows, weights)), shared)[0] - _cost(family)
+            gains = _pooled(self._log_ratios(family.products(rows, weights)), shared)[0] - _cost(family)
             candidates += [(-gains[column], number, column) for column in np.flatnonzero(gains > 0).tolist()]
         for _, number, column in sorted(candidates):
             family = self.families[number]
             marked = family.columns(np.array([column]))[:, 0] > 0
-            ratios = _log_ratios(np.add.reduceat(weights * (marked & ~self.closed)[:, None], rows.starts))
+            ratios = self._log_ratios(np.add.reduceat(weights * (marked & ~self.closed)[:, None], rows.starts))
             if family.recurring:
                 occasions = np.add.reduceat(marked & ~rows.before(marked), rows.starts, dtype=int) + marked[rows.starts]
                 ratios = np.where(occasions > 1, ratios, ratios.clip(max=0))
@@ -149,8 +150,16 @@ class _ClosureSearch:
             if gain[0] > _cost(family):
                 closed = ratios + odds[0] > _CERTAINTY
                 self._found[number, column] = (closed & (last == 1)) | self._found.get((number, column), False)
-                self.closed |= marked & closed[rows.series] & (rows.y == 0)
+                self.closed |= marked & closed[rows.series]
         return bool(self.closed.sum() > before)
+
+    def _log_ratios(self, sums: np.ndarray) -> np.ndarray:
+        """The log of the likelihood ratio for a closure, from each series' sums of `_weights`.
+
+        In a slow seller a lower rate explains zeros nearly as well, so their evidence grows only as a logarithm.
+        """
+        surprises = sums[..., 0].clip(min=0)
+        return np.where(sums[..., 1] >= 0, surprises + self._slowness * (np.log1p(surprises) - surprises), -np.inf)
 
 
 def _cost(family: Family) -> float:
@@ -172,11 +181,6 @@ def _weights(rows: Observed) -> np.ndarray:
     return np.c_[surprises, _STRAYS * rows.means(~zero)[rows.series] - ~zero]
 
 
-def _log_ratios(sums: np.ndarray) -> np.ndarray:
-    """The log of the likelihood ratio for a closure, from sums of `_weights`."""
-    return np.where(sums[..., 1] >= 0, sums[..., 0], -np.inf)
-
-
 def _pooled(ratios: np.ndarray, design_effect: float) -> tuple[np.ndarray, np.ndarray]:
     """From `(columns, series)` log ratios: the evidence that a column closes any series, and the odds for one."""
     totals = np.stack([np.logaddexp(np.log1p(-share), np.log(share) + ratios).sum(axis=1) for share in _SHARES])
@@ -186,7 +190,7 @@ def _pooled(ratios: np.ndarray, design_effect: float) -> tuple[np.ndarray, np.nd
 
 def _off_seasons(rows: Observed, dictionary: Dictionary) -> list[Family]:
     """The stretches of the year in which some series has had no sale, as a family if there are any."""
-    dates = dictionary.days(rows, STRETCHES)
+    dates = dictionary.days(rows, DATES)
     zeros, sales = dates.products(rows, 1.0 * np.c_[rows.y == 0, rows.y != 0]).T
     stretches = {}
     for own_zeros, own_sales in zip(zeros, sales, strict=True):
@@ -201,6 +205,6 @@ def _off_seasons(rows: Observed, dictionary: Dictionary) -> list[Family]:
     if not longest:
         return []
     mixture = np.stack([np.isin(np.arange(dates.size), each) for each in longest], axis=1)
-    family = dictionary.days(rows, STRETCHES, 1.0 * mixture)
+    family = dictionary.days(rows, DATES, 1.0 * mixture)
     # Any pair of dates might have been a candidate.
     return [replace(family, cost=UNASKED + np.log(dates.size**2 / 2 / family.size))]

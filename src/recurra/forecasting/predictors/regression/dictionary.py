@@ -1,6 +1,6 @@
 """The dictionary: all the columns that the regression may use, in families that are alike before the data is seen."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
@@ -13,7 +13,7 @@ import torch
 from recurra.data.calendar import YEAR, mean_span, step_span
 from recurra.data.clock import DAY, HOUR, MINUTE, WEEK
 from recurra.data.panel import Panel
-from recurra.forecasting.predictors.base import SEASON_OF, TIME_OF_YEAR
+from recurra.forecasting.predictors.base import HOLIDAYS, SEASON_OF, TIME_OF_YEAR
 from recurra.forecasting.predictors.regression.almanac import DAY_OF_MONTH, KINDS, TRADING_DAYS, Almanac, DayKind
 from recurra.forecasting.predictors.regression.events import EventTimes
 from recurra.forecasting.predictors.regression.rows import Observed, sums_by
@@ -29,7 +29,7 @@ from recurra.forecasting.predictors.regression.terms import (
 
 # The log of the prior odds against a family having any effect: one that the user supplied, one that follows from
 # what the user supplied, such as a delay or a holiday, and one that nobody asked for.
-SUPPLIED, IMPLIED, UNASKED = 0.8, 2.0, 4.0
+SUPPLIED, IMPLIED, UNASKED = 0.8, 2.0, 3.0
 _LAGS = 3  # the steps for which a covariate or an event may go on acting
 _KNOTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)  # the quantiles of a covariate at which its line may bend
 _YEARLY_HARMONICS, _MOST_HARMONICS = 12, 31
@@ -91,11 +91,11 @@ class Dictionary:
     Args:
         periods: Seasons in steps, besides the one that each series has of its own.
         calendar: Whether the calendar may have effects besides those of the named holidays.
-        labels: How many labels each categorical `future` column has.
+        labels: The columns that hold labels.
     """
 
     def __init__(
-        self, panel: Panel, almanac: Almanac | None, periods: Sequence[int], calendar: bool, labels: dict[str, int]
+        self, panel: Panel, almanac: Almanac | None, periods: Sequence[int], calendar: bool, labels: Container[str]
     ) -> None:
         self.axis, self.almanac, self.periods, self.calendar = panel.axis, almanac, periods, calendar
         self.labels, self.yearly = labels, calendar and has_years(panel)
@@ -120,7 +120,7 @@ class Dictionary:
             if name in self.labels or np.array_equal(values, [0, 1]):
                 found.append(self._indicators(rows, name, 0, values, SUPPLIED))
         if self.almanac and self.almanac.length <= 7:
-            found += [self.days(rows, kind) for kind in self._kinds() if not (kind.cycle or kind.running)]
+            found += [self.days(rows, kind) for kind in self._kinds() if kind.marks]
         return [family for family in found if family.size]
 
     def days(self, rows: Observed, kind: DayKind, mixture: np.ndarray | None = None) -> Family:
@@ -131,6 +131,7 @@ class Dictionary:
         table, keys = almanac.counts(kind, positions), almanac.marks(kind)[0].to_numpy()
         if kind.cycle:
             mixture = (0.5 - ((keys[:, None] - keys) % kind.cycle + 0.5) / kind.cycle) / almanac.length
+            mixture = mixture * (table.sum(axis=0) > 1)  # a ramp alone is no recurrence
         elif kind.running:
             mixture = np.log((keys[:, None] + 1) / np.median(keys + 1))
         if mixture is not None:
@@ -139,28 +140,29 @@ class Dictionary:
         def term(which: np.ndarray) -> Term:
             return almanac.term(kind, 1.0 * (keys[:, None] == keys[which]) if mixture is None else mixture[:, which])
 
-        named = kind.named and self.axis.kind != "month"  # a month's holidays are mostly part of its season
-        cost = IMPLIED if named or kind.name == "feasts" else UNASKED
-        recurring = kind.name == "near_holidays" or not named
+        by_month = self.axis.kind == "month"  # a month's holidays are mostly part of its season
         return Family(
             term,
             table,
             lookup,
-            cost,
-            None,
-            recurring,
-            not (kind.cycle or kind.running),
-            bool(kind.cycle),
-            kind.part == TRADING_DAYS,
+            cost=IMPLIED if kind.likely and not by_month else UNASKED,
+            recurring=kind.recurring or by_month,
+            marks=kind.marks,
+            jumps=bool(kind.cycle),
+            together=kind.part == TRADING_DAYS,
         )
 
     def _kinds(self) -> Iterator[DayKind]:
         if self.almanac is None:
             return
+        length = self.almanac.length
+        if length > 14 and self.axis.kind != "month":
+            return  # fiscal periods and half months have no fixed days
         for kind in KINDS:
             wanted = any(self.almanac.calendars) if kind.named else self.calendar
-            exact = self.almanac.length <= 14 or self.axis.kind == "month" or kind.name == "days_off"
-            if wanted and exact and kind.steps[0] <= self.almanac.length <= kind.steps[1]:
+            if kind.recurring and kind.part in (HOLIDAYS, TIME_OF_YEAR):
+                wanted &= self.almanac.last - self.almanac.first > 350  # or else none of its days comes twice
+            if wanted and kind.steps[0] <= length <= kind.steps[1]:
                 yield kind
 
     @staticmethod
@@ -216,7 +218,7 @@ class Dictionary:
             slowest, *others = _harmonics(
                 rows, TIME_OF_YEAR, YEAR, min(int(YEAR / span / 2), _YEARLY_HARMONICS), IMPLIED
             )
-            yield from (replace(slowest, presumed=True), *others)
+            yield from (replace(slowest, presumed=True, cost=UNASKED), *others)
 
     def _phases(self, rows: Observed, steps: int) -> Family:
         period = round(steps * (mean_span(self.axis) or self.axis.step))
@@ -240,9 +242,12 @@ class Dictionary:
 
 def _line(rows: Observed, line: Curve, cost: float) -> Family:
     """The family of a covariate's straight line. A flag's marks some steps."""
-    table = rows.design(line)
-    flag = bool(np.isin(table, (-1, 0, 1)).all())
-    return Family(lambda _: line, table, None, cost, marks=flag, quantity=not flag)
+    flag = _is_flag(rows, line.name)
+    return Family(lambda _: line, rows.design(line), None, cost, marks=flag and line.window == 1, quantity=not flag)
+
+
+def _is_flag(rows: Observed, name: str) -> bool:
+    return bool(np.isin(rows.column(name), (-1, 0, 1)).all())
 
 
 def _bends(rows: Observed, line: Curve, cost: float) -> Iterator[Family]:
@@ -250,14 +255,14 @@ def _bends(rows: Observed, line: Curve, cost: float) -> Iterator[Family]:
     values = rows.design(line)[:, 0]
     knots = np.union1d(np.quantile(values, _KNOTS, method="nearest"), [-1e-9, 0])  # and to each side of the median
     knots = knots[(knots > values.min()) & (knots < values.max())]
-    if len(knots) and not np.isin(rows.column(line.name), (-1, 0, 1)).all():
+    if len(knots) and not _is_flag(rows, line.name):
         yield replace(_smooth(rows, lambda some: replace(line, knots=some), knots, cost), quantity=True)
 
 
 def _harmonics(rows: Observed, name: str, period: float, count: int, cost: float) -> Iterator[Family]:
     """Those of a cycle, in bands of ever quicker ones."""
     for orders in filter(len, np.split(np.arange(1, count + 1), [2, 6, 12])):
-        family = _smooth(rows, partial(Harmonics, name, float(period)), np.r_[orders, -orders], cost + 1)
+        family = _smooth(rows, partial(Harmonics, name, float(period)), np.r_[orders, -orders], cost)
         yield replace(family, together=True)
 
 

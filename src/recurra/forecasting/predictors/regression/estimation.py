@@ -97,7 +97,7 @@ class Estimation:
         self.response, self.rows, self.families = response, response.rows, families
         self._search_cost, self._pools, self._deviates = np.log(count), start is None, count > 1
         self.fit = start or Coefficients.zeros(np.zeros(0, int), np.zeros(0, int), len(self.rows.starts))
-        self._overdispersions = np.ones(len(families))
+        self._overdispersions, self._settled = np.ones(len(families)), True
         self._random, self._eras = np.random.default_rng(0), _eras(self.rows)
         effect = np.zeros(len(self.rows))
         for block in self._blocks():
@@ -116,17 +116,20 @@ class Estimation:
         return self.noise.cost + self.response.log_jacobian + self.fit.costs.sum()
 
     def search(self) -> bool:
-        """One round that may bring in new columns. Returns whether it did."""
+        """One round that may bring in new columns. Returns whether another round might change much."""
+        self._settled = True
         before = set(zip(self.fit.families, self.fit.columns, strict=True))
         self.fit = self.fit.joined(self._screened())
         if len(self.fit.columns):
             self.refine()
-        return not before.issuperset(zip(self.fit.families, self.fit.columns, strict=True))
+        return not (self._settled and before.issuperset(zip(self.fit.families, self.fit.columns, strict=True)))
 
     def refine(self) -> None:
         """One round among the columns that there are."""
         self._residuals = self.rows.deseasonalised(self.response.residuals(self.solve()))
-        self.noise.update(self._residuals, self.response.precisions)
+        pooled = np.count_nonzero(self.fit.pooled) * self.rows.counts / len(self.rows)
+        alone = (self.fit.priors > self.fit.spreads).sum(axis=1)
+        self.noise.update(self._residuals, self.response.precisions, pooled + alone)
 
     def solve(self) -> np.ndarray:
         """Choose the coefficients under the present model of the noise. Returns their effect at each step."""
@@ -225,7 +228,10 @@ class Estimation:
             apart = Posterior(grams, moments, fit.priors[:, block])
             pool = Posterior(apart.grams.sum(axis=0)[None], apart.moments.sum(axis=0)[None], np.zeros((1, len(block))))
             self._choose_pooled(pool, block, equations.pooled_dispersions[None])
-            fit.pooled[block] = pool.means[0]
+            change = pool.means[0] - fit.pooled[block]
+            share = self.response.safe_shares(centred @ change).min()
+            fit.pooled[block] = pool.means[0] - (1 - share) * change
+            self._settled &= share == 1
             doubts = pool.uncertainties[0] * np.nan_to_num(equations.pooled_dispersions, posinf=0)
             untried = np.square(pool.means[0] / (2 * equations.occasions))  # one occasion shows no spread
             fit.variances[block] = (doubts + equations.excess + untried) * (pool.variances[0] > 0)
@@ -237,7 +243,9 @@ class Estimation:
                 common = moments.sum(axis=0) ** 2 / (grams.diagonal(0, 1, 2).sum(axis=0) + 1e-100)
                 fit.spreads[block] = own.choose_shared(costs + self._from_shared_errors(common), dispersions)
             own.choose_each(costs + self._search_cost, dispersions, own.variances)
-            fit.own[:, block], fit.priors[:, block] = own.means, own.variances
+            change = own.means - fit.own[:, block]
+            shares = self.response.safe_shares(self._times(centred, change))
+            fit.own[:, block], fit.priors[:, block] = own.means - (1 - shares[:, None]) * change, own.variances
             fit.variances[block] += np.median(own.uncertainties, axis=0)
         after = fit.pooled[block] + fit.own[:, block]
         self._residuals = self._residuals - self._times(centred, after - before)

@@ -34,7 +34,7 @@ class EventTimes:
     def _spans(self, offsets: Sequence[int]) -> list[np.ndarray]:
         """For each audience, the rows of `Occasions.spans`."""
         spans = [
-            np.c_[_clocks(self._axis, self._times, offset), self._codes + number * len(self.names)]
+            np.c_[event_clocks(self._axis, self._times, offset), self._codes + number * len(self.names)]
             for number, offset in enumerate(offsets)
         ]
         return [np.concatenate([each[concerned] for each in spans]) for concerned in self._concerns]
@@ -63,7 +63,7 @@ class EventTimes:
         return Occasions(self.names[which % len(self.names)].tolist(), table, audiences)
 
 
-def _clocks(axis: Axis, times: np.ndarray, offset: int) -> np.ndarray:
+def event_clocks(axis: Axis, times: np.ndarray, offset: int) -> np.ndarray:
     """`(events, 2)`: the first and the last time at which a step overlaps each event, or lies `offset` away from it."""
     if axis.kind in ("integer", "span", "open"):
         length = int(step_span(axis)) or axis.step

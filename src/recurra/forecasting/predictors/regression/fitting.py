@@ -58,8 +58,7 @@ class RegressionFitter:
         first, last = int(clock.min() // DAY), int(clock.max() // DAY)
         dated = 0 < span < YEAR / 3 and last - first >= 20 and (calendar or any(sets))
         almanac = Almanac(panel.axis, sets, first, last) if dated else None
-        labels = {name: len(self.coding.vocabularies[name]) for name in columns if name in self.coding.vocabularies}
-        self.dictionary = Dictionary(panel, almanac, periods, calendar, labels)
+        self.dictionary = Dictionary(panel, almanac, periods, calendar, self.coding.vocabularies)
 
     def fit(self, target: int) -> TargetEffects:
         """It has no terms and no closures if nothing has an effect."""
@@ -100,7 +99,7 @@ class RegressionFitter:
         for name, column in rows.columns.items():
             if name in self.dictionary.labels:
                 columns[name] = np.nan_to_num(column)
-            elif measure := best_measure(rows, name, changes, multiplicative):
+            elif measure := best_measure(name, self.rows, rows, changes, multiplicative):
                 measures[name], columns[name] = measure, measure.tame(column, numbers)
         rows = replace(rows, columns=columns)
         sample = next(rows.groups(_POOLED_STEPS, _POOLED_SERIES))

@@ -73,20 +73,26 @@ class Measure:
         return (kept.groupby(numbers).ffill() if kept.hasnans else kept).fillna(0).to_numpy()
 
 
-def best_measure(rows: Observed, name: str, changes: np.ndarray, multiplicative: bool) -> Measure | None:
+def best_measure(
+    name: str, every: Observed, rows: Observed, changes: np.ndarray, multiplicative: bool
+) -> Measure | None:
     """The measure of a column whose changes best follow the target's `changes`. None if it is constant in each series.
 
     Of those that do about as well, it is the one that calls the fewest values wild.
+
+    Args:
+        every: All the steps, which give the medians and the ranges.
+        rows: The steps that the `changes` are of.
     """
-    values, found = rows.column(name), []
+    values, found = every.column(name), []
     known = values[~np.isnan(values)]
     if not len(known):
         return None
     # Effects that multiply go with the logarithm of a column such as a price, in which a few zeros are mistakes.
     price_like = multiplicative and known.min() >= 0 and (known > 0).mean() > 0.9
     for logarithmic in (True, False) if price_like else (False,):
-        for wild, measure in _candidates(rows, values, logarithmic):
-            distances = measure.tame(values, rows.numbers)
+        for wild, measure in _candidates(every, values, logarithmic):
+            distances = measure.tame(rows.column(name), rows.numbers)
             shapes = distances, distances.clip(min=0), distances.clip(max=0)  # so that a V-shaped effect counts too
             moves = [shape - rows.before(shape) for shape in shapes]
             fit = sum((each @ changes) ** 2 / (each @ each + 1e-100) for each in moves)

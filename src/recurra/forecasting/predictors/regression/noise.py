@@ -35,12 +35,18 @@ class NoiseModel:
         self.rows, self.limits = rows, limits[rows.series]
         self._floor = 1e-6 * np.square(residuals).clip(max=1).mean() + 1e-12  # for data without noise
         self._weights = self._level_weights = self._precisions = np.ones(len(rows))
+        self._fitted = np.zeros(len(limits))
         self._fit_spectrum(residuals)
-        self.update(residuals, self._precisions)
+        self.update(residuals, self._precisions, self._fitted)
 
-    def update(self, residuals: np.ndarray, precisions: np.ndarray) -> None:
-        """Fit it further to new residuals, of which some may be known to have a lower precision than 1."""
-        self._precisions = precisions
+    def update(self, residuals: np.ndarray, precisions: np.ndarray, fitted: np.ndarray) -> None:
+        """Fit it further to new residuals.
+
+        Args:
+            precisions: 1 for each step, or less for one that is known to say less.
+            fitted: How many coefficients each series' values have gone into.
+        """
+        self._precisions, self._fitted = precisions, fitted
         for _ in range(2):
             self._reweigh(residuals)
             errors, moves = self._reweigh(residuals)
@@ -88,7 +94,8 @@ class NoiseModel:
         costs = (steps * np.log(variances) + counts @ np.log(_SPECTRA)) / 2
         best = costs.argmin(axis=1)
         self.cost = costs.min(axis=1).sum()
-        freedom = (rows.counts * (1 - rows.means(1 / np.bincount(rows.local_phases)[rows.local_phases]))).clip(min=1)
+        seasonal = rows.means(1 / np.bincount(rows.local_phases)[rows.local_phases]) * rows.counts
+        freedom = (rows.counts - seasonal - self._fitted).clip(min=1)
         totals = variances[np.arange(len(best)), best] * (1 + _RATIOS[best]) * rows.counts / freedom
         totals = (freedom * totals + _PRIOR_STEPS * np.median(totals)) / (freedom + _PRIOR_STEPS)
         self._deviations = np.sqrt(totals / (1 + _RATIOS[best]))[rows.series]

@@ -23,7 +23,7 @@ class Response:
 
     def __init__(self, rows: Observed, multiplicative: bool) -> None:
         self.rows, self.multiplicative = rows, multiplicative
-        self.precisions, self._point = np.ones(len(rows)), np.zeros(len(rows))
+        self.precisions = np.ones(len(rows))
         zeros = rows.means(rows.y <= 0) if multiplicative else np.zeros(len(rows.starts))
         self.limits = HUBER / (1 - zeros) ** 2
         self._shifts = (0.01 + 4 * zeros / (1 - zeros))[rows.series]  # as shares of the mean
@@ -34,21 +34,22 @@ class Response:
             self.units = 10 * typical + 1e-9 * np.abs(rows.means(rows.y)) + 1e-100
         self.log_jacobian = float(np.log(self.units) @ rows.counts)
 
+    def safe_shares(self, change: np.ndarray) -> np.ndarray:
+        """For each series, how much of a change in the effect to take. Among zeros, Newton's steps may run away."""
+        linearity = self._shifts / (1 + self._shifts) * self.multiplicative
+        return 1 / np.maximum.reduceat(np.abs(change) * linearity, self.rows.starts).clip(min=1)
+
     def residuals(self, effect: np.ndarray) -> np.ndarray:
         """The values less an effect, on this scale. Each series' own level is left in."""
         rows = self.rows
         if not self.multiplicative:
             return (rows.y - rows.y[rows.starts][rows.series]) / self.units[rows.series] - effect
-        step = effect - self._point  # a rise that was estimated on a linear scale overshoots, the more so the larger
-        shortened = np.minimum(step, np.log1p(step.clip(min=0)))
-        self._point = (step + (shortened - step) * self._shifts / (1 + self._shifts) + self._point).clip(
-            -LARGEST_LOG, LARGEST_LOG
-        )
-        factors = np.exp(self._point)
+        point = effect.clip(-LARGEST_LOG, LARGEST_LOG)
+        factors = np.exp(point)
         adjusted = rows.y.clip(min=0) / factors
         shifted = adjusted + self._shifts * rows.means(adjusted)[rows.series]
         slopes = rows.means(adjusted / shifted)[rows.series]
         self.precisions = np.minimum((1 + self._shifts) * factors / (factors + self._shifts), 1)
         self.log_jacobian = float(np.log(shifted * factors * slopes).sum())
         logs = np.log(shifted)
-        return (logs - rows.means(logs)[rows.series]) / slopes + self._point - effect
+        return (logs - rows.means(logs)[rows.series]) / slopes + point - effect

@@ -12,7 +12,7 @@ import torch
 
 from recurra.forecasting.predictors.regression.terms import Given, Term, design
 
-_STEADY_SEASONS = 10
+_STEADY_SEASONS = 5  # cycles, after which a season may have another shape
 
 
 @dataclass(frozen=True)
