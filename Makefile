@@ -50,6 +50,7 @@ bench: $(VENV)/.tools
 	$(BIN)/python benchmarks/importing.py
 	$(BIN)/python benchmarks/gaps_and_incidents.py
 	$(BIN)/python benchmarks/stock_outs.py
+	$(BIN)/python benchmarks/sensors.py
 	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python benchmarks/scale.py
 	$(PYTHON) -m venv $(VENV)/peers  # statsforecast needs an older pandas
