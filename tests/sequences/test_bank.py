@@ -13,7 +13,7 @@ from sklearn.model_selection import LeaveOneGroupOut
 import recurra as rc
 from recurra.sequences import ridge
 from recurra.sequences.bank import features_of
-from recurra.sequences.ridge import Blocks, RidgeProblem, Weighing
+from recurra.sequences.ridge import FeatureBlocks, RidgeProblem, Weighing
 from recurra.sequences.views import IntervalSums, Shapelets, Spectra
 
 RNG = np.random.default_rng
@@ -93,7 +93,7 @@ def test_the_weighing_follows_its_true_gradient_to_the_block_that_matters(monkey
         return minimize(loss, start, **options)
 
     monkeypatch.setattr(ridge.optimize, "minimize", checking)
-    blocks = Blocks.of([[("signal",)] * 6, [("noise", "a")] * 21 + [("noise", "b")] * 21], [1, 3])
+    blocks = FeatureBlocks.of([[("signal",)] * 6, [("noise", "a")] * 21 + [("noise", "b")] * 21], [1, 3])
     assert problem().tuned(blocks, np.arange(30) > 3).features[:6].sum() > 0.9
 
 

@@ -10,7 +10,7 @@ from recurra.errors import require_counts
 from recurra.nn._padding import Lengths, checked, fill_padding
 
 
-class _Pool(nn.Module):
+class _WindowPool(nn.Module):
     """A row's last window may be cut short by its end, so that no step is dropped and a row shorter
     than the window still has an output. This is `torch.nn`'s `ceil_mode=True`."""
 
@@ -33,7 +33,7 @@ class _Pool(nn.Module):
         return x.unfold(1, size, stride), lengths
 
 
-class MaxPool1d(_Pool):
+class MaxPool1d(_WindowPool):
     """The maximum of each window. `stride` is `kernel_size` if omitted."""
 
     def forward(self, x: Tensor, lengths: Lengths = None) -> tuple[Tensor, Tensor | None]:
@@ -42,7 +42,7 @@ class MaxPool1d(_Pool):
         return fill_padding(windows.amax(dim=3), lengths), lengths
 
 
-class AvgPool1d(_Pool):
+class AvgPool1d(_WindowPool):
     """The mean of each window's real steps. `stride` is `kernel_size` if omitted."""
 
     def forward(self, x: Tensor, lengths: Lengths = None) -> tuple[Tensor, Tensor | None]:

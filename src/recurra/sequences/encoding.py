@@ -11,7 +11,7 @@ from recurra.data.sequence_files import Case
 from recurra.errors import InputError
 from recurra.networks.backbones import State
 from recurra.sequences.cases import require_shape
-from recurra.sequences.text import UNKNOWN, Vocabulary
+from recurra.sequences.text import UNKNOWN, TokenVocabulary
 from recurra.store.records import stored
 
 
@@ -39,7 +39,7 @@ class StepEncoding:
     limit: np.ndarray = field(default_factory=lambda: np.zeros(0))
     change_factor: np.ndarray | None = None
     gappy: bool = False
-    vocabulary: Vocabulary | None = None
+    vocabulary: TokenVocabulary | None = None
     sample_rate: int | None = None
     linear_limit: np.ndarray | None = None
     departure_factor: np.ndarray | None = None

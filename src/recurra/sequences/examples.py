@@ -12,7 +12,7 @@ from recurra.sequences.familiarity import FamiliarReadings
 from recurra.sequences.groups import dealt
 from recurra.sequences.held_out import HeldOutScores, independent_share
 from recurra.sequences.plan import independent_cases
-from recurra.sequences.reading import Inputs
+from recurra.sequences.reading import CaseInputs
 from recurra.sequences.targets import Targets
 from recurra.training.ranks import Ranks
 
@@ -38,7 +38,7 @@ class Examples:
         judged: The cases that held-out scores come from: as many as are quick to read at each check.
     """
 
-    inputs: Inputs
+    inputs: CaseInputs
     lengths: np.ndarray
     targets: Targets
     y: np.ndarray

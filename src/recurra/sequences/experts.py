@@ -6,7 +6,7 @@ from recurra.sequences.bank import MOST_CASES, Bank, View, features_of
 from recurra.sequences.classes import Classes
 from recurra.sequences.examples import Examples
 from recurra.sequences.filters import Filters
-from recurra.sequences.ridge import Blocks, RidgeProblem, Weighing
+from recurra.sequences.ridge import FeatureBlocks, RidgeProblem, Weighing
 from recurra.sequences.trees import MOST_OUTPUTS, MOST_ROWS, Trees
 from recurra.sequences.views import IntervalSums, Shapelets, Spectra
 
@@ -40,7 +40,7 @@ def fit_bank(
     rows, weights = examples.judged, examples.weights
     rows = rows[weights[rows] > 0] if weights[rows].any() else np.flatnonzero(weights)[: len(rows)]
     views = views or _draw_views(examples, rows, generator)
-    blocks = Blocks.of([view.traits for view in views], [view.share for view in views])
+    blocks = FeatureBlocks.of([view.traits for view in views], [view.share for view in views])
     features = features_of(views, (examples.inputs[i] for i in rows))
     mean, deviation = features.mean(axis=0), features.std(axis=0)
     typical = (np.bincount(blocks.codes, deviation) / np.bincount(blocks.codes))[blocks.codes]

@@ -17,16 +17,16 @@ from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.experts import Expert
 from recurra.sequences.explaining import explanation
 from recurra.sequences.familiarity import FamiliarReadings, warn_of_channels
-from recurra.sequences.given import Given
-from recurra.sequences.network import Members, Shape
+from recurra.sequences.given import LabelledCases
+from recurra.sequences.network import Members, NetworkShape
 from recurra.sequences.predictor import SequencePredictor
-from recurra.sequences.reading import Inputs, checked_cases
+from recurra.sequences.reading import CaseInputs, checked_cases
 from recurra.sequences.recall import recall_for
 from recurra.sequences.responses import Responses
 from recurra.sequences.stream import SequenceStream
 from recurra.sequences.tables import Comparison, prediction_table
 from recurra.sequences.targets import Targets, flattened
-from recurra.sequences.windows import Windows, is_one_recording, require_no_stride
+from recurra.sequences.windows import RecordingWindows, is_one_recording, require_no_stride
 from recurra.store import storage
 
 Predictions = np.ndarray | list[np.ndarray]  # a row for each sequence or, for output="step", an array for each
@@ -37,7 +37,7 @@ class FittedSequenceModel(Estimator):
 
     output: str
     _kind: type[Classes] | type[Responses]
-    shape_: Shape
+    shape_: NetworkShape
     encoding_: StepEncoding
     columns_: TableColumns | None
     targets_: Targets
@@ -79,14 +79,14 @@ class FittedSequenceModel(Estimator):
 
     def _given(
         self, X: object, y: object, weights: object, groups: object, window: int | None, stride: int | None
-    ) -> Given:
+    ) -> LabelledCases:
         numeric = self._kind is Responses
         if window is None:
             require_no_stride(stride)
-            return Given.of(self._cases(X, y, groups), y, weights, groups, numeric, self.output)
+            return LabelledCases.of(self._cases(X, y, groups), y, weights, groups, numeric, self.output)
         if is_one_recording(X):
             y, weights = [y], None if weights is None else [weights]
-        return Given.of(self._recordings(X, y, groups), y, weights, groups, numeric, "step").in_windows(
+        return LabelledCases.of(self._recordings(X, y, groups), y, weights, groups, numeric, "step").in_windows(
             window, stride, numeric
         )
 
@@ -114,7 +114,7 @@ class FittedSequenceModel(Estimator):
         """
         if window is None:
             require_no_stride(stride)
-        cases = self._cases(X) if window is None else Windows(self._recordings(X), window, stride)
+        cases = self._cases(X) if window is None else RecordingWindows(self._recordings(X), window, stride)
         finished = self._finished(cases)
         return prediction_table(self.targets_, cases.data, finished, self._per_step)
 
@@ -149,7 +149,7 @@ class FittedSequenceModel(Estimator):
         A recurrent layer such as "lstm1" adds "lstm1.hidden", an LSTM's "lstm1.cell", and each gate.
         """
         self._require_fitted()
-        inputs = Inputs(cases := self._cases(X), self.encoding_, self.frames_)
+        inputs = CaseInputs(cases := self._cases(X), self.encoding_, self.frames_)
         return [activations(self.members_[member], inputs[i]) for i in range(len(cases))]
 
     def stream(

@@ -18,7 +18,7 @@ from recurra.networks.specifications import Recurrent
 from recurra.sequences.cases import Cases
 from recurra.sequences.decoder import Translator
 from recurra.sequences.encoding import StepEncoding
-from recurra.sequences.reading import Inputs, checked_cases, groups
+from recurra.sequences.reading import CaseInputs, checked_cases, groups
 from recurra.sequences.routing import MetadataRequests
 from recurra.sequences.survey import Survey
 from recurra.sequences.targets import row_weights
@@ -108,7 +108,7 @@ class EncoderDecoder(Estimator, MetadataRequests):
         else:
             training = replace(training, steps=further, learning_rate=0.3 * (training.learning_rate or 0.005))
         self.longest_ = max(self.longest_, int(wanted.lengths.max()))
-        encoded = Inputs(sides[0], self.encodings_[0]), sides[1]
+        encoded = CaseInputs(sides[0], self.encodings_[0]), sides[1]
         with running(self, lambda: (given.digest, wanted.digest, further)) as run:
             if further is None:
                 self.network_ = self._network()
@@ -131,12 +131,12 @@ class EncoderDecoder(Estimator, MetadataRequests):
         return Translator(self.network, *self.encodings_, self.text, self.output_text)
 
     def _draw(
-        self, encoded: tuple[Inputs, Cases], rows: np.ndarray, lengths: np.ndarray, size: int, run: Run, _: object
+        self, encoded: tuple[CaseInputs, Cases], rows: np.ndarray, lengths: np.ndarray, size: int, run: Run, _: object
     ) -> Iterator[tuple[Tensor, float]]:
         for batch in like_lengths(lengths[rows], max(min(size, len(rows)), run.ranks.count), run.generator, 8):
             yield self._loss(encoded, rows[batch[run.ranks.share]])
 
-    def _loss(self, encoded: tuple[Inputs, Cases], rows: np.ndarray) -> tuple[Tensor, float]:
+    def _loss(self, encoded: tuple[CaseInputs, Cases], rows: np.ndarray) -> tuple[Tensor, float]:
         (inputs, outputs), wanted = encoded, self.encodings_[1]
         x, lengths = Batching().pad([inputs[row] for row in rows])
         written = [wanted.checked(outputs[row], f"Output {row}") for row in rows]

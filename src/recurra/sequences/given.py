@@ -8,11 +8,11 @@ import pandas as pd
 
 from recurra.sequences.cases import Cases
 from recurra.sequences.groups import group_codes
-from recurra.sequences.windows import Windows
+from recurra.sequences.windows import RecordingWindows
 
 
 @dataclass(frozen=True)
-class Given:
+class LabelledCases:
     """The cases, and all that goes with them.
 
     Attributes:
@@ -41,11 +41,11 @@ class Given:
             return self.y
         return paired or [self.cases.with_label(i)[1] for i in range(len(self.cases))]
 
-    def in_windows(self, size: int, stride: int | None, numeric: bool) -> "Given":
+    def in_windows(self, size: int, stride: int | None, numeric: bool) -> "LabelledCases":
         """The same for windows over these recordings."""
-        windows = Windows(self.cases, size, stride)
+        windows = RecordingWindows(self.cases, size, stride)
         labels = windows.labelled(self.labels(), numeric)
-        return Given(windows, labels, windows.weights(self.weights), _several(windows.groups(self.groups)))
+        return LabelledCases(windows, labels, windows.weights(self.weights), _several(windows.groups(self.groups)))
 
 
 def _several(groups: np.ndarray | None) -> np.ndarray | None:

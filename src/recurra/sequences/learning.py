@@ -31,7 +31,7 @@ _BATCHES_AT_ONCE = 8  # that are drawn together, and so can be sorted by length
 
 
 @dataclass
-class Learner:
+class MemberTrainer:
     """The training of one fit's members.
 
     Attributes:

@@ -19,10 +19,10 @@ from recurra.sequences.examples import Examples
 from recurra.sequences.experts import TreeFitter, bank_leads, fit_bank
 from recurra.sequences.explaining import made_up_cases
 from recurra.sequences.fitted import FittedSequenceModel
-from recurra.sequences.given import Given
+from recurra.sequences.given import LabelledCases
 from recurra.sequences.held_out import HeldOutScores
-from recurra.sequences.learning import Learner
-from recurra.sequences.network import Member, Members, is_frozen, reader_for
+from recurra.sequences.learning import MemberTrainer
+from recurra.sequences.network import MemberNetwork, Members, is_frozen, reader_for
 from recurra.sequences.plan import (
     MEMBERS,
     VALIDATION,
@@ -32,7 +32,7 @@ from recurra.sequences.plan import (
     stream_window,
     training_for,
 )
-from recurra.sequences.reading import Inputs, checked_cases
+from recurra.sequences.reading import CaseInputs, checked_cases
 from recurra.sequences.routing import MetadataRequests
 from recurra.sequences.survey import Survey
 from recurra.sequences.targets import Targets, flattened, require_weights, row_weights
@@ -148,7 +148,7 @@ class SequenceModel(FittedSequenceModel, MetadataRequests):
                 "it out. If your own array is padded, write NaN there."
             )
 
-    def _fit(self, given: Given) -> None:
+    def _fit(self, given: LabelledCases) -> None:
         cases, per_step = given.cases, self._per_step
         survey = Survey(cases, self.text, ranks_of(self.training), self.channels)
         labels = self._learnable(flattened(given.labels(survey.labels), survey.lengths, per_step))
@@ -227,16 +227,18 @@ class SequenceModel(FittedSequenceModel, MetadataRequests):
         network = self.shape_.network or self.network
         assert network is not None
         parts = self.shape_, network, self.encoding_, self.text, self.frames
-        return Members(Member(*parts) for _ in range(self.shape_.members))
+        return Members(MemberNetwork(*parts) for _ in range(self.shape_.members))
 
-    def _examples(self, given: Given, lengths: np.ndarray, labels: np.ndarray, members: int, run: Run) -> Examples:
+    def _examples(
+        self, given: LabelledCases, lengths: np.ndarray, labels: np.ndarray, members: int, run: Run
+    ) -> Examples:
         y, per_step = self.targets_.encode(labels), self._per_step
         targets, weights = self._weighted(y, row_weights(given.weights, lengths, per_step) * ~np.isnan(y).all(axis=1))
-        inputs = Inputs(given.cases, self.encoding_, self.frames_)
+        inputs = CaseInputs(given.cases, self.encoding_, self.frames_)
         split = self.training.validation or VALIDATION, members, run.generator
         return Examples(inputs, lengths, targets, y, weights, per_step, given.groups, *split)
 
-    def _learner(self, examples: Examples, run: Run, light: bool = False) -> Learner:
+    def _learner(self, examples: Examples, run: Run, light: bool = False) -> MemberTrainer:
         if isinstance(self.batching.length, int) and not self.members_.first.backbone.resumable:
             raise InputError(
                 "Chunks carry a state forward, which a bidirectional network or your own module cannot. Use "
@@ -244,7 +246,7 @@ class SequenceModel(FittedSequenceModel, MetadataRequests):
             )
         training = training_for(self.training, self.encoding_, examples.lengths, self._per_step, light)
         augment = self.network is None and self.encoding_.kind == "numbers"
-        return Learner(self.members_, examples, training, self.batching, augment, run)
+        return MemberTrainer(self.members_, examples, training, self.batching, augment, run)
 
     def train_further(
         self,

@@ -27,7 +27,7 @@ _LOWEST = -1e30  # below any output. Infinity would give NaN gradients for a row
 
 @stored("sequence shape")
 @dataclass(frozen=True)
-class Shape:
+class NetworkShape:
     """What the data and the settings leave to be built.
 
     Attributes:
@@ -105,11 +105,11 @@ def reader_for(
         ) from error
 
 
-class Member(Module):
+class MemberNetwork(Module):
     """One network. Its state is the backbone's, and the sum and maximum that its readout has gathered."""
 
     def __init__(
-        self, shape: Shape, network: Network, encoding: StepEncoding, text: Text, frames: Module | None
+        self, shape: NetworkShape, network: Network, encoding: StepEncoding, text: Text, frames: Module | None
     ) -> None:
         super().__init__()
         self.readout = shape.readout
@@ -185,17 +185,17 @@ class Members(ModuleList):
     """The networks of an ensemble, which all read the same batch."""
 
     @property
-    def first(self) -> Member:
+    def first(self) -> MemberNetwork:
         """The one to ask what they all are like."""
-        return cast(Member, self[0])
+        return cast(MemberNetwork, self[0])
 
     def forward(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """Their scores, as `(batch, members, outputs)` or `(batch, time, members, outputs)`, and the new state."""
-        return self._each(Member.__call__, x, state, lengths)
+        return self._each(MemberNetwork.__call__, x, state, lengths)
 
     def features(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """What their heads read, side by side, and the new state."""
-        features, after = self._each(Member.features, x, state, lengths)
+        features, after = self._each(MemberNetwork.features, x, state, lengths)
         return features.flatten(-2), after
 
     def _each(

@@ -7,7 +7,7 @@ import numpy as np
 from recurra.errors import InputError, require_choice
 from recurra.networks.specifications import Conv, Recurrent
 from recurra.sequences.encoding import StepEncoding
-from recurra.sequences.network import READOUTS, Shape
+from recurra.sequences.network import READOUTS, NetworkShape
 from recurra.training.settings import Training
 
 LONGEST_WHOLE = 600  # with an output at each step, longer sequences are trained on in windows
@@ -46,10 +46,10 @@ def default_network(encoding: StepEncoding, steps: int, per_step: bool, light: b
 
 def shape_for(
     network: Recurrent | None, readout: tuple[str, ...], members: int, encoding: StepEncoding, steps: int, outputs: int
-) -> Shape:
+) -> NetworkShape:
     """The shape, with the width and the dropout that a network takes where its specification leaves them open."""
     dropout = 0.4 if encoding.kind == "text" else 0.1  # embeddings have far more weights than the data has cases
-    return Shape(network, _WIDTH, dropout, readout, outputs, members, steps)
+    return NetworkShape(network, _WIDTH, dropout, readout, outputs, members, steps)
 
 
 def stream_window(lengths: np.ndarray) -> int:

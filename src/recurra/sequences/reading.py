@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 128  # a filter bank has 120 KB of counts for each, however shor
 _CASES_AT_ONCE = 512  # enough to find others of like length for each batch
 
 
-class Inputs:
+class CaseInputs:
     """What a network reads of each case. It is computed when asked for, and kept if the cases are in memory anyway.
 
     Args:

@@ -20,7 +20,7 @@ _ITERATIONS = 12  # the error hardly falls after these
 _MOST_OUTPUTS = 3  # that count as separate evidence on a case
 
 
-class Blocks(NamedTuple):
+class FeatureBlocks(NamedTuple):
     """The blocks of some features.
 
     Attributes:
@@ -86,7 +86,7 @@ class RidgeProblem(NamedTuple):
         weighted = (gram.astype(float) + _INTERCEPT) * self._root * self._root.T
         return np.linalg.inv(weighted + penalty * np.eye(len(gram)))
 
-    def tuned(self, blocks: Blocks, testable: np.ndarray) -> Weighing:
+    def tuned(self, blocks: FeatureBlocks, testable: np.ndarray) -> Weighing:
         """The most probable weighing, by the errors of the `testable` cases when each group is left out in turn."""
         parts = (self.x[:, blocks.codes == block] for block in range(len(blocks.prior)))
         grams = np.stack([(part @ part.T).ravel() / part.shape[1] for part in parts])

@@ -14,7 +14,7 @@ from recurra.errors import InputError, counted, listing, require_choice
 from recurra.sequences.cases import Cases, refuse_transposed, require_shape
 from recurra.sequences.encoding import StepEncoding
 from recurra.sequences.familiarity import FamiliarReadings
-from recurra.sequences.text import Text, Vocabulary, tokens, unit_of
+from recurra.sequences.text import Text, TokenVocabulary, tokens, unit_of
 from recurra.training.ranks import Ranks
 
 NORMALIZATIONS = ("zscore", "zerocenter", "none")
@@ -169,7 +169,7 @@ class Survey:
         """
         require_choice("normalization", normalization, NORMALIZATIONS)
         if not self.shape:
-            return StepEncoding(vocabulary=Vocabulary.fit(self.tokens, self.unit, self.text))
+            return StepEncoding(vocabulary=TokenVocabulary.fit(self.tokens, self.unit, self.text))
         mean, deviation = self.values.mean, self.values.deviation()
         if not self.values.n.any():
             raise InputError("X has no values: all are missing.")

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from recurra.sequences.targets import Targets
-from recurra.sequences.windows import Windows
+from recurra.sequences.windows import RecordingWindows
 
 
 def prediction_table(targets: Targets, cases: object, finished: Sequence[np.ndarray], per_step: bool) -> pd.DataFrame:
     """A row for each case, window or step. A long table gets one for each of its own rows, and none for its gaps."""
-    if isinstance(cases, Windows):
+    if isinstance(cases, RecordingWindows):
         return pd.DataFrame(cases.keys() | targets.columns(np.asarray(finished)))
     ids = getattr(cases, "ids", np.arange(len(finished)))
     if not per_step:

@@ -75,7 +75,7 @@ def unit_of(sample: Sequence[str | list[str]], text: Text) -> str:
 
 @stored("vocabulary")
 @dataclass(frozen=True)
-class Vocabulary:
+class TokenVocabulary:
     """Token `i` has code `i + 1`, and any other `UNKNOWN`."""
 
     unit: str

@@ -31,7 +31,7 @@ def require_no_stride(stride: int | None) -> None:
         raise InputError("stride is the number of steps between windows, so it needs a window of so many steps.")
 
 
-class Windows(Cases):
+class RecordingWindows(Cases):
     """A window of `size` steps every `stride` steps, by default half a window. A shorter recording is one window.
 
     Attributes:
