@@ -113,7 +113,9 @@ class Shapelets:
         """A stretch, its sum of squares and 1, times these, are its squared distances."""
         shapes = np.ascontiguousarray(self.shapes)  # so that sums come out the same as from a file
         squares = (shapes**2).sum(axis=3, keepdims=True)
-        return torch.from_numpy(np.concatenate([-2 * shapes, np.ones_like(squares), squares], axis=3))
+        return torch.from_numpy(
+            np.concatenate([-2 * shapes, np.ones_like(squares), squares], axis=3).swapaxes(2, 3).copy()
+        )
 
     def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """`(batch, features)`, and this part of the state."""
@@ -127,7 +129,7 @@ class Shapelets:
             forms = _in_each_form((edges[..., 1:] - edges[..., :-1]) / dilation, float(self.flatness[scale]))
             squares = (forms * forms).sum(dim=3, keepdim=True).where(real, 1e30)
             stretches = torch.cat([forms, squares, torch.ones_like(squares)], dim=3)
-            found.append((self._weights[scale] @ stretches.transpose(2, 3)).amin(dim=3).flatten(1))
+            found.append((stretches @ self._weights[scale]).amin(dim=2).flatten(1))
         nearest = torch.cat(found, dim=1)
         if count is not None:
             nearest = torch.minimum(nearest, state["shapelet_distances"].where(count[:, None] > 0, nearest))
