@@ -182,3 +182,9 @@ def test_video(tmp_path):
     (tmp_path / "b.mp4").write_text("no video")
     with pytest.raises(rc.InputError, match=r"Cannot read .*b\.mp4"):
         rc.read_video(tmp_path / "b.mp4")
+
+
+def test_two_columns_of_one_name_are_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("id,row,row,label\n1,2,3,a\n1,4,5,a\n")
+    with pytest.raises(rc.InputError, match="2 columns are named 'row'"):
+        rc.Sequences(tmp_path / "a.csv")

@@ -110,6 +110,8 @@ def test_a_stream_with_a_window_and_a_stride_in_any_chunks(name, tmp_path):
         assert_same([stream.update(case[start:end], proba=True)], outputs(model, [case[max(0, last - 6) : last]]))
         stream.save(tmp_path / "state")
         stream = model.stream(window=6, stride=4, resume=tmp_path / "state")
+    with pytest.raises(rc.InputError, match="holds at most"):
+        model.stream(window=10**12)
     with pytest.raises(rc.InputError, match="another window"):
         model.stream(window=5, resume=tmp_path / "state")
 

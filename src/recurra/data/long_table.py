@@ -70,6 +70,8 @@ class Sequences(Sequence[np.ndarray]):
         **reading: Any,
     ) -> None:
         table = read_table(data, Reading(**reading))
+        for name in table.cells.columns[table.cells.columns.duplicated()]:
+            table.find(name)  # which refuses a name that two columns have
         labels, wanted = ([table.find(name) for name in as_names(names)] for names in (label, channels))
         id, time, group = (name and table.find(name) for name in (id, time, group))
 

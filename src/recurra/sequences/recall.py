@@ -1,5 +1,6 @@
 """What a stream remembers of a series: a state that sums up its whole history, or its latest steps."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +15,7 @@ from recurra.sequences.windows import require_no_stride
 from recurra.store.slots import Arrays
 
 STEPS_IN_CALL = 1024  # over all the series of a batch, which bounds the memory that a call takes
+_MOST_KEPT = 2**28  # values, which take 2 GB
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def recall_for(
         if predictor.per_step:
             raise InputError("window is for output='sequence'. A model with an output at each step reads it all.")
         require_counts(window=window, stride=1 if stride is None else stride)
+        if (int(window) + (stride or 1)) * math.prod(predictor.encoding.shape) > _MOST_KEPT:
+            raise InputError(f'A window holds at most {_MOST_KEPT:,} values. Use a shorter one, or "all".')
         return LatestWindow(predictor, int(window), stride or 1)
     require_no_stride(stride)
     if not (backbone := predictor.members.first.backbone).resumable:
