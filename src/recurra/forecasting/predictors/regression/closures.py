@@ -173,8 +173,7 @@ def _weights(rows: Observed) -> np.ndarray:
     before_zero[rows.starts - 1] = zero[rows.starts - 1]
     begins, goes_on = (rows.chances(zero, state)[rows.series] for state in (~after_zero, after_zero))
     edge = np.log(goes_on * (1 - begins) / (begins * (1 - goes_on))) / 2
-    runs = np.cumsum((zero != after_zero) | (rows.series != np.roll(rows.series, 1)))
-    lengths = np.bincount(runs)[runs]
+    lengths = rows.run_lengths(zero)
     within = -np.log(goes_on)
     within = np.minimum(within, (within + np.log(lengths)) / lengths)  # long outages are commoner than in a chain
     surprises = zero * (within + edge * (2 - after_zero.astype(int) - before_zero))

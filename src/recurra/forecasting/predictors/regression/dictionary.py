@@ -48,7 +48,7 @@ class Family:
         recurring: Whether a column has to show its effect on more than one occasion.
         marks: Whether the columns mark some steps, as a holiday does, and do not move all of them.
         jumps: Whether they are jumps on consecutive days, so that each is much like the next.
-        together: Whether they tend to have small effects all at once, as the harmonics of a cycle do.
+        together: If they tend to have small effects all at once, as harmonics do, the name of what they describe.
         presumed: Whether they move so slowly that a wandering level would pass for them, if it were fitted first.
         quantity: Whether they describe a covariate that takes many values.
     """
@@ -61,7 +61,7 @@ class Family:
     recurring: bool = False
     marks: bool = True
     jumps: bool = False
-    together: bool = False
+    together: str = ""
     presumed: bool = False
     quantity: bool = False
 
@@ -149,7 +149,7 @@ class Dictionary:
             recurring=kind.recurring or by_month,
             marks=kind.marks,
             jumps=bool(kind.cycle),
-            together=kind.part == TRADING_DAYS,
+            together=TRADING_DAYS if kind.part == TRADING_DAYS else "",
         )
 
     def _kinds(self) -> Iterator[DayKind]:
@@ -216,9 +216,9 @@ class Dictionary:
                 yield self._phases(rows, steps)
         if self.yearly:
             slowest, *others = _harmonics(
-                rows, TIME_OF_YEAR, YEAR, min(int(YEAR / span / 2), _YEARLY_HARMONICS), IMPLIED
+                rows, TIME_OF_YEAR, YEAR, min(int(YEAR / span / 2), _YEARLY_HARMONICS), UNASKED
             )
-            yield from (replace(slowest, presumed=True, cost=UNASKED), *others)
+            yield from (replace(slowest, presumed=True), *others)
 
     def _phases(self, rows: Observed, steps: int) -> Family:
         period = round(steps * (mean_span(self.axis) or self.axis.step))
@@ -263,7 +263,7 @@ def _harmonics(rows: Observed, name: str, period: float, count: int, cost: float
     """Those of a cycle, in bands of ever quicker ones."""
     for orders in filter(len, np.split(np.arange(1, count + 1), [2, 6, 12])):
         family = _smooth(rows, partial(Harmonics, name, float(period)), np.r_[orders, -orders], cost)
-        yield replace(family, together=True)
+        yield replace(family, together=name)
 
 
 def _smooth(rows: Observed, term: Callable[[tuple], Term], settings: np.ndarray, cost: float) -> Family:

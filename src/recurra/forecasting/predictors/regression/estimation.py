@@ -167,8 +167,17 @@ class Estimation:
         """Those of a family's columns. The more of the others have an effect, the likelier it is that one has."""
         family, used = self.families[number], np.zeros(self.families[number].size)
         used[self.fit.columns[(self.fit.families == number) & self.fit.used]] = 1
+        if family.together:
+            return np.full(family.size, self._group_cost(number) + np.log(family.size))
         others = used.sum() - used
         return np.maximum(family.cost / (1 + others) + np.log((family.size - others) / (1 + others)), SUPPLIED)
+
+    def _group_cost(self, number: int) -> float:
+        """That of a family whose columns come together. It falls with each other band of its cycle that is in use."""
+        family, others = self.families[number], set(self.fit.families[self.fit.used].tolist()) - {number}
+        return max(
+            family.cost / (1 + sum(self.families[each].together == family.together for each in others)), SUPPLIED
+        )
 
     def _screened(self) -> Coefficients:
         """The columns that the residuals follow."""
@@ -207,7 +216,7 @@ class Estimation:
             gains = np.maximum(gains, _LENIENCE * np.maximum(in_many, in_one))
         gains = gains * informed.any(axis=1) - _LENIENCE * self._costs(number)
         if family.together:
-            together = family.size * evidence(pooled.mean()) - _LENIENCE * family.cost
+            together = family.size * evidence(pooled.mean()) - _LENIENCE * self._group_cost(number)
             gains[:] = max(gains.max(), together, number in self.fit.families)
         if family.jumps:
             sizes = np.square(total).sum(axis=1) + total.sum(axis=1) ** 2
@@ -265,7 +274,7 @@ class Estimation:
         for number in np.unique(families):
             rest = np.flatnonzero((families == number) & (pool.variances[0] == 0))
             if self.families[number].together and len(rest):
-                cost = self.families[number].cost / (1 + np.count_nonzero(families == number) - len(rest))
+                cost = self._group_cost(number) / (1 + np.count_nonzero(families == number) - len(rest))
                 least[rest] = pool.choose_together(rest, max(cost, SUPPLIED), dispersions)
         pool.choose_each(costs, dispersions, least)
 

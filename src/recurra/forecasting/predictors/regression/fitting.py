@@ -192,14 +192,15 @@ def _deviations(
 def _informative(rows: Observed) -> Observed:
     """The steps that tell of the size of the values.
 
-    That leaves out the phases at which a series is always 0, the zeros before it began, the inside of its outages if
-    it seldom has a 0, and series that are very short.
+    That leaves out the phases at which a series is always 0, the zeros before it began, its outages if it
+    seldom has a 0, and series that are very short.
     """
     rows = rows.where(rows.in_open_phases())
     zero = rows.y == 0
     sales = np.cumsum(~zero)
     begun = sales > (sales - ~zero)[rows.starts][rows.series]
-    outage = zero & rows.before(zero) & np.roll(zero, -1) & (rows.chances(zero, ~rows.before(zero)) < 0.03)[rows.series]
+    dense = (rows.chances(zero, ~rows.before(zero)) < 0.03)[rows.series]
+    outage = zero & dense & (rows.run_lengths(zero) > 2)
     rows = rows.where(begun & ~outage)
     return rows.where((rows.counts >= _FEWEST_STEPS)[rows.series])
 

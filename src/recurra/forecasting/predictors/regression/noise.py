@@ -117,13 +117,14 @@ class NoiseModel:
         self._factors = scipy.linalg.lapack.dpttrf(diagonal, -(noise**2 * carried + level**2)[1:])[:2]
 
     def _reweigh(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One step of reweighted least squares. Returns the standardised innovations, cut down to the limits."""
+        """One step of reweighted least squares. Returns the standardised innovations, with outliers cut down."""
         errors, moves = self._split(self._innovations @ residuals)
         errors, moves = errors / np.sqrt(self._weights), moves / np.sqrt(self._level_weights)
         self._weights = self.limits / np.maximum(np.abs(errors), self.limits)
         self._level_weights = self.limits / np.maximum(np.abs(moves), self.limits)
         self._factorise()
-        return errors.clip(-1.5 * self.limits, 1.5 * self.limits), moves * self._level_weights
+        limits = 1.5 * self.limits  # so that next to nothing is cut off normal errors
+        return errors.clip(-limits, limits), moves.clip(-limits, limits)
 
     def _cleaned(self, errors: np.ndarray, moves: np.ndarray) -> np.ndarray:
         """The residuals that these innovations add up to."""

@@ -12,7 +12,7 @@ import torch
 
 from recurra.forecasting.predictors.regression.terms import Given, Term, design
 
-_STEADY_SEASONS = 5  # cycles, after which a season may have another shape
+_STEADY_SEASONS = 8  # cycles, after which a season may have another shape
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,11 @@ class Observed:
         previous = np.roll(values, 1, axis=0)
         previous[self.starts] = values[self.starts]
         return previous
+
+    def run_lengths(self, values: np.ndarray) -> np.ndarray:
+        """For each step, the length of the run of equal values that it is in."""
+        runs = np.cumsum(values != self.before(values)) + self.series
+        return np.bincount(runs)[runs]
 
     def column(self, name: str, lag: int = 0, window: int = 1) -> np.ndarray:
         """A covariate as `Given` has it. It was 0 before the series began."""
