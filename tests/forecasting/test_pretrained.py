@@ -1,14 +1,12 @@
-"""The pretrained network, its statistics, its generator and its training script."""
+"""The pretrained network, and what it reads of a series."""
 
-import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-import safetensors.torch
 import torch
+from generated import Draws, draw_job, draw_series
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import frame, seasonal
@@ -16,15 +14,13 @@ from scipy import stats
 
 import recurra as rc
 from recurra.forecasting.distribution import Distribution
-from recurra.forecasting.ensemble.seasons import Seasons
-from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
-from recurra.forecasting.predictors.pretrained.predictor import shipped_network
-from recurra.forecasting.predictors.pretrained.statistics import Cycles, advance_statistics, blank_statistics
+from recurra.forecasting.predictors.pretrained.ahead import describe_ahead
+from recurra.forecasting.predictors.pretrained.context import Context
+from recurra.forecasting.predictors.pretrained.origin import describe_origin
+from recurra.forecasting.predictors.pretrained.weights import shipped_network
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "pretraining"))
-import train
-from generator import Generator, Job
-
+ARCHITECTURE = shipped_network().architecture
+PROBABILITIES = ARCHITECTURE.probabilities
 NO_STEPS = rc.Training(steps=0)
 ORDERED = ["lo_95", "lo_80", "median", "hi_80", "hi_95"]
 
@@ -33,41 +29,84 @@ def forecast(y, horizon=6, **given):
     return rc.Forecaster(horizon, training=NO_STEPS, **given).fit(frame(y)).predict()
 
 
-def statistics_of(y, cycles):
-    blank = {name: row[None] for name, row in blank_statistics(cycles).items()}
-    return advance_statistics(blank, torch.tensor(y)[None], cycles)[0]
+def described(y, season, long=0, steps=range(1, 20)):
+    values = torch.tensor(pd.Series(y).ffill().fillna(0).to_numpy()[::-1].copy())[None]
+    seen = torch.tensor(~np.isnan(y)[::-1].copy())[None]
+    context = Context(values, seen, *torch.tensor([[[season]], [[long]]], dtype=torch.float64))
+    origin = describe_origin(context, torch.tensor([[True]]), ARCHITECTURE)
+    return context, origin, describe_ahead(context, origin, torch.tensor([list(steps)]), ARCHITECTURE)
 
 
-def test_the_level_and_the_running_means_are_those_of_pandas():
-    y = pd.Series(seasonal(2500))
-    found = statistics_of(y.to_numpy(), Cycles(7))
-    level = found.levels[0, -len(y) :] + y[0]
-    np.testing.assert_allclose(level, y.rolling(7, min_periods=1).mean(), atol=0.1)  # it trims the largest a little
-    for column, steps in enumerate((16, 96)):
-        np.testing.assert_allclose(found.means[0, :, column] + y[0], y.ewm(alpha=1 / steps).mean())
+def in_data_units(x, context, origin):
+    return (context.offset + context.scale * (origin.level + origin.unit * x.flatten())).view(x.shape).numpy()
 
 
-def test_a_spike_hardly_moves_the_level_or_the_scale():
+def test_the_trailing_means_are_those_of_pandas():
+    y = pd.Series(seasonal(700))
+    context, origin, _ = described(y.to_numpy(), 7)
+    expected = [y.tail(width).mean() for width in ARCHITECTURE.windows]
+    np.testing.assert_allclose(in_data_units(origin.levels, context, origin)[0, : len(expected)], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("period", [7, 12.42, 52.1775])
+def test_the_analogues_lie_whole_periods_before_each_step(period):
+    context, origin, ahead = described(np.arange(1000.0), period, steps=range(1, 120))
+    lags = 999 + np.arange(1, 120)[:, None] - in_data_units(ahead.values, context, origin)[0]
+    cycles = np.rint(lags / period)
+    assert np.abs(lags - cycles * period).max() < 0.51 and (np.diff(cycles) == 1).all()
+    assert (lags[:, 0] > np.arange(1, 120) - 0.01).all() and (lags[:, 0] < np.arange(1, 120) + period).all()
+
+
+def test_a_spike_hardly_moves_the_unit():
     spiked = (y := seasonal(200)).copy()
-    spiked[190] *= 50
-    calm, found = (statistics_of(each, Cycles(7)) for each in (y, spiked))
-    assert (found.levels - calm.levels).abs().max() < 0.5 and (found.scale / calm.scale).max() < 4  # a mean: 100
+    spiked[190] *= 20
+    (calm, first, _), (wild, second, _) = described(y, 7), described(spiked, 7)
+    assert (wild.scale * second.unit) / (calm.scale * first.unit) < 4  # a mean of the changes would grow tenfold
 
 
-def test_a_row_starts_at_its_first_value():
+def test_the_steps_before_the_first_value_change_nothing():
     y = seasonal(40)
-    late, found = statistics_of(np.r_[np.full(9, np.nan), y], Cycles(4, 12)), statistics_of(y, Cycles(4, 12))
-    for a, b in zip(late[:-1], found[:-1], strict=True):  # the last is the clock, which they lack
-        np.testing.assert_allclose(a[:, -40:], b[:, -40:], atol=1e-9)
-    assert not late.first[:, :9].any()
+    late, found = described(np.r_[np.full(90, np.nan), y], 4, 12), described(y, 4, 12)
+    for a, b in zip([*late[1], *late[2]], [*found[1], *found[2]], strict=True):
+        torch.testing.assert_close(a, b, atol=1e-4, rtol=1e-4)
+
+
+def test_missing_steps_at_the_end_count_as_further_steps_ahead():
+    y = seasonal(100)
+    late, found = described(np.r_[y, np.full(5, np.nan)], 7, steps=range(1, 9)), described(y, 7, steps=range(6, 14))
+    torch.testing.assert_close(late[2].inputs, found[2].inputs)
+
+
+def test_a_negative_series_is_the_mirror_image_of_a_positive_one():
+    plain, mirrored = (forecast(sign * seasonal(90), nonnegative=False) for sign in (1, -1))
+    np.testing.assert_allclose(mirrored[["forecast", *ORDERED]], -plain[["forecast", *ORDERED[::-1]]], rtol=1e-4)
+
+
+def test_a_steady_trend_goes_on_at_any_horizon():
+    y = 50 + np.arange(4000) / 100
+    found = forecast(y[:2500] + np.random.default_rng(0).normal(0, 0.1, 2500), 1500, season=1)
+    np.testing.assert_allclose(found.forecast, y[2500:], rtol=0.03)
+
+
+def test_a_last_spike_is_not_forecast_as_larger_than_itself():
+    for seed in range(5):
+        y = np.r_[np.random.default_rng(seed).normal(100, 5, 30 + 40 * seed), 1000]
+        assert forecast(y, 14).forecast.max() < 1000
+
+
+def test_a_series_keeps_to_its_ceiling():
+    steps = np.arange(24 * 30)
+    y = (90 + 40 * np.sin(steps / 24 * 2 * np.pi) + np.random.default_rng(0).normal(0, 8, len(steps))).clip(max=100)
+    assert forecast(y, 24, season=24).hi_80.max() < 103
 
 
 @settings(max_examples=25)
 @given(st.integers(0, 10**6), st.integers(1, 80), st.sampled_from([1e-12, 1, 1e15]))
 def test_any_series_gets_a_finite_ordered_forecast_in_any_unit(seed, length, unit):
-    generator = Generator(np.random.default_rng(seed))
-    y = generator.series(job := generator.job())[:length]
-    plain, scaled = (forecast(y * each, season=job.season)[["forecast", *ORDERED]].to_numpy() for each in (1, unit))
+    draws = Draws(np.random.PCG64(seed))
+    y = draw_series(draws, job := draw_job(draws))[0][:length]
+    season = round(job.season)
+    plain, scaled = (forecast(y * each, season=season)[["forecast", *ORDERED]].to_numpy() for each in (1, unit))
     assert np.isfinite(plain).all() and (np.diff(plain[:, 1:]) >= 0).all()
     assert plain.min() >= 0 or np.nanmin(y) < 0
     np.testing.assert_allclose(scaled / unit, plain, rtol=1e-3, atol=1e-3 * np.nanmax(np.abs(y)) + 1e-60)
@@ -117,85 +156,6 @@ def test_no_steps_takes_no_gradient_step_and_says_what_it_is_made_of():
 
 def test_a_setting_inside_the_network_asks_for_an_lstm():
     assert rc.Forecaster(3).set_params(**{"network.hidden": 8}).network == rc.Recurrent("lstm", 8)
-
-
-@pytest.mark.slow
-def test_a_leading_indicator_gives_the_trained_network_weight():
-    x = np.random.default_rng(0).normal(size=2001)
-    data = rc.Panel(frame(50 + 5 * x[:-1], x=x[1:]), past="x")
-    model = rc.Forecaster(1).fit(data.until(1800))
-    assert "a network trained on this data" in model.composition_
-    errors = [model.predict(data.until(end)).forecast[0] - data.y[end, 0] for end in range(1800, 1830)]
-    assert np.abs(errors).mean() < 1.5  # against 4 without the indicator
-    before = model.predict(data)
-    assert not model.train_further(data).predict().equals(before) and "trained on this data" in model.composition_
-
-
-def test_the_generator_is_seeded_and_covers_the_everyday_kinds():
-    def drawn(seed, count):
-        generator = Generator(np.random.default_rng(seed))
-        return [(job := generator.job(), generator.series(job)) for _ in range(count)]
-
-    many = drawn(0, 500)
-    assert all(np.array_equal(a[1], b[1], equal_nan=True) for a, b in zip(many, drawn(0, 20), strict=False))
-    assert all(len(y) == job.history + job.horizon and np.isfinite(y[0]) and not np.isinf(y).any() for job, y in many)
-    assert {1, 4, 7, 12, 24, 52} < {job.season for job, _ in many}
-    kinds = {
-        "gaps": lambda y: np.isnan(y).any(),
-        "signed": lambda y: np.nanmin(y) < 0,
-        "intermittent": lambda y: (y == 0).mean() > 0.5,
-        "spikes": lambda y: np.nanmax(y) > 10 * np.nanquantile(y, 0.95) > 0,
-    }
-    shares = {name: np.mean([kind(y) for _, y in many]) for name, kind in kinds.items()}
-    assert all(0.02 < share < 0.25 for share in shares.values()), shares
-
-
-def test_generated_series_have_the_season_of_their_job():
-    generator = Generator(np.random.default_rng(0))
-    changes = pd.DataFrame([generator.series(Job(12, 0, 200, 0)) for _ in range(60)]).T.diff()
-    at = {lag: changes.corrwith(changes.shift(lag)).median() for lag in (7, 12)}
-    assert at[12] > 0.05 > abs(at[7])
-
-
-def test_pretraining_can_go_on_from_given_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(train, "_POSITIONS", 160)
-    safetensors.torch.save_file(start := shipped_network().state_dict(), tmp_path / "start")
-    train.train(tmp_path, 1, start=tmp_path / "start")
-    found = safetensors.torch.load_file(tmp_path / "weights.safetensors")
-    assert 0 < max((found[name] - weight).abs().max() for name, weight in start.items()) < 1e-3
-
-
-def test_an_interrupted_pretraining_ends_with_the_same_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(train, "_POSITIONS", 160)
-    monkeypatch.setattr(train, "_JOBS", 1)
-    train.train(tmp_path / "whole", 4, save_every=2)
-    with mock.patch("builtins.print", side_effect=[None, KeyboardInterrupt]), pytest.raises(KeyboardInterrupt):
-        train.train(tmp_path / "parts", 4, save_every=2)
-    train.train(tmp_path / "parts", 4, save_every=2)
-    whole, parts = (safetensors.torch.load_file(tmp_path / each / "weights.safetensors") for each in ("whole", "parts"))
-    assert whole["out.weight"].any() and all(torch.equal(whole[name], parts[name]) for name in whole)
-
-
-@pytest.mark.parametrize(
-    ("freq", "steps", "given", "expected"),
-    [
-        ("D", 300, (), (7, 0, (20,))),
-        ("D", 900, (), (7, 364, (20,))),
-        ("B", 900, (), (5, 260, (20,))),
-        ("h", 900, (), (20, 0, ())),
-        ("h", 190, (), (24, 0, ())),
-        ("h", 900, (24, 168), (24, 168, ())),
-        ("h", 900, (1,), (1, 0, ())),
-        ("h", 900, (12, 24, 50), (12, 24, (50,))),
-        ("min", 900, (), (60, 0, ())),
-        ("min", 30_000, (), (1440, 0, (10_080,))),
-        ("s", 900, (), (20, 0, ())),
-        ("MS", 10, (), (1, 0, ())),
-    ],
-)
-def test_the_seasons_that_are_followed(freq, steps, given, expected):
-    y = np.sin(np.arange(steps) * np.pi / 10) + np.random.default_rng(0).normal(0, 0.05, steps)
-    assert Seasons.of(rc.Panel(frame(y).assign(ds=pd.date_range("2024", periods=steps, freq=freq))), given) == expected
 
 
 def test_a_float64_default_type_changes_nothing():

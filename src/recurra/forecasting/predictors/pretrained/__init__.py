@@ -1,1 +1,1 @@
-"""The pretrained forecaster: statistics of the past, a recurrent network that weighs them, and its weights."""
+"""The pretrained network: what it reads of a series, its layers, its weights, and the predictor that runs it."""

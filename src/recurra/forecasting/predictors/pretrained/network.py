@@ -1,33 +1,37 @@
-"""The pretrained network: an LSTM reads the steps, and a head weighs estimates of the level, slope and season."""
+"""The pretrained network: an LSTM reads patches of the history, and a head weighs estimates of each step ahead."""
+
+from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, ModuleList
+from torch.nn import Linear, Module, ModuleDict, ModuleList
 from torch.nn import functional as F
 
 from recurra import nn
-from recurra.forecasting.predictors.pretrained.inputs import (
-    LEVELS,
-    SLOPES,
-    STEP_INPUTS,
-    Origins,
-    Past,
-    bounded,
-    echoes,
-    squashed,
-)
-from recurra.forecasting.predictors.pretrained.statistics import LONG_SEASONS, SEASONS, Cycles, median_of_three
+from recurra.forecasting.predictors.pretrained.ahead import Ahead, describe_ahead, zero_in_frame
+from recurra.forecasting.predictors.pretrained.architecture import Architecture
+from recurra.forecasting.predictors.pretrained.context import Context
+from recurra.forecasting.predictors.pretrained.origin import Origin, describe_origin
 from recurra.kernels._dense import dense
 
-PROBABILITIES = (0.005, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.995)
-FURTHEST_STEP = 500  # the longest horizon in pretraining; later steps have the trend and the widths of this one
-# In scales: long seasons may differ by this much, and by as much again as they have in common.
-_ORDINARY_PATH, _ORDINARY_SHAPE = 2.0, 8.0
-_MEDIAN = len(PROBABILITIES) // 2
-_SHAPES = SEASONS + LONG_SEASONS + 3
-_AHEAD_INPUTS = _SHAPES + 22
-# The weights of the levels, slopes, shapes and paths; seven single numbers; and the gaps between quantiles.
-_OUTPUTS = (LEVELS + 2, SLOPES, _SHAPES, 4, 7, 2 * _MEDIAN)
+
+class Outputs(NamedTuple):
+    """What the head decides for a step ahead. Most are the scores of a softmax over some estimates."""
+
+    levels: Tensor
+    slopes: Tensor
+    shapes: Tensor
+    shape_traits: Tensor
+    analogues: Tensor
+    analogue_traits: Tensor
+    shifts: Tensor
+    centre: Tensor
+    widths: Tensor
+    gaps: Tensor
+    sources: Tensor
+    limits: Tensor
+    mean: Tensor
 
 
 class PretrainedNetwork(Module):
@@ -37,108 +41,108 @@ class PretrainedNetwork(Module):
     """
 
     gaps: Tensor
+    masses: Tensor
 
-    def __init__(self, width: int = 160, hidden: int = 192) -> None:
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.embedding = Linear(STEP_INPUTS, 128)
-        self.lstm = nn.LSTM(128, width, batch_first=True, layer_norm=True, forget_bias=1.0)
-        self.from_origin = Linear(width + STEP_INPUTS, 2 * hidden)
-        self.growing = Linear(width + STEP_INPUTS, 1)
-        self.from_ahead = Linear(_AHEAD_INPUTS, hidden)
-        self.layers = ModuleList(Linear(hidden, hidden) for _ in range(2))
-        self.out = Linear(hidden, sum(_OUTPUTS))
+        self.architecture, hidden = architecture, architecture.hidden
+        origin, ahead = _example(architecture)
+        self.embedding = Linear(origin.patches.shape[2], architecture.embedding)
+        self.lstm = nn.LSTM(architecture.embedding, architecture.recurrent, batch_first=True, forget_bias=1.0)
+        known = architecture.views * architecture.recurrent + origin.inputs.shape[1]
+        widths = {"first": (known, architecture.origin), "second": (architecture.origin,) * 2}
+        widths["third"] = architecture.origin, 2 * hidden
+        self.origin = ModuleDict({name: Linear(*sizes) for name, sizes in widths.items()})
+        self.ahead = Linear(ahead.inputs.shape[2], hidden)
+        self.layers = ModuleList(Linear(hidden, hidden) for _ in range(architecture.layers))
+
+        levels, quantiles = origin.levels.shape[1], len(architecture.probabilities)
+        traits, analogues = ahead.traits.shape[2:]
+        self.sizes = [levels, origin.slopes.shape[1] + 1, analogues + ahead.usual_shapes.shape[2] + 1, traits]
+        self.sizes += [analogues, traits, ahead.shifts.shape[2] + 1, 5, 3, quantiles - 1, 3, 2, quantiles + levels + 1]
+        self.out = Linear(hidden, sum(self.sizes))
         torch.nn.init.zeros_(self.out.weight)
         torch.nn.init.zeros_(self.out.bias)
-        # Untrained, the quantiles are those of a normal distribution.
-        self.register_buffer("gaps", torch.special.ndtri(torch.tensor(PROBABILITIES)).diff().log(), persistent=False)
 
-    def read(self, inputs: Tensor, state: tuple[Tensor, Tensor] | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        """The LSTM's `(rows, time, width)` output for the inputs of some steps, and its state."""
-        return self.lstm(_through(self.embedding, inputs, relu=True).float(), state)
+        # Untrained, the quantiles are those of a normal distribution, and the mean is the one that they describe.
+        probabilities = torch.tensor(architecture.probabilities, device="cpu")
+        self.register_buffer("gaps", torch.special.ndtri(probabilities).diff().log(), persistent=False)
+        edges = F.pad(F.pad((probabilities[1:] + probabilities[:-1]) / 2, (1, 0)), (0, 1), value=1)
+        self.register_buffer("masses", F.pad(edges.diff(), (0, levels + 1), value=0.002).log(), persistent=False)
 
-    def forward(self, past: Past, origins: Origins, memory: Tensor, steps: Tensor, cycles: Cycles) -> Tensor:
-        """The `(rows, origins, steps, PROBABILITIES)` quantiles, in scales from each origin's level.
+    def forward(self, origin: Origin, ahead: Ahead, nonnegative: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The quantiles and the mean in the origin's frame, and the last hidden layer, each as `(rows, steps, ...)`.
 
-        Args:
-            memory: `(rows, origins, width)`: what `read` gave at the origins.
-            steps: `(rows or 1, origins or 1, steps, 1)`: how far ahead to forecast.
+        In the rows that are `nonnegative`, a quantile below 0 stands for a mass at 0.
         """
-        season, long = cycles.season, cycles.long_season
-        known = torch.cat([memory, origins.inputs], dim=2)
-        growing = self.growing(known).float().sigmoid()[..., None]  # how far the season grows with the level
-        level, scale, first, age, *_, moved = origins.frame[:, :, None].split(1, dim=3)
-        levels, slopes = origins.estimates[:, :, None].split([LEVELS, SLOPES], dim=3)
+        hidden = self._hidden(origin, ahead)
+        outputs = Outputs(*_through(self.out, hidden).split(self.sizes, dim=2))
+        centre, scatter = _centre(origin, ahead, outputs)
+        sizes = torch.cat([torch.ones_like(centre), 0.2 * scatter, 0.02 * centre.detach().abs()], dim=2)
+        width = (sizes * outputs.widths.clamp(-12, 8).exp()).sum(dim=2, keepdim=True)
+        width = width * (1 + ahead.steps / origin.season[..., None]) ** 0.25
+        edges = F.pad((outputs.gaps + self.gaps).clamp(max=7).exp(), (1, 0)).cumsum(dim=2)
+        middle = len(self.architecture.probabilities) // 2
+        quantiles = centre + width * (edges - edges[..., middle, None] + outputs.centre[..., 4:])
 
-        short = echoes(past, origins.frame, steps, season, season, SEASONS)
-        shapes = short.shapes * (1 + growing * (short.growth - 1))
-        middle = shapes.sort(dim=3).values[..., SEASONS // 2 - 1 : SEASONS // 2 + 1].mean(dim=3, keepdim=True)
-        beside = short.offsets[..., :4, None] + torch.tensor([-1, 1, -2 - season // 24, 2 + season // 24])
-        beside = past.take(past.values, torch.maximum(beside.flatten(3), -age.long()).clamp(max=0))
-        beside = bounded((beside - level) / scale).unflatten(3, (4, 4)) - short.levels[..., :4, None]
-        beside = beside.mean(dim=3).unflatten(3, (2, 2)).mean(dim=4) * short.known.clamp(max=1)
+        # Where a series keeps to some values, their own quantiles describe it best, and its range bounds it.
+        own, at_phase, overall = (outputs.sources + torch.tensor([3, 0, 0])).softmax(dim=2).split(1, dim=2)
+        quantiles = own * quantiles + at_phase * ahead.quantiles + overall * origin.quantiles[:, None]
+        below, above = (outputs.limits - 2).sigmoid().split(1, dim=2)
+        least, greatest = origin.limits[:, None, :1], origin.limits[:, None, 1:2]
+        quantiles = quantiles + below * (least - quantiles).relu() - above * (quantiles - greatest).relu()
 
-        far_shapes, far_levels = shapes[..., :LONG_SEASONS], torch.zeros_like(shapes[..., :LONG_SEASONS])
-        paths, far_count = far_levels, torch.zeros_like(middle)
-        if long:
-            far = echoes(past, origins.frame, steps, season, long, LONG_SEASONS)
-            far_count, far_levels, growth = far.known, far.levels, 1 + growing * (far.growth - 1)
-            far_shapes = torch.where(far_count > 0, far.shapes * growth, far_shapes)
-            # A path is how the level went on from the same point of an earlier long season.
-            starts = torch.maximum(far.offsets - ((steps - 1) % long + 1), season - 1 - age.long()).clamp(max=0)
-            paths = (far_levels - bounded((past.take(past.levels, starts) - level) / scale)) * growth
-            paths = paths * far_count.clamp(max=1)
-            far_shapes = far_shapes - _one_off(far_shapes, far_count, _ORDINARY_SHAPE) * (far_count > 2)
-            # The first path of a short series starts before its data, so two weeks cannot be compared as two years can.
-            excess = _one_off(paths, far_count, _ORDINARY_PATH) * (far_count > (1 if long > 20 * season else 3))
-            far_levels, paths = far_levels - excess / growth, paths - excess
-        far_middle, path = _middle_of_four(far_shapes), _middle_of_four(paths)
-        zero, mean = torch.zeros_like(middle), shapes.mean(dim=3, keepdim=True)
-        strays = (torch.cat([shapes - middle, far_shapes - far_middle], dim=3)).abs()
-        shapes = torch.cat([shapes, far_shapes, beside, zero], dim=3)
-        far_levels = torch.cat([far_levels[..., :1], _middle_of_four(far_levels)], dim=3)
-        spread = (paths - path).abs().mean(dim=3, keepdim=True)
-        paths = torch.cat([zero, paths[..., :1], path, paths.mean(dim=3, keepdim=True)], dim=3)
+        # The quantiles of a slow seller say little of its rate, so the mean may draw on the levels too.
+        levels = origin.levels[:, None].expand(-1, quantiles.shape[1], -1)
+        estimates = torch.cat([quantiles.detach(), levels, ahead.values.mean(dim=2, keepdim=True)], dim=2)
+        floor = torch.where(nonnegative[..., None], zero_in_frame(origin), -torch.inf)
+        return quantiles, _weighted(estimates.maximum(floor), outputs.mean + self.masses), hidden
 
-        ahead = steps.clamp(max=FURTHEST_STEP).float()
-        height = bounded((level + first) / scale) + torch.cat([middle, far_middle], dim=3)
-        scatter = strays.unflatten(3, (-1, 4)).mean(dim=4)
-        numbers = [
-            shapes[..., :-1] - middle,
-            middle,
-            mean - middle,
-            paths[..., 1:],
-            far_levels,
-            spread,
-            scatter,
-            height,
-        ]
-        numbers += [slopes[..., 3:4] * ahead + zero]
-        phases = [((steps - 1) % period).float() / period for period in (season, max(long, 1))]
-        times = torch.cat(
-            [ahead.log() / 2, 1 / ahead, (ahead / season).log1p(), (ahead / season).sqrt() / 4, *phases], 3
-        )
-        counts = [1 / (1 + short.known), short.known / 4, far_count / 2]
-        inputs = torch.cat([squashed(torch.cat(numbers, dim=3)), times + zero, *counts], dim=3)
-
-        shift, gain = _through(self.from_origin, known)[:, :, None].chunk(2, dim=3)
-        x = F.relu(torch.addcmul(shift, _through(self.from_ahead, inputs), 1 + gain))
+    def _hidden(self, origin: Origin, ahead: Ahead) -> Tensor:
+        memory = self.lstm(_through(self.embedding, origin.patches, relu=True))[0]
+        patches = self.architecture.patches
+        known = torch.cat([memory[:, patches - 1 :: patches].flatten(1), origin.inputs], dim=1)
+        known = _through(self.origin["first"], known, relu=True)
+        known = known + _through(self.origin["second"], known, relu=True)
+        shift, gain = _through(self.origin["third"], known)[:, None].chunk(2, dim=2)
+        x = F.relu(torch.addcmul(shift, _through(self.ahead, ahead.inputs), 1 + gain))
         for layer in self.layers:
             x = x + _through(layer, x, relu=True)
-        outputs = _through(self.out, x).float()
-        on_levels, on_slopes, on_shapes, on_paths, single, gaps = outputs.split(_OUTPUTS, dim=3)
-        trend, amplitude, caution, correction, width, shock, skew = single.split(1, dim=3)
+        return x
 
-        # An earlier season that strays from the others, as a holiday or an outage does, gets less weight.
-        on_shapes = on_shapes - F.pad(F.softplus(caution) * strays.log1p(), (0, 3))
-        shape = _weighted(shapes, on_shapes) * (1 + amplitude / 2)
-        centre = _weighted(torch.cat([levels + zero, far_levels], dim=3), on_levels) + _weighted(paths, on_paths)
-        slope = _weighted(slopes, on_slopes) * (0.5 + trend / 2)
-        unit = (width.clamp(-9, 7).exp() + (shock - 3).clamp(max=2).exp() * levels[..., 4:5].abs()) * (
-            1 + ahead / season
-        ) ** 0.25
-        median = centre + shape + slope * (ahead + (season - 1) / 2) + (correction * unit + skew) * moved.float()
-        edges = F.pad((gaps + self.gaps).clamp(max=7).exp(), (1, 0)).cumsum(dim=3)
-        return median + unit * (edges - edges[..., _MEDIAN, None])
+
+def _centre(origin: Origin, ahead: Ahead, outputs: Outputs) -> tuple[Tensor, Tensor]:
+    """A blend of two forecasts, and how far the analogues scatter about theirs.
+
+    One is a level, a trend and a seasonal shape. The other is the analogues, moved to meet the latest values.
+    """
+    blend, growing, amplitude, pace, _ = outputs.centre.split(1, dim=2)
+    on_levels = outputs.levels.softmax(dim=2)
+    level, age = (on_levels @ torch.stack([origin.levels, origin.ages], dim=2)).split(1, dim=2)
+    on_none = F.pad(ahead.steps.log(), (origin.slopes.shape[1], 0))  # untrained, a trend soon dies away
+    slope = (outputs.slopes + on_none).softmax(dim=2) @ F.pad(origin.slopes, (0, 1))[..., None]
+    trend = slope * (1 + pace.tanh() / 2) * (ahead.steps + age)
+
+    growth = growing.sigmoid() * ahead.growth * ahead.shapes  # a season may grow with the level
+    shapes = torch.cat([ahead.shapes + growth, F.pad(ahead.usual_shapes, (0, 1))], dim=2)
+    against = F.pad(_against(ahead, outputs.shape_traits), (0, ahead.usual_shapes.shape[2] + 1))
+    shape = _weighted(shapes, outputs.shapes - against) * (1 + amplitude / 2)
+
+    on_shifts = outputs.shifts.softmax(dim=2)[..., :-1, None]  # the last choice is to move them not at all
+    analogues = ahead.values + growth + (on_shifts * ahead.shifts).sum(dim=2)
+    weights = (outputs.analogues - _against(ahead, outputs.analogue_traits)).softmax(dim=2)
+    analogue = (weights * analogues).sum(dim=2, keepdim=True)
+    scatter = (weights * (analogues - analogue).abs()).sum(dim=2, keepdim=True)
+    return torch.lerp(level + trend + shape, analogue, (blend - 1).sigmoid()), scatter
+
+
+def _against(ahead: Ahead, weights: Tensor) -> Tensor:
+    """How much its traits count against each analogue."""
+    return (weights[..., None] * ahead.traits).sum(dim=2)
+
+
+def _weighted(estimates: Tensor, scores: Tensor) -> Tensor:
+    return (estimates * scores.softmax(dim=2)).sum(dim=2, keepdim=True)
 
 
 def _through(layer: Module, x: Tensor, relu: bool = False) -> Tensor:
@@ -146,16 +150,11 @@ def _through(layer: Module, x: Tensor, relu: bool = False) -> Tensor:
     return dense(x, layer.weight, layer.bias, relu)
 
 
-def _weighted(estimates: Tensor, scores: Tensor) -> Tensor:
-    return (estimates * scores.softmax(dim=3)).sum(dim=3, keepdim=True)
-
-
-def _one_off(x: Tensor, count: Tensor, ordinary: float) -> Tensor:
-    """The part of each long season that the others do not bear out. Of two, the calmer is believed."""
-    first, second, third, _ = x.split(1, dim=3)
-    common = torch.where(count > 3, _middle_of_four(x), median_of_three(first, second, third * (count != 2)))
-    return (x - common).sign() * ((x - common).abs() - ordinary - common.abs()).relu()
-
-
-def _middle_of_four(x: Tensor) -> Tensor:
-    return (x.sum(dim=3, keepdim=True) - x.amax(dim=3, keepdim=True) - x.amin(dim=3, keepdim=True)) / 2
+@cache
+def _example(architecture: Architecture) -> tuple[Origin, Ahead]:
+    """The inputs for some short history, whose shapes give the sizes of the layers."""
+    with torch.device("cpu"):
+        one, values = torch.ones(1, 1, dtype=torch.float64), torch.ones(1, 4, dtype=torch.float64)
+        context = Context(values, values > 0, one, one)
+        origin = describe_origin(context, one > 0, architecture)
+        return origin, describe_ahead(context, origin, one.long(), architecture)

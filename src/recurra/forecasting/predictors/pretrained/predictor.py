@@ -1,130 +1,157 @@
 """`Pretrained`: the predictor that runs the pretrained network."""
 
-from dataclasses import dataclass
-from importlib.resources import files
-from typing import Any, Self
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Self
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from recurra.estimator import rebuilt
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
-from recurra.forecasting.predictors.pretrained.dormancy import awakened
-from recurra.forecasting.predictors.pretrained.inputs import LEVELS, SLOPES, STEP_INPUTS, Origins, Past, describe
-from recurra.forecasting.predictors.pretrained.network import PROBABILITIES, PretrainedNetwork
-from recurra.forecasting.predictors.pretrained.statistics import Cycles, advance_statistics, blank_statistics
+from recurra.forecasting.predictors.pretrained.ahead import describe_ahead
+from recurra.forecasting.predictors.pretrained.architecture import Architecture
+from recurra.forecasting.predictors.pretrained.context import Context
+from recurra.forecasting.predictors.pretrained.network import PretrainedNetwork
+from recurra.forecasting.predictors.pretrained.origin import describe_origin
+from recurra.forecasting.predictors.pretrained.weights import shipped_network
+from recurra.forecasting.predictors.seasons import Seasons
+from recurra.forecasting.predictors.tensors import fill_forward, possibly
 from recurra.store.records import stored
 
-_MEMORY = 1024  # steps; what the LSTM read longer ago than this no longer shows in a forecast
-_SERIES = ("values", "levels")
+_SPREAD_OF_ONE_VALUE = 0.2  # as a share of it
 
 
-def shipped_network() -> PretrainedNetwork:
-    """A new copy of the network that comes with the package."""
-    return rebuilt(PretrainedNetwork, safetensors.torch.load((files(__package__) / "weights.safetensors").read_bytes()))
+class Reasoned(NamedTuple):
+    """A forecast with what it rests on. Each tensor is `(batch, targets, steps or 1, ...)`.
+
+    Attributes:
+        floor: 0 where the series cannot fall below it, and otherwise minus infinity.
+        unit: The typical size of a change from one step to the next.
+        level: The mean of the last season.
+        levels, analogues: The estimates that the network weighed, in units from the level.
+    """
+
+    distribution: Distribution
+    floor: Tensor
+    unit: Tensor
+    level: Tensor
+    levels: Tensor
+    analogues: Tensor
 
 
-@stored("pretrained")
+@stored("patch network")
 @dataclass(eq=False)
 class Pretrained(Predictor):
-    """Forecasts each target from its own past, from one value up. Its point forecast is the median.
+    """Forecasts each target from its own past, from one value up. Its state is the latest values and no more.
 
     Attributes:
         nonnegative: Whether a target that has never been negative is taken to stay so. Its quantiles below 0 then
             stand for a mass at 0.
-        tick: The microseconds in a step if the seasons follow a local clock through daylight saving, and otherwise 0.
     """
 
-    network: PretrainedNetwork
-    season: int
-    long_season: int
+    cycles: Seasons
     targets: int
     horizon: int
     nonnegative: bool
-    tick: int = 0
+    network: PretrainedNetwork = field(default_factory=shipped_network)
 
     def __post_init__(self) -> None:
-        self.reads = Reads(clock=self.tick > 0)
-        self.histories = frozenset([*_SERIES, "frame", "features"] + ["ticks"] * (self.tick > 0))
-        self.cycles = Cycles(self.season, self.long_season)
-        self._statistics = blank_statistics(self.cycles)
-        self._sizes = [LEVELS + SLOPES, STEP_INPUTS, self.network.lstm.hidden_size]
-        self._steps = torch.arange(1, self.horizon + 1).view(1, 1, -1, 1)
+        self.reads = Reads(clock=self.cycles.tick > 0, series=self.cycles.series)
+        self.probabilities = self.network.architecture.probabilities
+        self._periods = self.cycles.table(self.targets)
+        season, long = self._periods.amax(dim=(0, 1)).tolist()
+        self.kept = self.network.architecture.steps_kept(season, long, self.horizon)
+        self.histories = frozenset(self.blank())
 
     def to_fields(self) -> dict[str, object]:
-        names = ("season", "long_season", "targets", "horizon", "nonnegative", "tick")
-        return {"weights": self.network.state_dict()} | {name: getattr(self, name) for name in names}
+        settings = {name: getattr(self, name) for name in ("cycles", "targets", "horizon", "nonnegative")}
+        return settings | {"architecture": self.network.architecture, "weights": self.network.state_dict()}
 
     @classmethod
-    def from_fields(cls, weights: dict[str, Tensor], **settings: Any) -> Self:
-        return cls(rebuilt(PretrainedNetwork, weights), **settings)
+    def from_fields(cls, architecture: Architecture, weights: dict[str, Tensor], **settings: Any) -> Self:
+        return cls(**settings, network=rebuilt(partial(PretrainedNetwork, architecture), weights))
 
     def blank(self) -> State:
-        targets, width = self.targets, self._sizes[2]
-        state = {key: row.new_zeros(len(row), targets) for key, row in self._statistics.items()}
-        state |= {key: torch.zeros(width, targets, dtype=torch.float32) for key in ("h", "c")}
-        if self.tick:
-            state["ticks"] = torch.zeros(self.cycles.reach, targets, dtype=torch.int64)
-        frame = torch.zeros(1, 7, targets, dtype=torch.float64)
-        return state | {"frame": frame, "features": torch.zeros(1, sum(self._sizes), targets, dtype=torch.float32)}
+        state = {
+            "values": torch.zeros(self.kept, self.targets, dtype=torch.float64),
+            "seen": torch.zeros(self.kept, self.targets, dtype=torch.bool),
+            "negatives": torch.zeros(1, self.targets, dtype=torch.int64),
+        }
+        return state | ({"ticks": torch.zeros(self.kept, dtype=torch.int64)} if self.cycles.tick else {})
 
     def workload(self) -> tuple[int, int]:
-        return 300 * self.targets, (2 * self.cycles.reach + 300 * self.horizon) * self.targets
+        return self.workload_for(self.horizon)
 
-    def _rows(self, x: Tensor) -> Tensor:
-        """From targets on the last axis to a row for each."""
-        return x.squeeze(-1) if self.targets == 1 else x.movedim(-1, 1).flatten(0, 1)
-
-    def _series(self, x: Tensor) -> Tensor:
-        """Undo `_rows`."""
-        return x.unsqueeze(-1) if self.targets == 1 else x.reshape(-1, self.targets, *x.shape[1:]).movedim(1, -1)
-
-    def _ticks(self, state: State, steps: Steps) -> Tensor:
-        """The local time, counted in steps, of each row's history and then of these steps."""
-        assert steps.clock is not None
-        latest = (steps.clock // self.tick)[..., None].expand(-1, -1, self.targets)
-        return self._rows(torch.cat([state["ticks"], latest], dim=1))
-
-    def _shifts(self, state: State, ahead: Steps) -> tuple[Tensor, Tensor]:
-        """Those of `Past`."""
-        reach = self.cycles.reach
-        shifts = self._ticks(state, ahead) - torch.arange(reach + self.horizon)
-        return shifts[:, :reach], shifts[:, None, reach:, None]
+    def workload_for(self, steps: int) -> tuple[int, int]:
+        """The `workload` if only so many steps ahead are forecast."""
+        return 3 * self.targets, (3000 + 2 * self.kept + 200 * steps) * self.targets
 
     def advance(self, state: State, steps: Steps) -> State:
-        before, time = {key: self._rows(state[key]) for key in self._statistics}, int(steps.y.shape[1])
-        if not self.nonnegative:
-            before["negative"] = before["negative"].clamp(min=1)
-        shifts = None
-        if self.tick:
-            ticks = self._ticks(state, steps)
-            state, shifts = state | {"ticks": self._series(ticks)}, ticks - torch.arange(self.cycles.reach + time)
-        statistics, after = advance_statistics(before, self._rows(steps.y), self.cycles, shifts)
-        if (read := min(time, time - steps.lead + _MEMORY)) > 0:
-            origins = describe(statistics, self.cycles, read)
-            memory, (h, c) = self.network.read(
-                origins.inputs, (self._rows(state["h"])[None], self._rows(state["c"])[None])
-            )
-            after |= {"h": h[0], "c": c[0]}
-            for key, latest in (("frame", origins.frame), ("features", torch.cat([*origins[1:], memory], dim=2))):
-                after[key] = torch.cat([self._rows(state[key]).expand(-1, 1 + time - read, -1), latest], dim=1)
-        return state | {key: self._series(value) for key, value in after.items()}
+        missing, negatives = steps.y.isnan(), state["negatives"]
+        values = fill_forward(state["values"][:, -1:], steps.y)[:, 1:] if possibly(missing) else steps.y
+        latest = {"values": values, "seen": ~missing, "negatives": negatives + (steps.y < 0).cumsum(dim=1)}
+        if self.cycles.tick:
+            assert steps.clock is not None
+            latest["ticks"] = steps.clock // self.cycles.tick
+        return {key: torch.cat([state[key], each], dim=1) for key, each in latest.items()}
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
-        frame = self._rows(state["frame"])
-        estimates, inputs, memory = self._rows(state["features"]).split(self._sizes, dim=2)
-        values, levels = (self._rows(state[key]) for key in _SERIES)
-        past = Past(values, levels, self.cycles.reach - 1)
-        if self.tick:
-            past = past._replace(shifts=self._shifts(state, ahead))
-        found = self.network(past, Origins(frame, estimates, inputs), memory, self._steps, self.cycles)[:, 0]
-        level, scale, first, *_, moved = frame.split(1, dim=2)
-        even = (found - found.flip(2)).sign() * torch.minimum(found.abs(), found.flip(2).abs())
-        found = torch.where(moved > 0, found, even)  # so that a constant is its own mean
-        quantiles = level + first + scale * found
-        if self.long_season > 20 * self.season:
-            quantiles = awakened(quantiles[:, None], past, frame, self._steps, self.cycles)
-        quantiles = quantiles.reshape(-1, self.targets, self.horizon, len(PROBABILITIES))
-        return Distribution(quantiles[..., len(PROBABILITIES) // 2], quantiles, PROBABILITIES)
+        return self.at_steps(state, ahead, torch.arange(1, self.horizon + 1)[None]).distribution
+
+    def seasons(self) -> tuple[int, ...]:
+        return self.cycles.whole, self.cycles.long
+
+    def at_steps(self, state: State, ahead: Steps, steps: Tensor) -> Reasoned:
+        """The forecast for only these `(batch or 1, steps)` steps ahead, counted from 1."""
+        values, seen = state["values"].flip(1), state["seen"].flip(1)
+        steps = steps.expand(values.shape[0], -1)
+        if not torch.jit.is_tracing():  # young series need no work on the steps before their first
+            oldest = int((seen.any(dim=2).any(dim=0) * torch.arange(self.kept)).max())
+            values, seen = values[:, : oldest + 4], seen[:, : oldest + 4]
+        if self.cycles.tick:
+            values, seen, steps = _on_local_clock(values, seen, steps, state["ticks"], ahead, self.cycles.tick)
+
+        def rows(x: Tensor) -> Tensor:
+            return x.movedim(2, 1).flatten(0, 1)
+
+        codes = ahead.series if self.cycles.series else torch.zeros_like(steps[:, 0])
+        context = Context(rows(values), rows(seen), *self._periods[codes].flatten(0, 1).split(1, dim=1))
+        nonnegative = rows(state["negatives"]) < int(self.nonnegative)
+        steps = rows(steps[..., None].expand(-1, -1, self.targets))
+        architecture = self.network.architecture
+        origin = describe_origin(context, nonnegative, architecture)
+        described = describe_ahead(context, origin, steps, architecture)
+        quantiles, mean, _ = self.network(origin, described, nonnegative)
+
+        level, unit = context.offset + context.scale * origin.level, context.scale * origin.unit
+        quantiles = torch.where(unit[..., None] < 0, quantiles.flip(2), quantiles)
+        quantiles = level[..., None] + unit[..., None] * quantiles.double()
+        if possibly(context.scale == 0):  # a series that has never changed has only its size to go by
+            spread = _SPREAD_OF_ONE_VALUE * context.offset.abs() * steps.double().sqrt() / context.count
+            scores = torch.special.ndtri(torch.tensor(self.probabilities, dtype=torch.float64))
+            quantiles = quantiles + (spread * (context.scale == 0))[..., None] * scores
+        mean = level + unit * mean[..., 0].double()
+
+        def by_target(x: Tensor) -> Tensor:
+            return x.unflatten(0, (-1, self.targets))
+
+        floor, sign = torch.zeros_like(level).masked_fill(~nonnegative, -torch.inf), unit.sign().float()[..., None]
+        frame = (each[..., None] for each in (floor, unit.abs(), level))
+        reasons = *frame, sign * origin.levels[:, None], sign * described.values
+        distribution = Distribution(by_target(mean), by_target(quantiles), self.probabilities)
+        return Reasoned(distribution, *map(by_target, reasons))
+
+
+def _on_local_clock(
+    values: Tensor, seen: Tensor, steps: Tensor, ticks: Tensor, ahead: Steps, tick: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The history, latest first, and the steps ahead, with lags and steps counted on a clock that has changes."""
+    assert ahead.clock is not None
+    lags, now = torch.arange(values.shape[1]), ticks[:, -1:]
+    earlier = ticks.flip(1)[:, : values.shape[1]]
+    moved = (lags - (now - earlier - lags) * (earlier != 0)).clamp(0, values.shape[1] - 1)
+    moved = moved[..., None].expand_as(values)
+    steps = ((ahead.clock // tick).gather(1, steps - 1) - now).clamp(min=1)
+    return values.gather(1, moved), seen.gather(1, moved), steps

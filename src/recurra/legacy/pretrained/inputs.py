@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from recurra.forecasting.predictors.pretrained.statistics import (
+from recurra.legacy.pretrained.statistics import (
     TINY,
     Cycles,
     Statistics,
@@ -20,7 +20,7 @@ STEP_INPUTS = 70
 _FURTHEST = 1e4  # scales; this keeps float32 finite
 
 
-class Origins(NamedTuple):
+class Situation(NamedTuple):
     """`(rows, origins, ...)`: all that a forecast needs to know of the step that it is made from.
 
     Attributes:
@@ -100,7 +100,7 @@ def squashed(x: Tensor) -> Tensor:
     return x.sign() * x.abs().log1p()
 
 
-def describe(statistics: Statistics, cycles: Cycles, time: int) -> Origins:
+def describe(statistics: Statistics, cycles: Cycles, time: int) -> Situation:
     """The last `time` steps, as origins."""
     season, long, stride, end = cycles.season, cycles.long_season, cycles.stride, statistics.values.shape[1]
     first, age, scale, means, errors, flags = (part[:, -time:] for part in statistics[2:-1])
@@ -165,4 +165,4 @@ def describe(statistics: Statistics, cycles: Cycles, time: int) -> Origins:
     ratios = 3 * (sizes[..., [4, 6, 1]] - sizes[..., [3, 7, 0]]).clamp(-1, 1)
     fade = (errors[..., :1] * unit < TINY).float()
     parts = [squashed(torch.cat(moves, dim=2)), sizes / 2, ratios, height / 2, flags.float(), *ages, fade]
-    return Origins(frame, estimates, torch.cat([*parts, cycle + 0 * fade], dim=2))
+    return Situation(frame, estimates, torch.cat([*parts, cycle + 0 * fade], dim=2))

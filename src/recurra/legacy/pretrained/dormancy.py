@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from recurra.forecasting.predictors.pretrained.inputs import Past
-from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
-from recurra.forecasting.predictors.pretrained.statistics import LONG_SEASONS, TINY, Cycles
+from recurra.legacy.pretrained.inputs import Past
+from recurra.legacy.pretrained.network import PROBABILITIES
+from recurra.legacy.pretrained.statistics import LONG_SEASONS, TINY, Cycles
 
 _ASLEEP = 0.03  # the level at the origin, as a share of that in season
 _DOUBT = 0.25  # the least standard deviation of the logarithm of a season's size

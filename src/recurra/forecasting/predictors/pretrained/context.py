@@ -1,0 +1,123 @@
+"""`Context`: the values before an origin, in the form that the network's inputs are computed from.
+
+A *row* is one target of one series at one origin. Its values are held latest first, so that an index is a lag.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from recurra.forecasting.predictors.tensors import possibly
+
+TINY = 1e-100  # a divisor is held above this. Adding it would not do: ONNX Runtime drops so small a term
+_TALLEST_SPIKE = 30  # times the third largest value; pretraining has no taller ones
+_FEW_CYCLES = 8
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """Each row's `(rows, time)` values at its `(rows, ...)` indices."""
+    return values.gather(1, index.flatten(1)).view_as(index)
+
+
+def per_row(column: Tensor, like: Tensor) -> Tensor:
+    """A `(rows, 1)` column with as many axes as `like`."""
+    return column.view(-1, *[1] * (like.dim() - 1))
+
+
+class Context:
+    """Rows of values without gaps, less their latest value and in units of their range.
+
+    A row that is mostly negative is mirrored, so that costs are forecast just as revenues are.
+
+    Args:
+        values: `(rows, time)` float64, latest first. A missing value repeats the one before it.
+        seen: Which of them were observed.
+        season, long_season: `(rows, 1)` float64 steps, which need not be whole. 1 and 0 stand for none.
+
+    Attributes:
+        delay: `(rows, 1)`: the missing steps since the last observed value, which is where lags count from.
+        count: `(rows, 1)`: the steps from the first observed value to that one.
+        width: `(rows, 1)`: the season in whole steps.
+        offset, scale: `(rows, 1)` float64. A value of the data is `offset + scale * x`. A constant has a scale of 0.
+        zero: `(rows, 1)`: where the data's 0 lies in these units.
+    """
+
+    def __init__(self, values: Tensor, seen: Tensor, season: Tensor, long_season: Tensor) -> None:
+        self.season, self.long_season, self.width = season, long_season, season.round().long()
+        lags = torch.arange(values.shape[1])
+        self.delay = seen.float().argmax(dim=1, keepdim=True)
+        if possibly(self.delay > 0):
+            later = lags + self.delay
+            inside = later.clamp(max=values.shape[1] - 1)
+            values, seen = values.gather(1, inside), seen.gather(1, inside) & (later == inside)
+        self.count = (seen * lags).amax(dim=1, keepdim=True) + 1
+        inside = lags < self.count
+        if possibly(inside & ~seen):
+            values = self._filled(values, seen)
+        values = _without_wild_values(values * inside)
+
+        self.offset = values[:, :1]
+        centred = (values - self.offset) * inside
+        size = centred.abs().amax(dim=1, keepdim=True)
+        sign = 1 - 2 * (values.sum(dim=1, keepdim=True) < 0).double()
+        self.scale, divisor = sign * size, sign * size.clamp(min=TINY)
+        self.zero = (-self.offset / divisor).clamp(-1e9, 1e9).float()
+        centred = centred / divisor
+        self.values, self.seen = centred.float(), seen.float()
+        self.changes = (self.values[:, :-1] - self.values[:, 1:]).abs() * inside[:, 1:]
+        self._sums = F.pad(centred.cumsum(dim=1).float(), (1, 0))
+        self._slope = self._cautious_slope()
+
+    def _filled(self, values: Tensor, seen: Tensor) -> Tensor:
+        """Each gap takes the values of an earlier cycle. A week of days is preferred to a day, but a year is not."""
+        near = (self.long_season > 0) & (self.long_season <= _FEW_CYCLES * self.season)
+        period = torch.where(near, self.long_season, self.season)
+        for lag in (period, 2 * period, self.season, 2 * self.season, 4 * self.season):
+            earlier = (torch.arange(values.shape[1]) + lag.round().long()).clamp(max=values.shape[1] - 1)
+            found = ~seen & seen.gather(1, earlier) & (torch.arange(values.shape[1]) + lag < self.count)
+            values, seen = torch.where(found, values.gather(1, earlier), values), seen | found
+        return values
+
+    def within(self, lags: Tensor) -> Tensor:
+        """The lags, with that of the first value in place of any that lie before it."""
+        return lags.minimum(per_row(self.count, lags) - 1)
+
+    def at(self, lags: Tensor) -> Tensor:
+        """The values at `(rows, ...)` lags."""
+        return take(self.values, self.within(lags))
+
+    def mean(self, lags: Tensor, widths: Tensor) -> Tensor:
+        """The means of the `widths` values from each lag back. A window that would not fit is moved until it does."""
+        ends = lags.clamp(min=0) + widths
+        ends = ends.minimum(per_row(self.count, ends))
+        starts = (ends - widths).clamp(min=0)
+        return (take(self._sums, ends) - take(self._sums, starts)) / (ends - starts)
+
+    def level_around(self, lags: Tensor) -> Tensor:
+        """The mean of the season that is centred on each lag. Near either end it is carried on along the slope."""
+        width = per_row(self.width, lags)
+        starts = lags - width // 2
+        fitting = starts.minimum(per_row(self.count, lags) - width).clamp(min=0)
+        return self.mean(fitting, width) + per_row(self._slope, lags) * (fitting - lags + (width.float() - 1) / 2)
+
+    def growth_since(self, levels: Tensor) -> Tensor:
+        """By what share the last season lies above these levels, or 0 for those that are not positive."""
+        zero = per_row(self.zero, levels)
+        latest = per_row(self.mean(torch.zeros_like(self.width), self.width), levels)
+        return ((latest - levels) / (levels - zero).clamp(min=1e-6)).clamp(-1, 2) * (levels > zero)
+
+    def _cautious_slope(self) -> Tensor:
+        """The lesser of the level's last two slopes, or 0 if they disagree."""
+        starts = (self.width * torch.arange(3)).minimum((self.count - self.width).clamp(min=0))
+        spans = starts[:, 1:] - starts[:, :1]
+        levels = self.mean(starts, self.width)
+        latest, longer = ((levels[:, :1] - levels[:, 1:]) / spans.clamp(min=1)).split(1, dim=1)
+        earlier = 2 * longer - latest
+        return latest.minimum(earlier).clamp(min=0) + latest.maximum(earlier).clamp(max=0)
+
+
+def _without_wild_values(values: Tensor) -> Tensor:
+    """A value that dwarfs the others, such as a code for "missing", is cut down to a spike."""
+    limit = _TALLEST_SPIKE * values.abs().topk(3, dim=1).values[:, 2:]
+    limit = torch.where(limit > 0, limit, torch.inf)
+    return values.minimum(limit).maximum(-limit)

@@ -1,0 +1,1 @@
+"""The first pretrained network, whose weights are in the files that use it."""

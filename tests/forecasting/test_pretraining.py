@@ -1,0 +1,69 @@
+"""The generator and the script that the network is pretrained with."""
+
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from generated import Draws, Job, draw_job, draw_series, train
+
+from recurra.forecasting.predictors.pretrained.weights import read_network, shipped_network, write_network
+
+
+def drawn(seed, count):
+    draws = Draws(np.random.PCG64(seed))
+    return [(job := draw_job(draws), draw_series(draws, job)[0]) for _ in range(count)]
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    for name, value in (("_POOL", 1), ("_PASSES", 2), ("_BATCH", train.ROWS)):
+        monkeypatch.setattr(train, name, value)
+
+
+def test_the_generator_is_seeded_and_covers_the_everyday_kinds():
+    many = drawn(0, 500)
+    assert all(np.array_equal(a[1], b[1], equal_nan=True) for a, b in zip(many, drawn(0, 20), strict=False))
+    assert all(len(y) == job.history + job.horizon and np.isfinite(y[0]) and not np.isinf(y).any() for job, y in many)
+    assert {1, 4, 7, 12, 24, 52, 96, 288} < {job.season for job, _ in many}
+    assert any(job.season % 1 for job, _ in many)
+    kinds = {
+        "gaps": lambda y: np.isnan(y).any(),
+        "signed": lambda y: np.nanmin(y) < 0,
+        "intermittent": lambda y: (y == 0).mean() > 0.5,
+        "spikes": lambda y: np.nanmax(y) > 10 * np.nanquantile(y, 0.95) > 0,
+    }
+    shares = {name: np.mean([kind(y) for _, y in many]) for name, kind in kinds.items()}
+    assert all(0.02 < share < 0.25 for share in shares.values()), shares
+
+
+def test_generated_series_have_the_season_of_their_job():
+    draws = Draws(np.random.PCG64(0))
+    changes = pd.DataFrame([draw_series(draws, Job(12, 0, 200, 0, False))[0] for _ in range(150)]).T.diff()
+    changes = changes.loc[:, changes.iloc[20:-20].std() > 0]
+    at = {lag: changes.corrwith(changes.shift(lag)).median() for lag in (7, 12)}
+    assert at[12] > 0.05 > abs(at[7])
+
+
+def test_the_shipped_network_is_the_one_that_the_script_trains():
+    network = shipped_network()
+    assert network.architecture == train.ARCHITECTURE
+    assert sum(weight.nbytes for weight in network.state_dict().values()) < 8e6
+
+
+def test_pretraining_can_go_on_from_given_weights(tmp_path, small_batches):
+    write_network(shipped_network(), tmp_path / "start")
+    train.train(tmp_path, 2, start=tmp_path / "start")
+    start, found = shipped_network().state_dict(), read_network(tmp_path / "weights.safetensors").state_dict()
+    assert 0 < max((found[name] - weight).abs().max() for name, weight in start.items()) < 1e-3
+
+
+def test_an_interrupted_pretraining_ends_with_the_same_weights(tmp_path, small_batches):
+    train.train(tmp_path / "whole", 4, save_every=2)
+    with mock.patch("builtins.print", side_effect=[None, KeyboardInterrupt]), pytest.raises(KeyboardInterrupt):
+        train.train(tmp_path / "parts", 4, save_every=2)
+    train.train(tmp_path / "parts", 4, save_every=2)
+    whole, parts = (safetensors.torch.load_file(tmp_path / each / "weights.safetensors") for each in ("whole", "parts"))
+    assert whole["out.weight"].any() and all(torch.equal(whole[name], parts[name]) for name in whole)
