@@ -29,8 +29,3 @@ def assert_steps_equal_predict(model, data, first):
         expected = model.predict(data.until(days[day]))
         np.testing.assert_allclose(np.concatenate(found[day]).reshape(-1, 5), expected.iloc[:, 3:-1], 1e-4, 1e-4)
     pd.testing.assert_frame_equal(stream.predict(), model.predict(data.until(days[max(found)])), rtol=1e-4, atol=1e-4)
-
-
-def replays_and_equals_predict(model, data, first):
-    assert_steps_equal_predict(model, data, first)
-    return True

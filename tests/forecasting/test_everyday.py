@@ -210,7 +210,7 @@ def test_a_shop_that_is_marked_closed_sells_nothing_and_keeps_its_level(flag):
     truth = 5000 * trading * (1 + 0.4 * promo)
     model = fitted(t, truth, 0.05 * truth, 21, open=np.take(flag, trading), promo=promo)
     assert_near(model, truth, 0.05)
-    assert not model.predict().hi_95[~trading[-21:]].any() and "one-off" not in model.notes_[-1]
+    assert not model.predict().hi_95[~trading[-21:]].any()
     parts = model.explain().pivot(index="time", columns="part", values="effect")
     np.testing.assert_allclose(parts.sum(axis=1), model.predict().forecast, atol=1e-6)
     assert list(parts.open < -4000) == list(~trading[-21:]) and not parts.open[trading[-21:]].any()
@@ -394,36 +394,23 @@ SHOCKS = {
 
 
 @pytest.mark.parametrize("name", SHOCKS)
-def test_a_one_off_event_is_named_and_does_not_repeat(name):
+def test_a_one_off_event_does_not_repeat(name):
     times, truth, horizon, when, factor = SHOCKS[name]
     model = fitted(times, truth, 2, horizon, lambda y: y.__setitem__(when, y[when] * factor))
     assert_near(model, truth, 0.08)
-    assert str(times[when][0].date()) in model.notes_[-1]
     assert model.data_.y[when.start + horizon, 0] == pytest.approx(
         factor * np.asarray(truth)[when.start], abs=6 * factor
     )
 
 
-@pytest.mark.parametrize(("freq", "zone"), [("h", None), ("15min", None), ("h", "Europe/Berlin")])
-def test_a_weekend_is_no_one_off_event(freq, zone):
-    t = pd.date_range("2024-03-04", "2024-04-20", freq=freq, tz=zone)
-    truth = 50 + 100 * ((t.hour > 7) & (t.hour < 18) & (t.day_of_week < 5))
-    assert not any("one-off" in note for note in fitted(t, truth, 3, 4).notes_)
-    spoiled = fitted(t, truth * ~((t.month == 4) & (t.day == 10)), 3, 4)
-    assert "1 unusual event as one-off, and not as a pattern to repeat: a drop from 2024-04-10" in spoiled.notes_[-1]
-
-
-def test_a_one_off_event_in_newer_data_is_named_and_does_not_repeat():
+def test_a_one_off_event_in_newer_data_does_not_repeat():
     t = days("2023-01-01", "2023-12-31")
     truth = 100.0 + 30 * (t.day_of_week.to_numpy() > 4)
     table = pd.DataFrame({"ds": t, "y": truth + np.random.default_rng(0).normal(0, 2, len(t))})[:-14]
     table.loc[100, "y"] *= 9
     model = rc.Forecaster(14, training=NO_STEPS).fit(table[:300])
-    with warnings.catch_warnings(action="error"):  # the fit has named the first event already
-        model.predict(table)
     table.loc[345, "y"] *= 9
-    with pytest.warns(rc.DataWarning, match="Took 1 unusual event .* a spike at 2023-12-12"):
-        np.testing.assert_allclose(model.predict(table).forecast, truth[-14:], rtol=0.1)
+    np.testing.assert_allclose(model.predict(table).forecast, truth[-14:], rtol=0.1)
 
 
 @pytest.mark.parametrize("factor", [0.2, 3])
@@ -451,7 +438,7 @@ def test_intervals_follow_the_hour_at_each_distance():
     """The level jumps once a day. That is the whole error of a near forecast, and at only one hour."""
     t, rng = pd.date_range("2024-01-01", periods=24 * 500, freq="h"), np.random.default_rng(0)
     table = pd.DataFrame({"ds": t, "y": 2000 + (rng.normal(size=len(t)) * np.where(t.hour == 5, 3, 1)).cumsum()})
-    rows = rc.backtest(rc.Forecaster(24, training=rc.Training(steps=2)), table, start=t[24 * 400], every=5)
+    rows = rc.backtest(rc.Forecaster(24), table, start=t[24 * 400], every=5)
     widths = (rows.hi_80 - rows.lo_80).groupby([rows.time.dt.hour == 5, rows.step]).mean()
     ratios = widths[True] / widths[False]
     assert ratios[1] > 1.8  # at best 3
@@ -521,7 +508,7 @@ def test_the_time_of_year_in_half_hours_is_no_larger_than_it_is():
     weather = lfilter([1], [1, -0.99], rng.exponential(size=len(t)) - 1)
     y = (100 + 20 * np.sin(2 * np.pi * t.hour / 24) + weather) * (1 + 0.2 * yearly(t))
     model = fitted(t, y, 0, 48)
-    factors = model.data_.y / model.predictor_.adjustment.applied(model.data_).y
+    factors = model.data_.y / model.predictor_.inner.regression.applied(model.data_).y
     np.testing.assert_allclose(factors[:, 0] / factors.mean(), 1 + 0.2 * yearly(t)[:-48], rtol=0.08)
 
 

@@ -1,6 +1,5 @@
 """The default forecaster gives the same numbers in `predict`, the backtest, a loaded model, the stream and ONNX."""
 
-from dataclasses import replace
 from functools import cache
 from unittest import mock
 
@@ -8,19 +7,16 @@ import holidays
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from onnx_runs import Runner
 from samples import frame, seasonal
-from single_steps import replays_and_equals_predict, rough
+from single_steps import assert_steps_equal_predict, rough
 
 import recurra as rc
-from recurra.forecasting.ensemble.judge import Judge
-from recurra.forecasting.predictors.effects.terms import Flag, Lagged
-from recurra.forecasting.predictors.runner import Origins, forecast
+from recurra.forecasting.methods.weights import Weigher
 
 H, DAYS, FITTED = 5, 860, 800
 COLUMNS = ["forecast", "lo_80", "hi_80", "lo_95", "hi_95", "median"]
-KINDS = ["no steps", "all members", "two targets"]
+KINDS = ["no steps", "corrected", "two targets"]
 
 
 @cache
@@ -54,12 +50,8 @@ def data(kind):
 
 @cache
 def fitted(kind):
-    model = rc.Forecaster(H, training=rc.Training(steps=6 * (kind == "all members"), members=1))
-    with (
-        mock.patch.object(Judge, "weights", lambda *_: torch.linspace(0.8, 0.4, H).double()),
-        mock.patch.object(Judge, "gain", lambda *_: (0.1, 5.0)),
-        mock.patch.object(Judge, "by_phase", lambda *_: torch.linspace(0.7, 1.4, H * 7).double().view(H, 7)),
-    ):
+    model = rc.Forecaster(H, training=rc.Training(steps=20 * (kind != "no steps")))
+    with mock.patch.object(Weigher, "trust", lambda *_: (1, 0.75, 0.75)):
         return model.fit(data(kind).until(day(FITTED - 1)))
 
 
@@ -68,11 +60,9 @@ def assert_same(found, expected):
 
 
 def test_the_fixture_has_every_part():
-    said = fitted("all members").composition_
-    for part in ("trained further", "trained on this data", "price", "promo", "time of year", "holidays", "month"):
+    said = fitted("corrected").composition_
+    for part in ("corrector", "price", "promo", "time of year", "holidays", "month"):
         assert part in said
-    (effects,) = fitted("all members").predictor_.adjustment.effects
-    assert {Flag, Lagged} <= set(map(type, effects.terms)) and effects.closing_days is not None
     assert fitted("no steps").pipeline().reads.series == ("a", "b", "c")
 
 
@@ -80,8 +70,8 @@ def test_the_fixture_has_every_part():
 def test_a_loaded_model_carries_its_own_weights(kind, tmp_path):
     (model := fitted(kind)).save(tmp_path / "m")
     model.stream().save(tmp_path / "state")
-    with mock.patch("recurra.forecasting.predictors.pretrained.predictor.files", side_effect=AssertionError):
-        loaded = rc.load(tmp_path / "m")
+    loaded = rc.load(tmp_path / "m")
+    assert (tmp_path / "m").stat().st_size > 2e6
     assert (repr(loaded), loaded.notes_) == (repr(model), model.notes_)
     pd.testing.assert_frame_equal(loaded.predict(data(kind)), model.predict(data(kind)), check_exact=True)
     for stream in (loaded.stream(), loaded.stream(resume=tmp_path / "state")):
@@ -101,7 +91,7 @@ def test_the_stream_equals_predict_in_any_chunks(kind):
 @pytest.mark.parametrize("kind", [KINDS[0], *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[1:])])
 def test_onnx_equals_predict_in_any_chunks(kind, tmp_path):
     rc.export_onnx(model := fitted(kind), tmp_path / "m.onnx")
-    run, seen = Runner(tmp_path / "m.onnx", 3), 780
+    run, seen = Runner(tmp_path / "m.onnx", 3), 0
     wide = {column: rows()[column].to_numpy().reshape(3, -1) for column in rows()}
     off = np.float32(
         [
@@ -109,13 +99,13 @@ def test_onnx_equals_predict_in_any_chunks(kind, tmp_path):
             for when in wide["ds"][0].astype("M8[s]").tolist()
         ]
     )
-    for end in (783, 784, 809, 830):
+    for end in (3, 4, 809, 830):
         inputs = {f"{role}.{name}": wide[name][:, seen:end] for role in ("target", "past") for name in ("y", "visits")}
         inputs |= {f"future.{name}": wide[name][:, seen : end + H] for name in ("promo", "price")}
         inputs |= {f"static.{name}": wide[name][:, 0] for name in ("kind", "unique_id")}
         inputs["time"] = wide["ds"][:, seen : end + H].astype("datetime64[us]").astype(np.int64)
         outputs, seen = run(inputs | {"holidays": np.stack([off[seen : end + H]] * 3)}), end
-        expected = model.predict(data(kind).since(day(780)).until(day(end - 1)))[COLUMNS]
+        expected = model.predict(data(kind).until(day(end - 1)))[COLUMNS]
         np.testing.assert_allclose(np.stack([outputs[each].ravel() for each in COLUMNS], 1), expected, 1e-4, 1e-4)
 
 
@@ -145,15 +135,4 @@ def test_a_long_stream_keeps_its_size_and_equals_predict_which_reads_only_the_en
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_long_run_of_single_steps_equals_predict(kind):
     table = rough(rows(), day(FITTED))
-    assert replays_and_equals_predict(fitted(kind), rc.Panel.like(table, data(kind).schema), FITTED - 10)
-
-
-def test_widths_that_were_stored_with_one_factor_for_each_weekday_keep_it_at_every_step():
-    ensemble, factors = fitted("no steps").predictor_.inner, torch.linspace(0.5, 2, 7).double()
-    panel = data("no steps").until(day(FITTED))
-    plain, stored = (
-        forecast(replace(ensemble, by_phase=each), panel, Origins.ends(panel), H).distribution.quantiles.diff()
-        for each in (None, factors)
-    )
-    weekdays = (day(FITTED + 1).day_of_week - 3 + torch.arange(H)) % 7  # counted from a Thursday, as 1970 began
-    torch.testing.assert_close(stored, plain * factors[weekdays, None])
+    assert_steps_equal_predict(fitted(kind), rc.Panel.like(table, data(kind).schema), FITTED - 10)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import scipy
 
 from recurra.data.axis import Axis
@@ -55,28 +54,6 @@ def detect_seasons(histories: Sequence[np.ndarray]) -> list[int]:
         return []
     main = next(period for period in range(2, best + 1) if best % period == 0 and scores[period] >= 0.7 * scores[best])
     return [main, best] if scores[best] > 1.05 * scores[main] else [main]
-
-
-def rival_seasons(axis: Axis, histories: Sequence[np.ndarray]) -> list[int]:
-    """The cycles of readings that keep to a rhythm of their own and not to the clock's, as a machine or the tide does.
-
-    The main one must make up most of the variance, and repeat far more closely than the hour, the day or the week.
-    `axis` is one of readings by the hour or finer.
-    """
-    columns = [column[-20 * LONGEST_SEASON :] for history in histories for column in history.T]
-    columns = [y / size for y in columns[:: 1 + len(columns) // 6] if (size := pd.Series(y).std()) > 0]
-    found = detect_seasons([y[:, None] for y in columns])
-    clock = [cycle for cycle in axis.seasons if cycle <= LONGEST_SEASON]
-    if not found or max(map(len, columns)) < max(10 * found[0], 2 * min(clock, default=0)):
-        return []
-
-    def variance(lag: int) -> float:
-        return pd.Series([pd.Series(y).diff(lag).var() for y in columns]).median()
-
-    own = variance(found[0])
-    rivalled = any(cycle % found[0] == 0 or variance(cycle) < 2 * own for cycle in clock)
-    out_of_phase = max(variance(found[0] // parts) for parts in (2, 3))  # it may hold two waves of a fractional length
-    return found if not rivalled and out_of_phase > own + 1 else []
 
 
 def infer_season(axis: Axis, histories: Sequence[np.ndarray]) -> int:

@@ -1,11 +1,12 @@
 """`load`: from a model file to the estimator that was saved."""
 
-from typing import Any
+from typing import IO, Any
 
 # Importing the estimators declares every type that a file may hold.
 import recurra.forecasting.baselines
 import recurra.forecasting.detection.detector
 import recurra.forecasting.forecaster
+import recurra.legacy.ensemble
 import recurra.legacy.kept
 import recurra.sequences.estimators
 import recurra.sequences.generating  # noqa: F401
@@ -15,7 +16,7 @@ from recurra.store import storage
 from recurra.store.records import Record, built
 
 
-def load(file: storage.File, network: Network | None = None, *, frames: Network | None = None) -> Any:
+def load(file: storage.File | IO[bytes], network: Network | None = None, *, frames: Network | None = None) -> Any:
     """Read a model that `save` wrote. No code in the file is run.
 
     Args:

@@ -6,10 +6,10 @@ import numpy as np
 
 from recurra.data.panel import Panel
 from recurra.forecasting.distribution import Probabilities
-from recurra.forecasting.ensemble.seasons import Seasons
 from recurra.forecasting.gaps.estimates import BothWays, Forecast, Interpolator
 from recurra.forecasting.gaps.kriging import kriged
 from recurra.forecasting.gaps.layout import Column, trial
+from recurra.forecasting.predictors.seasons import Seasons
 
 _FURTHEST = 4.0  # standard deviations; an interpolation that strays further from the forecasts rests on an outlier
 _PENALTY = 12.0  # on the squared weights, so that a handful of trial gaps moves the forecasts little
@@ -39,8 +39,8 @@ class Filler:
     """Fills a column whose known effects have been taken out."""
 
     def __init__(self, like: Panel, seasons: Seasons, probabilities: Probabilities, nonnegative: bool) -> None:
-        self._forecaster = BothWays(like, seasons.season, seasons.long, probabilities, nonnegative)
-        self._interpolator = Interpolator(like.axis, seasons.season, seasons.long)
+        self._forecaster = BothWays(like, seasons, probabilities, nonnegative)
+        self._interpolator = Interpolator(like.axis, seasons.whole, seasons.long)
         self._seasons, self._probabilities = seasons, np.array(probabilities)
 
     def fill(self, column: Column) -> np.ndarray:
@@ -66,7 +66,7 @@ class Filler:
     def _estimates(self, column: Column) -> Estimates:
         gaps, forecast = column.gaps, self._forecaster.forecast(column)
         median = forecast.median.clip(forecast.floor)
-        by_kriging = kriged(column, median, self._seasons.season, self._seasons.period) - median
+        by_kriging = kriged(column, median, self._seasons.whole, self._seasons.period) - median
         moves = np.c_[self._interpolator.moves(column, median), by_kriging] / forecast.deviation[:, None]
         bands = np.where(np.logical_and(*column.sides(gaps)), gaps.bands, -1)
         moves = np.nan_to_num(moves).clip(-_FURTHEST, _FURTHEST) * (median > forecast.floor)[:, None]

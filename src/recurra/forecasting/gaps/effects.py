@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.panel import Panel
-from recurra.forecasting.ensemble.seasons import Seasons
 from recurra.forecasting.gaps.estimates import CYCLES, middle_mean
 from recurra.forecasting.gaps.layout import Column
 from recurra.forecasting.predictors.regression.predictor import Regression
+from recurra.forecasting.predictors.seasons import Seasons
 
 _KNOWN_SHARE = 0.8  # another column helps only if it has a value at this share of the target's missing steps
 _MOST_OTHER_TARGETS = 8  # more would add time and little else

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.special import ndtri
 
 from recurra.data.axis import Axis
@@ -15,9 +14,9 @@ from recurra.data.panel import Panel
 from recurra.data.roles import Roles
 from recurra.forecasting.distribution import Probabilities
 from recurra.forecasting.gaps.layout import Column, Gaps
-from recurra.forecasting.predictors.pretrained.predictor import Pretrained, shipped_network
-from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE, chunks, cut_history
-from recurra.forecasting.predictors.steps import PanelSteps
+from recurra.forecasting.predictors.pretrained.predictor import Pretrained
+from recurra.forecasting.predictors.runner import Origins, forecast
+from recurra.forecasting.predictors.seasons import Seasons
 
 CYCLES = 4  # how many seasons on each side of a gap are compared with it
 _ROWS_AT_ONCE = 50_000
@@ -49,10 +48,8 @@ class BothWays:
         nonnegative: Whether a series that is never negative is taken to be unable to be.
     """
 
-    def __init__(
-        self, like: Panel, season: int, long_season: int, probabilities: Probabilities, nonnegative: bool
-    ) -> None:
-        self._like, self._seasons, self._network = like, (season, long_season), shipped_network()
+    def __init__(self, like: Panel, seasons: Seasons, probabilities: Probabilities, nonnegative: bool) -> None:
+        self._like, self._seasons = like, Seasons(seasons.season, seasons.long)
         self._probabilities, self._nonnegative = (0.5, 0.1, 0.9, *probabilities), nonnegative
 
     def forecast(self, column: Column) -> Forecast:
@@ -81,34 +78,21 @@ class BothWays:
             floor,
         )
 
-    @torch.no_grad()
     def _forward(self, column: Column) -> np.ndarray:
         """The quantiles of each missing value as forecast from before its gap, or NaN if nothing comes before it."""
         gaps, count = column.gaps, len(column.offsets) - 1
         found = np.full((gaps.lengths.sum(), len(self._probabilities)), np.nan)
         starts, positions = gaps.lengths.cumsum() - gaps.lengths, gaps.firsts - column.offsets[gaps.series]
-        np.maximum.at(lengths := np.zeros(count, int), gaps.series, positions)
-        np.minimum.at(leads := lengths.copy(), gaps.series, positions - 1)
         grid = Grid(self._like.axis, np.arange(count), np.zeros(count, int), column.offsets, {"y": column.values}, {})
-        reader, bands, rows = self._predictor(1), gaps.bands, np.zeros(count, int)
-        source = PanelSteps(reader.reads, self._like.with_grid(grid, Roles("time", ("y",))))
-        for series, first, steps, state in chunks(reader, source, lengths, leads):
-            rows[series], taken = np.arange(len(series)), positions - first
-            inside = np.isin(gaps.series, series) & (taken > 0) & (taken <= steps.y.shape[1])
-            for band in np.unique(bands[inside]):
-                which = np.flatnonzero(inside & (bands == band))
-                predictor = self._predictor(int(gaps.lengths[which].max()))
-                size = max(1, NUMBERS_AT_ONCE // predictor.workload()[1])
-                for part in np.split(which, range(size, len(which), size)):
-                    index = torch.from_numpy(rows[gaps.series[part]]), torch.from_numpy(taken[part])
-                    histories = {key: cut_history(state[key], n, *index) for key, n in reader.history_lengths.items()}
-                    quantiles = predictor.predict(histories, steps).at(self._probabilities).quantiles[:, 0].numpy()
-                    wanted = np.arange(predictor.horizon) < gaps.lengths[part, None]
-                    found[ranges(starts[part], gaps.lengths[part])] = quantiles[wanted]
+        panel, bands = self._like.with_grid(grid, Roles("time", ("y",))), gaps.bands
+        for band in np.unique(bands[positions > 0]):
+            which = np.flatnonzero((positions > 0) & (bands == band))
+            lengths, origins = gaps.lengths[which], Origins(gaps.series[which], positions[which] - 1)
+            predictor = Pretrained(self._seasons, 1, int(lengths.max()), self._nonnegative)
+            quantiles = forecast(predictor, panel, origins, predictor.horizon).distribution.at(self._probabilities)[1]
+            inside = np.arange(predictor.horizon) < lengths[:, None]
+            found[ranges(starts[which], lengths)] = quantiles[:, 0].numpy()[inside]
         return found
-
-    def _predictor(self, horizon: int) -> Pretrained:
-        return Pretrained(self._network, *self._seasons, 1, horizon, self._nonnegative)
 
 
 class Interpolator:

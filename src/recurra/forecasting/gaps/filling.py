@@ -13,11 +13,11 @@ from recurra.data.grid import Grid
 from recurra.data.panel import Panel, as_panel
 from recurra.forecasting.checks import checked_levels, checked_seasons
 from recurra.forecasting.distribution import bound_names, bound_probabilities
-from recurra.forecasting.ensemble.seasons import LONGEST_SEASON, Seasons
 from recurra.forecasting.gaps.combining import Filler
 from recurra.forecasting.gaps.effects import best_effects
 from recurra.forecasting.gaps.layout import Column
 from recurra.forecasting.predictors.neural.encoding import require_steps_within
+from recurra.forecasting.predictors.seasons import LONGEST_SEASON, Seasons
 from recurra.forecasting.step_table import step_table
 from recurra.io.files import to_backend
 
@@ -57,7 +57,7 @@ def fill_batches(
     panel, levels = as_panel(data), checked_levels(levels)
     require_steps_within(LONGEST_SEASON, season=min(given := checked_seasons(season), default=None))
     seasons = Seasons.of(panel, given)
-    filler, tick = Filler(panel, seasons, bound_probabilities(levels), nonnegative), seasons.tick(panel)
+    filler, tick = Filler(panel, seasons, bound_probabilities(levels), nonnegative), seasons.tick
     for _, block in panel.blocks():
         whole = block.with_grid(_with_empty_ends(block))
         slots = _local_slots(whole, tick) if tick else None

@@ -12,8 +12,8 @@ from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.combining import Composite
 from recurra.forecasting.predictors.effects.predictor import Adjusted, Adjustment
 from recurra.forecasting.predictors.neural.predictor import TrainedNetwork
-from recurra.forecasting.predictors.pretrained.network import PROBABILITIES
-from recurra.forecasting.predictors.pretrained.predictor import Pretrained
+from recurra.legacy.pretrained.network import PROBABILITIES
+from recurra.legacy.pretrained.predictor import FirstPretrained
 from recurra.store.records import stored
 
 LOW, MEDIAN, HIGH = map(PROBABILITIES.index, (0.1, 0.5, 0.9))
@@ -68,7 +68,7 @@ class Ensemble(Composite):
             has a use for, so that what a caller must supply does not depend on how a fit turned out.
     """
 
-    pretrained: Pretrained
+    pretrained: FirstPretrained
     trained: TrainedNetwork | None
     weights: Tensor
     factors: Tensor

@@ -1,0 +1,141 @@
+"""The corrector's network, which shifts and stretches the pretrained network's quantiles."""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn import Module, Parameter
+
+from recurra.forecasting.predictors.corrector.covariates import Described
+from recurra.forecasting.predictors.pretrained.context import TINY
+from recurra.forecasting.predictors.pretrained.origin import squashed
+from recurra.forecasting.predictors.pretrained.predictor import Reasoned
+from recurra.networks.members import MemberLinear
+
+_WIDTH, _MIXTURES, _DROPOUT = 64, 16, 0.3
+_FURTHEST = 5.0  # standard deviations of an input, and widths of a shift; so unfamiliar data does little harm
+_LARGEST_STRETCH = 1.5  # as a logarithm
+
+
+class Frame(NamedTuple):
+    """A forecast's median and width, in which its errors are measured. Each is `(batch, targets, steps, 1)`."""
+
+    median: Tensor
+    width: Tensor
+
+    @classmethod
+    def of(cls, forecast: Reasoned) -> Self:
+        bounds = forecast.distribution.at((0.05, 0.5, 0.95)).quantiles.maximum(forecast.floor)
+        low, median, high = bounds.split(1, dim=3)
+        return cls(median, ((high - low) / 3.3 + 0.1 * forecast.unit).clamp(min=TINY))
+
+    def measured(self, values: Tensor) -> Tensor:
+        """These values in widths from the median."""
+        return ((values - self.median) / self.width).clamp(-1e6, 1e6).float()
+
+
+class CorrectorInputs(NamedTuple):
+    """Each is `(rows, targets, ...)`, with a row for each step ahead of each origin. The last three are `Described`."""
+
+    own: Tensor
+    shared: Tensor
+    terms: Tensor
+    labels: Tensor
+
+    @classmethod
+    def of(cls, forecast: Reasoned, frame: Frame, covariates: Described, steps: Tensor) -> Self:
+        def measured(estimates: Tensor) -> Tensor:
+            return frame.measured(forecast.level + forecast.unit * estimates)
+
+        move = frame.measured(forecast.level)
+        estimates = squashed(torch.cat([move, measured(forecast.levels) - move, measured(forecast.analogues)], dim=3))
+        unit = forecast.unit.clamp(min=TINY)
+        facts = [(frame.width / unit).log(), unit.log(), squashed((frame.median / frame.width).clamp(-1e6, 1e6))]
+        facts.append(steps.double().log()[:, None, :, None])
+        own = torch.cat([estimates, *(each.float().expand_as(move) for each in facts)], dim=3)
+        return cls(as_rows(own), *(each.flatten(0, 1)[:, None] for each in covariates))
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """From `(batch, targets, steps, ...)` to `(batch * steps, targets, ...)`."""
+    return x.transpose(1, 2).flatten(0, 1)
+
+
+class Sizes(NamedTuple):
+    """The last axis of the first three inputs, and the number of labels in each categorical column."""
+
+    members: int
+    targets: int
+    inputs: tuple[int, ...]
+    labels: tuple[int, ...]
+
+
+class CorrectorNetwork(Module):
+    """Several small members. Each gives a free shift, coefficients for the covariates, and a stretch a side."""
+
+    firsts: Tensor
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.sizes = sizes
+        members, targets, (own, shared, terms), labels = sizes
+        self.own, self.shared = _Standardized(members, own), _Standardized(members, shared)
+        self.mixtures = MemberLinear(members, terms, _MIXTURES, bias=False)
+        self.hidden = MemberLinear(members, _WIDTH, _WIDTH)
+        self.out = MemberLinear(members, _WIDTH, 3 + _MIXTURES, zero=True)
+        self.targets = Parameter(torch.zeros(members, 1, targets, _WIDTH))
+        # A label's vector starts at 0, which is also where that of an unknown one stays.
+        counts = torch.tensor([0, 1, *(count + 1 for count in labels)]).cumsum(dim=0)
+        self.labels = Parameter(torch.zeros(members * int(counts[-1]), _WIDTH))
+        firsts = counts[:-1] + counts[-1] * torch.arange(members)[:, None]
+        self.register_buffer("firsts", firsts[:, None, None], persistent=False)
+
+    def forward(self, inputs: CorrectorInputs) -> Tensor:
+        """`(members, rows, targets, 3)`: the shift, and the logarithms of the stretches below and above the median.
+
+        The inputs have a first axis for the members too.
+        """
+        labels = torch.embedding(self.labels, inputs.labels + self.firsts).sum(dim=3)
+        x = (self.own(inputs.own) + (self.shared(inputs.shared) + labels) + self.targets).relu()
+        if self.training:
+            x = x * (torch.rand_like(x) > _DROPOUT) / (1 - _DROPOUT)
+        outputs = self.out(self.hidden(x, relu=True))
+        free, stretches, coefficients = outputs.split([1, 2, _MIXTURES], dim=3)
+        shift = free + (coefficients * self.mixtures(inputs.terms)).sum(dim=3, keepdim=True)
+        return torch.cat([_within(shift, _FURTHEST), _within(stretches, _LARGEST_STRETCH)], dim=3)
+
+    def averaged(self, inputs: CorrectorInputs) -> Tensor:
+        """The mean over the members, which all read the same inputs."""
+        return self(CorrectorInputs(*(each[None].expand(self.sizes.members, -1, -1, -1) for each in inputs))).mean(
+            dim=0
+        )
+
+
+class _Standardized(Module):
+    """A linear layer on inputs that are standardised first."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, members: int, inputs: int) -> None:
+        super().__init__()
+        self.linear = MemberLinear(members, inputs, _WIDTH)
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("deviation", torch.ones(inputs))
+
+    def adapt(self, x: Tensor) -> None:
+        """Take the means and deviations of these inputs."""
+        self.mean, self.deviation = x.flatten(0, -2).mean(dim=0), x.flatten(0, -2).std(dim=0, correction=0) + 0.1
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.linear(((x - self.mean) / self.deviation).clamp(-_FURTHEST, _FURTHEST))
+
+
+def _within(x: Tensor, limit: float) -> Tensor:
+    return limit * (x / limit).tanh()
+
+
+def corrected(offsets: Tensor, correction: Tensor) -> Tensor:
+    """Quantiles in the `Frame`, after a shift and two stretches."""
+    shift, below, above = correction.split(1, dim=-1)
+    return shift + offsets.clamp(max=0) * below.exp() + offsets.clamp(min=0) * above.exp()

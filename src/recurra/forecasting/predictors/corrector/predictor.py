@@ -1,0 +1,91 @@
+"""`Corrected`: the pretrained network's forecast, after the corrector."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from recurra.estimator import rebuilt
+from recurra.forecasting.distribution import Distribution
+from recurra.forecasting.predictors.base import State, Steps
+from recurra.forecasting.predictors.combining import Composite
+from recurra.forecasting.predictors.corrector.covariates import Covariates
+from recurra.forecasting.predictors.corrector.network import CorrectorInputs, CorrectorNetwork, Frame, Sizes, corrected
+from recurra.forecasting.predictors.pretrained.predictor import Pretrained, Reasoned
+from recurra.store.records import stored
+
+
+class Reader(Composite):
+    """The pretrained network beside the covariates: all that the corrector's inputs come from."""
+
+    def __init__(self, pretrained: Pretrained, covariates: Covariates) -> None:
+        self.pretrained, self.covariates = pretrained, covariates
+        super().__init__({"network": pretrained}, covariates.reads)
+        self.histories |= frozenset(covariates.blank())
+
+    def blank(self) -> State:
+        return super().blank() | self.covariates.blank()
+
+    def advance(self, state: State, steps: Steps) -> State:
+        return super().advance(state, steps) | self.covariates.advance(state, steps)
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        return self.parts[0].predict(state, ahead)
+
+    def read(self, state: State, ahead: Steps, steps: Tensor) -> tuple[Reasoned, Frame, CorrectorInputs]:
+        """The forecast for some `(batch, steps)` steps ahead, with the corrector's inputs."""
+        forecast = self.pretrained.at_steps(*self.parts[0].given(state, ahead), steps)
+        frame = Frame.of(forecast)
+        return (
+            forecast,
+            frame,
+            CorrectorInputs.of(forecast, frame, self.covariates.describe(state, ahead, steps), steps),
+        )
+
+    def workload(self) -> tuple[int, int]:
+        return self.workload_for(self.pretrained.horizon)
+
+    def workload_for(self, steps: int) -> tuple[int, int]:
+        """The `workload` if only so many steps ahead are forecast."""
+        advancing, forecasting = self.pretrained.workload_for(steps)
+        kept = sum(each.numel() for each in self.covariates.blank().values())
+        return advancing + self.covariates.numbers, forecasting + kept + 20 * steps * self.covariates.numbers
+
+
+@stored("corrected")
+@dataclass(eq=False)
+class Corrected(Reader):
+    """Shifts and stretches the pretrained network's quantiles. The mean moves as they do.
+
+    Attributes:
+        trust: How much of the network's shift is applied, and how much of each of its two stretches.
+    """
+
+    pretrained: Pretrained
+    covariates: Covariates
+    network: CorrectorNetwork
+    trust: tuple[float, float, float]
+
+    def __post_init__(self) -> None:
+        super().__init__(self.pretrained, self.covariates)
+
+    def to_fields(self) -> dict[str, object]:
+        fields = {name: getattr(self, name) for name in ("pretrained", "covariates", "trust")}
+        return fields | {"sizes": tuple(self.network.sizes), "weights": self.network.state_dict()}
+
+    @classmethod
+    def from_fields(cls, sizes: tuple, weights: dict[str, Tensor], **fields: Any) -> Self:
+        return cls(network=rebuilt(partial(CorrectorNetwork, Sizes(*sizes)), weights), **fields)
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        horizon = self.pretrained.horizon
+        forecast, frame, inputs = self.read(state, ahead, torch.arange(1, horizon + 1).expand(ahead.y.shape[0], -1))
+        correction = self.network.averaged(inputs) * torch.tensor(self.trust, dtype=torch.float32)
+        correction = correction.unflatten(0, (-1, horizon)).transpose(1, 2).double()
+        before = forecast.distribution
+        offsets = (before.quantiles - frame.median) / frame.width
+        after = before._replace(quantiles=frame.median + frame.width * corrected(offsets, correction))
+        limits = forecast.floor, torch.full_like(forecast.floor, torch.inf)
+        return after._replace(mean=before.mean + after.mean_within(*limits) - before.mean_within(*limits))
