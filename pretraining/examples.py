@@ -21,8 +21,9 @@ ROWS = 96  # origins in a job
 _STEPS = 10  # steps ahead of each origin that are scored
 _AFTER_A_SURPRISE = 0.22  # the share of origins that closely follow an unusual value
 _MEAN_WEIGHT = 0.05
+_SCORE_PENALTY = 1e-5  # without it the softmaxes saturate, and an estimate that is once dropped never comes back
 _MARGIN = 0.05  # units
-_LARGEST_GRADIENT = 12  # times that of the median example
+_LARGEST_GRADIENT = 15  # times that of the median example
 T = TypeVar("T")
 
 
@@ -89,8 +90,8 @@ def _origins(draws: Draws, y: np.ndarray, job: Job, count: int) -> np.ndarray:
 def loss(network: PretrainedNetwork, examples: Examples) -> Tensor:
     """The quantile loss and the squared error of the mean, each in units of the forecast's own width."""
     origin, ahead, nonnegative, actual = examples
-    quantiles, mean, hidden = network(origin, ahead, nonnegative)
-    hidden.register_hook(_clipped)
+    quantiles, mean, scores = network(origin, ahead, nonnegative)
+    scores.register_hook(_clipped)
     scored, actual = ~actual.isnan(), actual.nan_to_num()
     # A 0 counts as a little less, so that the quantiles which stand for it come out as exactly 0 once they are floored.
     floor = torch.where(nonnegative[..., None], zero_in_frame(origin) - _MARGIN, -torch.inf)
@@ -107,7 +108,8 @@ def loss(network: PretrainedNetwork, examples: Examples) -> Tensor:
     reach = origin.limits[:, None, 1:2] - origin.limits[:, None, :1]
     reach = reach.minimum(30 * width) + 3 * width
     miss = (actual.maximum(floored[..., :1] - reach).minimum(floored[..., -1:] + reach) - mean) / (width + reach / 10)
-    return ((pinball / width).clamp(max=1e4) + _MEAN_WEIGHT * miss.square()).mul(scored).mean()
+    losses = (pinball / width).clamp(max=1e4) + _MEAN_WEIGHT * miss.square()
+    return (losses * scored).mean() + _SCORE_PENALTY * scores.square().sum(dim=2).mean()
 
 
 def _clipped(gradient: Tensor) -> Tensor:

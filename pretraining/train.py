@@ -43,11 +43,12 @@ ARCHITECTURE = Architecture(
     hidden=192,
     layers=3,
 )
-STEPS = 34_000
+STEPS = 25_000
 _BATCH = 4 * ROWS
 _POOL = 100  # jobs whose examples are shuffled together, so that each batch mixes many kinds
 _PASSES = 2  # over a pool; drawing an example takes longer than learning from it
-_RATE, _WARM_UP, _COOL_DOWN = 0.002, 100, 0.7
+_RATES = 0.0015, 0.0005  # of Muon and of AdamW
+_WARM_UP, _COOL_DOWN = 100, 0.8
 
 
 def batches(draws: Draws, architecture: Architecture) -> Iterator[Examples]:
@@ -66,8 +67,8 @@ def train(folder: Path, steps: int = STEPS, seed: int = 0, start: Path | None = 
     named = dict(network.named_parameters())
     matrices = [named.pop(name) for name in list(named) if named[name].ndim == 2 and not name.startswith("out")]
     optimizers = [
-        Muon(matrices, _RATE, weight_decay=0.05),
-        torch.optim.AdamW(named.values(), _RATE, betas=(0.9, 0.98), weight_decay=0, fused=True),
+        Muon(matrices, _RATES[0], weight_decay=0.1),
+        torch.optim.AdamW(named.values(), _RATES[1], betas=(0.9, 0.98), weight_decay=0.02, fused=True),
     ]
     parts, draws, step = [network, average, *optimizers], Draws(np.random.PCG64(seed)), 0
     folder.mkdir(parents=True, exist_ok=True)
@@ -82,13 +83,13 @@ def train(folder: Path, steps: int = STEPS, seed: int = 0, start: Path | None = 
         for examples in batches(draws, network.architecture):
             step += 1
             network.zero_grad()
-            losses.append(loss(network, examples))
-            losses[-1].backward()
-            losses[-1] = losses[-1].item()
+            batch_loss = loss(network, examples)
+            batch_loss.backward()
+            losses.append(batch_loss.item())
             if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
-                for optimizer in optimizers:
+                for optimizer, rate in zip(optimizers, _RATES, strict=True):
                     share = min(step / _WARM_UP, 1, max(0, 1 - step / steps) / _COOL_DOWN)
-                    optimizer.param_groups[0]["lr"] = _RATE * share
+                    optimizer.param_groups[0]["lr"] = rate * share
                     optimizer.step()
             with torch.no_grad():
                 for mean, latest in zip(average.parameters(), network.parameters(), strict=True):

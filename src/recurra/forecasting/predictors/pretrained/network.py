@@ -71,12 +71,12 @@ class PretrainedNetwork(Module):
         self.register_buffer("masses", F.pad(edges.diff(), (0, levels + 1), value=0.002).log(), persistent=False)
 
     def forward(self, origin: Origin, ahead: Ahead, nonnegative: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The quantiles and the mean in the origin's frame, and the last hidden layer, each as `(rows, steps, ...)`.
+        """The quantiles and the mean in the origin's frame, and the head's `Outputs`, each as `(rows, steps, ...)`.
 
         In the rows that are `nonnegative`, a quantile below 0 stands for a mass at 0.
         """
-        hidden = self._hidden(origin, ahead)
-        outputs = Outputs(*_through(self.out, hidden).split(self.sizes, dim=2))
+        scores = _through(self.out, self._hidden(origin, ahead))
+        outputs = Outputs(*scores.split(self.sizes, dim=2))
         centre, scatter = _centre(origin, ahead, outputs)
         sizes = torch.cat([torch.ones_like(centre), 0.2 * scatter, 0.02 * centre.detach().abs()], dim=2)
         width = (sizes * outputs.widths.clamp(-12, 8).exp()).sum(dim=2, keepdim=True)
@@ -96,19 +96,19 @@ class PretrainedNetwork(Module):
         levels = origin.levels[:, None].expand(-1, quantiles.shape[1], -1)
         estimates = torch.cat([quantiles.detach(), levels, ahead.values.mean(dim=2, keepdim=True)], dim=2)
         floor = torch.where(nonnegative[..., None], zero_in_frame(origin), -torch.inf)
-        return quantiles, _weighted(estimates.maximum(floor), outputs.mean + self.masses), hidden
+        return quantiles, _weighted(estimates.maximum(floor), outputs.mean + self.masses), scores
 
     def _hidden(self, origin: Origin, ahead: Ahead) -> Tensor:
         memory = self.lstm(_through(self.embedding, origin.patches, relu=True))[0]
         patches = self.architecture.patches
         known = torch.cat([memory[:, patches - 1 :: patches].flatten(1), origin.inputs], dim=1)
         known = _through(self.origin["first"], known, relu=True)
-        known = known + _through(self.origin["second"], known, relu=True)
-        shift, gain = _through(self.origin["third"], known)[:, None].chunk(2, dim=2)
+        known = known + _through(self.origin["second"], _normalized(known), relu=True)
+        shift, gain = _through(self.origin["third"], _normalized(known))[:, None].chunk(2, dim=2)
         x = F.relu(torch.addcmul(shift, _through(self.ahead, ahead.inputs), 1 + gain))
         for layer in self.layers:
-            x = x + _through(layer, x, relu=True)
-        return x
+            x = x + _through(layer, _normalized(x), relu=True)
+        return _normalized(x)
 
 
 def _centre(origin: Origin, ahead: Ahead, outputs: Outputs) -> tuple[Tensor, Tensor]:
@@ -143,6 +143,10 @@ def _against(ahead: Ahead, weights: Tensor) -> Tensor:
 
 def _weighted(estimates: Tensor, scores: Tensor) -> Tensor:
     return (estimates * scores.softmax(dim=2)).sum(dim=2, keepdim=True)
+
+
+def _normalized(x: Tensor) -> Tensor:
+    return F.layer_norm(x, [int(x.shape[-1])])
 
 
 def _through(layer: Module, x: Tensor, relu: bool = False) -> Tensor:

@@ -98,7 +98,7 @@ def describe_origin(context: Context, nonnegative: Tensor, architecture: Archite
 
 def _spread_over(span: Tensor, count: int) -> Tensor:
     """So many lags below each row's `span`. Steps of the golden ratio fall on every phase of any season alike."""
-    shares = torch.arange(count, dtype=torch.float64) * (5**0.5 - 1) / 2 % 1
+    shares = torch.tensor([i * (5**0.5 - 1) / 2 % 1 for i in range(count)], dtype=torch.float64)
     return (shares * span).long()
 
 
