@@ -1,6 +1,6 @@
-"""The default forecaster beside Chronos-2 and statsforecast, on the seventeen tasks of the suite.
+"""The default forecaster beside Chronos-2 and statsforecast, on the tasks of a suite.
 
-    python benchmarks/suite.py [TASK ...] [--models default no-steps chronos-2 statsforecast]
+    python benchmarks/suite.py [TASK ...] [--suite suite-wide] [--models default no-steps chronos-2 statsforecast]
 
 The suite's own script, in the folder `suite` beside the data, makes our forecasts and scores all of them. The models
 run one after another on one thread. Times are CPU seconds, and include reading the frame but not loading a model.
@@ -31,11 +31,11 @@ def chronos_pipeline() -> object:
 
 
 def chronos(task: dict) -> np.ndarray:
-    """Each series on its own, from its last 2,048 steps, with the covariates."""
+    """Each series on its own, with the covariates, from as many steps as its suite's stored scores had."""
     inputs = []
     for case in suite.origins(task):
         for (_, past), (_, ahead) in zip(*(part.groupby("unique_id") for part in case), strict=True):
-            past = past.tail(2048)
+            past = past.tail(2048 if task["folder"] == FOLDER else 8192)
             before, after = (
                 {name: rows[name].to_numpy(np.float32) for name in task["future"]} for rows in (past, ahead)
             )
@@ -71,18 +71,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*")
     parser.add_argument("--models", nargs="*", default=list(MODELS), choices=MODELS)
-    args, tasks, rows = parser.parse_args(), suite.load(FOLDER), []
+    parser.add_argument("--suite", default="suite", choices=["suite", "suite-wide", "suite-fev"])
+    args, rows = parser.parse_args(), []
+    tasks = suite.load(FOLDER.parent / args.suite)
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     for model in args.models:
-        MODELS[model](tasks["single_yearly"])  # which imports and loads it
+        MODELS[model](suite.load(FOLDER)["single_yearly"])  # which imports and loads it
         for name in args.tasks or tasks:
             began = time.process_time()
             deciles = MODELS[model](tasks[name])
             rows.append({"task": name, "model": model, "seconds": time.process_time() - began})
             print(rows[-1].update(suite.score(tasks[name], deciles)) or rows[-1], flush=True)
     found = pd.DataFrame(rows).set_index(["task", "model"])
-    stored = pd.read_csv(FOLDER / "peers.csv").set_index(["task", "model"])
+    stored = pd.read_csv(FOLDER.parent / args.suite / "peers.csv").set_index(["task", "model"])
     peer = (found if "chronos-2" in args.models else stored).sql.xs("chronos-2", level="model")
     ratios = found.sql.unstack().div(peer, axis=0).loc[args.tasks or list(tasks), args.models]
     ratios = ratios.mask(ratios > 100)  # intervals that blew up would decide the mean alone

@@ -1,6 +1,6 @@
 """The default forecaster and classifier, from the data to the predictions, beside an earlier commit of this repository.
 
-    python benchmarks/whole_jobs.py [forecaster] [classifier] [--commit 8468577]
+    python benchmarks/whole_jobs.py [forecaster] [classifier] [--commit b38dfdc]
 
 That commit is built into a temporary folder. The two take turns at each job, each time in a new process, which does a
 tiny job of the same kind before it is timed. Times are on the wall clock, so the machine should be idle.
@@ -67,7 +67,7 @@ def main() -> None:
     names = {"forecaster": list(suite.load(FOLDER)), "classifier": list(data.ARCHIVE)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=list(names))
-    parser.add_argument("--commit", default="8468577")
+    parser.add_argument("--commit", default="b38dfdc")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as build:
         source = f"git+{HERE.resolve().parent.as_uri()}@{args.commit}"
