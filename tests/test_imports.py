@@ -1,8 +1,11 @@
 """What importing a public name costs. The time itself is measured by `benchmarks/importing.py`."""
 
 import gc
+import re
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -32,3 +35,10 @@ def test_loading_a_name_leaves_the_garbage_collector_as_it_was(collecting):
         assert gc.isenabled() == collecting
     finally:
         gc.enable()
+
+
+def test_no_class_name_is_used_twice():
+    sources = (file.read_text() for file in (Path(__file__).parents[1] / "src").rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"^class (\w+)", source, re.MULTILINE))
+    # The public layer `nn.WaveNet` and the public specification `WaveNet` keep their released names.
+    assert [name for name, count in names.items() if count > 1] == ["WaveNet"]
