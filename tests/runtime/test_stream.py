@@ -72,7 +72,9 @@ def test_gaps_new_series_resets_and_other_forms_of_rows(model):
     assert_same(stream.update(late), model.predict(whole))
     stream.reset("a")
     assert stream.series == ["b", "c", "d"]
-    assert_same(stream.feed(ROWS[ROWS.unique_id == "a"][5:]), model.predict(ROWS[ROWS.unique_id == "a"][5:]))
+    again = ROWS[ROWS.unique_id == "a"][5:]
+    alone = model.predict(again.assign(unique_id="new"))  # under its own name, it would be joined to its history
+    assert_same(stream.feed(again), alone.assign(series="a"))
     stream.reset()
     assert stream.predict().empty
 
