@@ -12,7 +12,9 @@ from recurra.data.panel import Panel
 _CAP = 4.0  # no single error counts for more, so an alarm takes at least six steps
 _SIZE_SLACK, _SIZE_LIMIT = 2.0, 10.0
 _BIAS_SLACK, _BIAS_LIMIT = 1.25, 15.0
-_HEADROOM = 1.5  # how far a sum can run past its limit, which bounds how long an alarm outlasts its cause
+# A sum can run this far past its limit, and an alarm lasts until it is as far below. So one alarm does not flicker, and
+# it does not outlast its cause for long.
+_MARGIN = 0.25
 _SHORTEST_SILENCE = 6  # steps: as many as a drift alarm takes, so that a late delivery raises none
 
 KEYS = ["series", "target"]
@@ -37,12 +39,13 @@ def drift(errors: np.ndarray, run: int) -> np.ndarray:
 
 
 def _bounded_sum(total: float, step: float) -> float:
-    return min(max(total + step, 0), _HEADROOM)
+    return min(max(total + step, 0), 1 + _MARGIN)
 
 
 def in_alarm(drifts: np.ndarray) -> np.ndarray:
-    """Where the `drift` is over its limit. An alarm that has ended is dated to the last step that added to it."""
-    alarmed = drifts > 1
+    """The steps from where the `drift` passes its limit. One that has ended is dated to the last that added to it."""
+    switches = np.select([drifts > 1, drifts <= 1 - _MARGIN], [1, 0], np.nan)
+    alarmed = pd.Series(switches).ffill().to_numpy() == 1
     for start, stop in _runs(alarmed):
         if stop < len(drifts):
             added = np.flatnonzero(np.diff(drifts[start:stop], prepend=0) >= 0)

@@ -170,7 +170,7 @@ def _sizes_a_year_before(before: list[np.ndarray], ends: np.ndarray, steps: Orig
 
 
 def _run_length(errors: np.ndarray, horizon: int) -> int:
-    """How many consecutive errors are worth one independent error: their integrated autocorrelation time."""
+    """How many consecutive errors are worth one independent error: their autocorrelation time, in whole steps."""
     errors = errors[np.isfinite(errors)]
     if len(errors) < _FEWEST_ERRORS:
         return (1 + horizon) // 2  # forecasts that are less than half a horizon apart share most of their error
@@ -178,7 +178,7 @@ def _run_length(errors: np.ndarray, horizon: int) -> int:
     errors = errors - errors.mean()
     covariances = scipy.signal.correlate(errors, errors)[len(errors) - 1 :]
     faded = np.argmax(covariances <= _FADED * covariances[0])
-    return round(1 + 2 * covariances[1:faded].sum() / covariances[0]) if faded else 1
+    return int(1 + 2 * covariances[1:faded].sum() / covariances[0]) if faded else 1
 
 
 def _without_spikes(
