@@ -32,8 +32,8 @@ def assert_alike(found, expected):
 
 def test_spikes_are_unusual_and_their_echoes_are_not():
     y, spikes = cycle(1200), [210, 402, 431, 700, 905, 1100]
-    y[spikes] += [12, -12, 12, 1e6, -12, 12]  # all but one stay within the range of the series
-    found = rc.anomalies(hourly(y))
+    y[spikes] += [10, -10, 10, 1e6, -10, 10]  # all but one stay within the range of the series
+    found = rc.anomalies(hourly(y), false_alarm_rate=0.003)
     assert list(found) == ["series", "time", "target", "actual", "expected", "score", "unusual"]
     assert np.flatnonzero(found.unusual).tolist() == spikes
     assert rc.incidents(found).peak.tolist() == found.time[spikes].tolist()
@@ -43,8 +43,8 @@ def test_spikes_are_unusual_and_their_echoes_are_not():
 
 def test_a_shift_is_unusual_for_a_while_and_then_becomes_the_rule():
     found = unusual(cycle(1400) + 30 * (np.arange(1400) >= 900))
-    assert found[:20] == list(range(900, 920))
-    assert found[-1] < 900 + 64
+    assert found[:100] == list(range(900, 1000))
+    assert found[-1] < 900 + 256
 
 
 def test_error_codes_are_one_short_incident_and_hide_no_later_spike():
@@ -73,7 +73,7 @@ def test_a_rise_too_slow_for_any_one_step_to_show_is_unusual():
     )
     found = rc.anomalies(hourly(y)).query("unusual")
     assert len(found)
-    assert found.index.isin(range(700, 800)).all()
+    assert found.index.isin(range(700, 900)).all()
     assert (found.actual - found.expected).median() > 8
 
 

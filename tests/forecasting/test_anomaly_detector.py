@@ -1,5 +1,6 @@
 """`AnomalyDetector`: what it finds, how often it is wrong, and that its stream, file and export agree."""
 
+import holidays
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,12 +99,26 @@ def normal_data(kind, random, steps):
         "walk": noise.cumsum(),
         "trend": t / 100 + noise,
         "gaps": np.where((random.random(steps) < 0.1) | (t % 300 > 270), np.nan, 10 * np.sin(t / 5) + noise),
+        "rare edges": 30 * (t % 222 < 70) + noise,
         "channels": machine(steps, random.integers(1000)),
     }[kind]
 
 
 @pytest.mark.parametrize(
-    "kind", ["noise", "persistent", "cycle", "heavy tails", "skewed", "counts", "walk", "trend", "gaps", "channels"]
+    "kind",
+    [
+        "noise",
+        "persistent",
+        "cycle",
+        "heavy tails",
+        "skewed",
+        "counts",
+        "walk",
+        "trend",
+        "gaps",
+        "rare edges",
+        "channels",
+    ],
 )
 def test_false_alarms_come_at_no_more_than_twice_the_rate_asked_for(kind):
     shares = {0.05: [], 0.001: []}
@@ -152,6 +167,16 @@ def test_covariates_explain_a_promotion_and_a_hot_day_but_not_their_absence(shop
     found = shop_detector.predict(with_covariates(table[later])).query("unusual")
     assert found[["series", "time"]].to_numpy().tolist() == [["small", table.ds[failed]]]
     assert found.expected.item() == pytest.approx(table.y[failed] + 10, rel=0.1)
+
+
+def test_events_and_holidays_are_no_alarm():
+    t = pd.date_range("2022-01-01", "2024-12-31")
+    fairs = pd.DataFrame({"name": "fair", "start": t[[50, 190, 400, 610, 800, 1010]]})
+    y = np.random.default_rng(0).normal(100, 2, len(t)) + 80 * t.isin(fairs.start)
+    table = pd.DataFrame({"ds": t, "y": y - 60 * t.isin(pd.to_datetime(list(holidays.US(years=t.year.unique()))))})
+    detector = rc.AnomalyDetector().fit(rc.Panel(table[:730], events=fairs[:4], holidays="US"))
+    assert detector.incidents(rc.Panel(table[730:], events=fairs, holidays="US")).empty
+    assert detector.incidents(table[730:]).peak.tolist() == fairs.start[4:].tolist()
 
 
 def test_an_unknown_series_is_compared_with_all_the_known_ones():

@@ -1,13 +1,12 @@
 """`Detector`: what the fitted detector and the one that needs no fit have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from typing import Any
 
 import pandas as pd
 
-from recurra.data.panel import Panel
 from recurra.data.schema import Schema
 from recurra.errors import InputError
 from recurra.forecasting.detection.arrays import holds_arrays
@@ -66,8 +65,14 @@ class Detector(ABC):
 
     def predict(self, data: object) -> Any:
         """A table of `series`, `time`, `target`, `actual`, `expected`, `score` and `unusual`, for each observation."""
-        table = pd.concat(self.predict_batches(data), ignore_index=True)
-        return to_backend(table, data.backend) if isinstance(data, Panel) else table
+        return self._joined(self.predict_batches, data)
+
+    def _joined(self, batches: Callable[[object], Iterable[pd.DataFrame]], data: object) -> Any:
+        """The batches of some data as one table, in the kind of frame that it came in."""
+        if holds_arrays(data):
+            return pd.concat(batches(data), ignore_index=True)
+        panel = self.pipeline().matching(data)
+        return to_backend(pd.concat(batches(panel), ignore_index=True), panel.backend)
 
     def pipeline(self) -> Pipeline:
         """Its scorer, with what is needed to read data."""

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from recurra.forecasting.detection.evidence import POOLS, TAIL_SHARE, pooled, weighed, without_echo
+from recurra.forecasting.detection.evidence import TAIL_SHARE, pooled, weighed, without_echo
 from recurra.forecasting.detection.fitting import mean_of, quantiles, winsorised
 from recurra.forecasting.detection.normal import Normal
 from recurra.forecasting.detection.views import VIEWS, Signals, distances, references_of
@@ -14,11 +14,16 @@ from recurra.forecasting.detection.windows import delayed, moving_max
 _WIDTHS = torch.tensor([view.width for view in VIEWS])
 _FINEST = 1e-3  # of a channel's range; a smaller distance is never much evidence, however regular the data
 _LEEWAY = 10  # times the range that a wandering channel has covered so far
-_BLOCKS = 32  # the stretches whose means show whether it wanders
-_NARROWEST_TAIL = torch.tensor([[0.2]] * (POOLS - 1) + [[0.1]])  # for data that nearly always scores the same
-_GROSS, _FEW = 10, 3  # values so many spreads beyond the tail's start are incidents, if they come in so few bursts
-# The tail's shape is a power law's exponent. This holds the rate for Student's t with three degrees of freedom.
-_USUAL_SHAPE, _TRUST_IN_SHAPE, _DOUBT = 0.15, 0.4, 3
+_BLOCKS = 64  # the stretches whose means show whether it wanders
+_WANDERING = 0.8
+_NARROWEST_TAIL = torch.tensor([[0.2], [0.2], [0.2], [0.1]])  # for data that nearly always scores the same
+_GROSS = 10  # spreads beyond the start of the tail
+_FEW, _STEPS_PER_INCIDENT = 3, 500  # the incidents that normal data may hold: a few, and one more for so many steps
+# Each pool's tail is taken to fall as a power law, with an exponent of 1 / shape. The third pool's is heavier:
+# a common value has a close match among the normal windows, but a rare one has none.
+_USUAL_SHAPE = torch.tensor([[0.18], [0.18], [0.36], [0.18]])
+_TRUST_IN_SHAPE = 0.5
+_DOUBT = 3
 
 
 def calibrated(normal: Normal, signals: Signals) -> Normal:
@@ -54,11 +59,11 @@ def _leeway(signals: Signals, high: Tensor) -> Tensor:
 def _wanders(x: Tensor) -> Tensor:
     """Whether the means of neighbouring stretches resemble each other, by von Neumann's ratio.
 
-    It is about 2 for a stationary series, and hardly ever above 1 for a trend or a random walk.
+    It is about 2 for a stationary series, and hardly ever above `_WANDERING` for a trend or a random walk.
     """
     size = max(1, x.shape[-1] // _BLOCKS)
     means = x[..., x.shape[-1] % size :].unflatten(-1, (-1, size)).nanmean(dim=-1)
-    return (mean_of(means.diff() ** 2) < mean_of((means - mean_of(means)) ** 2))[..., 0]
+    return (mean_of(means.diff() ** 2) < _WANDERING * mean_of((means - mean_of(means)) ** 2))[..., 0]
 
 
 def _tail(sizes: Tensor) -> Tensor:
@@ -67,23 +72,32 @@ def _tail(sizes: Tensor) -> Tensor:
     Quantiles let the normal data hold some incidents. Their estimate of the shape is noisy, so it only moves the usual
     shape part of the way. The fewer separate visits to the tail there were, the heavier it is taken to be.
     """
+    steps = _count(~sizes.isnan())
     middle, start = quantiles(sizes, 1 - 5 * TAIL_SHARE, 1 - TAIL_SHARE)
     below = (start - middle).clamp(min=_NARROWEST_TAIL)
+    # Values far beyond the rest are incidents if they come in a few bursts, and part of the data if they keep coming.
     gross = sizes > start + _GROSS * below
-    incidents = gross & (_bursts(gross, lull=8) <= _FEW)
-    (high,) = quantiles(sizes.masked_fill(incidents, math.nan), 1 - TAIL_SHARE / 5)
+    recurring = gross & (_bursts(gross, lull=8) > _FEW + steps // _STEPS_PER_INCIDENT)
+    (high,) = quantiles(sizes.masked_fill(gross & ~recurring, math.nan), 1 - TAIL_SHARE / 5)
     above = (high - start).clamp(min=_NARROWEST_TAIL)
 
-    estimate = ((above / below).log() / math.log(5)).clamp(-0.25, 1)
-    shape = _USUAL_SHAPE + _TRUST_IN_SHAPE * estimate
-    scale = above * shape / (5**shape - 1)
+    shape = (_USUAL_SHAPE + _TRUST_IN_SHAPE * (above / below).log() / math.log(5)).clamp(0.03, 0.8)
+    # The tail passes through the highest quantile, or is wider if it takes that to reach the recurring values.
+    (reached,) = quantiles((sizes - start).masked_fill(~recurring, math.nan), 0.9)
+    rarer = (TAIL_SHARE * steps / (0.1 * _count(recurring).clamp(min=1))).clamp(min=5)
+    scale = shape * torch.maximum(above / (5**shape - 1), reached / (rarer**shape - 1))
+
     beyond = sizes > start
-    visit_length = (1 + beyond.sum(dim=2, keepdim=True)) / (1 + _bursts(beyond, lull=1))
-    visits = TAIL_SHARE * (~sizes.isnan()).sum(dim=2, keepdim=True) / visit_length
+    visits = TAIL_SHARE * steps * (1 + _bursts(beyond, lull=1)) / (1 + _count(beyond))
     doubt = _DOUBT / (1 + visits)
-    return torch.cat([start.clamp(min=_NARROWEST_TAIL), torch.maximum(below, above), scale, shape + doubt], dim=2)
+    spread = torch.maximum(torch.maximum(below, above), reached / 2) * (1 + doubt)
+    return torch.cat([start.clamp(min=_NARROWEST_TAIL), spread, scale, shape + doubt], dim=2)
+
+
+def _count(marked: Tensor) -> Tensor:
+    return marked.sum(dim=-1, keepdim=True)
 
 
 def _bursts(marked: Tensor, lull: int) -> Tensor:
     """How many marked steps have no other among the `lull` steps before them."""
-    return (marked & (delayed(moving_max(marked.float(), lull), 1) == 0)).sum(dim=-1, keepdim=True)
+    return _count(marked & (delayed(moving_max(marked.float(), lull), 1) == 0))

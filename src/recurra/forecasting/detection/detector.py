@@ -32,7 +32,6 @@ from recurra.forecasting.detection.views import CONTEXT, references_of
 from recurra.forecasting.detection.windows import LONGEST_BRIDGE
 from recurra.forecasting.predictors.base import Steps
 from recurra.forecasting.predictors.steps import PanelSteps, series_name
-from recurra.io.files import to_backend
 from recurra.store.records import stored
 
 _WINDOWS = 2048
@@ -155,8 +154,7 @@ class AnomalyDetector(Estimator, Detector):
 
     def incidents(self, data: object) -> Any:
         """A table of `series`, `start`, `end`, `peak`, `score` and the `channels` to blame, for each incident."""
-        found = pd.concat(map(tables.incidents, self.predict_batches(data)), ignore_index=True)
-        return to_backend(found, data.backend) if isinstance(data, Panel) else found
+        return self._joined(lambda matched: map(tables.incidents, self.predict_batches(matched)), data)
 
     def scorer(self) -> FittedScorer:
         self._require_fitted()
@@ -178,7 +176,8 @@ class AnomalyDetector(Estimator, Detector):
     def _of_panel(self, panel: Panel) -> _Recordings:
         source = PanelSteps(self.inputs_.reads(), panel)
         source.maker.warn_of_news_in(panel.grid)
-        readings = [self.inputs_.readings(source.at(np.array([i]), 0, steps)) for i, steps in enumerate(panel.lengths)]
+        inputs = self.inputs_.with_events_of(panel)
+        readings = [inputs.readings(source.at(np.array([i]), 0, steps)) for i, steps in enumerate(panel.lengths)]
         return _Recordings(panel.schema, panel.ids, panel.grid.starts, readings)
 
     def _results(self, series: _Recordings) -> list[np.ndarray]:

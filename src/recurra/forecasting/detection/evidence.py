@@ -18,7 +18,7 @@ from recurra.forecasting.predictors.tensors import known
 
 FALSE_ALARM_RATE = 0.001
 TAIL_SHARE = 0.1  # of normal steps, that the tail of the calibration starts at
-_SPREADS = 3  # of the tail, for each point of a very high score
+_SPREADS = 2.75  # of the tail, for each point of a very high score
 _AROUND = 48
 HINDSIGHT = WIDEST + _AROUND  # the later steps that `in_hindsight` reads
 _NARROW = sum(view.width == 1 for view in VIEWS)  # these come first
@@ -55,11 +55,11 @@ def overall(evidence: Tensor) -> Tensor:
 
 
 def pooled(evidence: Tensor) -> Tensor:
-    """`(batch, channels, pools, time)`: each narrow view by itself, and then the `overall` evidence.
+    """`(batch, channels, pools, time)`: each narrow view by itself, and then all the wide ones together.
 
     Each pool has its own calibration, so that the other views do not dilute a spike that only one can see.
     """
-    return torch.cat([evidence[:, :, :_NARROW], overall(evidence)], dim=2)
+    return torch.cat([evidence[:, :, :_NARROW], overall(evidence[:, :, _NARROW:])], dim=2)
 
 
 def without_echo(firm: Tensor, sharp_before: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -82,7 +82,7 @@ def without_echo(firm: Tensor, sharp_before: Tensor | None = None) -> tuple[Tens
         peak = torch.maximum(peak, delayed(peak, width))
         width *= 2
         peaks[width] = peak[..., CONTEXT:]
-    echo = torch.stack([peaks[view.width] for view in VIEWS], dim=2) - now[:, :, None]
+    echo = torch.stack([peaks[view.width] - now for view in VIEWS], dim=2)
     return (firm - echo).clamp(min=0), sharp
 
 
@@ -121,7 +121,7 @@ def expected(normal: Normal, signals: Signals, evidence: Evidence) -> Tensor:
 
 
 def scored(normal: Normal, evidence: Tensor) -> Tensor:
-    """The scores of pooled or overall evidence, by its chance among normal steps.
+    """The scores of pooled evidence, by its chance among normal steps. Overall evidence is scored as the last pool.
 
     Far beyond anything normal that chance says little, and the score grows with the anomaly's size instead.
     """

@@ -101,7 +101,9 @@ def profile(x: Tensor, phases: Tensor, slots: int, steps: int) -> tuple[Tensor, 
         counts = counts + _PRIOR
         others = (totals.gather(2, index) - trust * swing) / (counts.gather(2, index) - trust)
         trust = _trust((swing - others).masked_fill(x.isnan(), torch.nan))
-    gain, power = ((trust * others * each).sum(dim=-1, keepdim=True) for each in (swing, others))
+    (large,) = quantiles((swing - others).abs().masked_fill(x.isnan(), torch.nan), 0.9)
+    tamed = others + (swing - others).clamp(-3 * large, 3 * large)
+    gain, power = ((seen * others * each).sum(dim=-1, keepdim=True) for each in (tamed, others))
     weight = known(gain / power).clamp(0, 1)
     return weight * totals / counts, weight * others
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from recurra.data.panel import Panel
 from recurra.errors import InputError
 from recurra.forecasting.detection.normal import Readings
 from recurra.forecasting.predictors.base import Reads, Steps
+from recurra.forecasting.predictors.regression.events import event_clocks
 from recurra.forecasting.predictors.steps import vocabularies_of
 from recurra.store.records import stored
 
@@ -28,7 +29,7 @@ class Periods:
     """The cycles that get a profile. Each is cut into slots of one step, and follows the local clock.
 
     Attributes:
-        lengths: Of each cycle, in slots, shortest first. A year is no whole number of weeks.
+        lengths: Of each cycle, in slots, shortest first. A year is no whole number of days.
         slot, origin: The length of a slot on the clock, and the middle of one.
         openness: The share of the slots that have a step.
     """
@@ -47,7 +48,8 @@ class Periods:
             lengths = {season for season in (*seasons, *axis.seasons) if 1 < season <= longest}
             return cls(tuple(sorted(lengths)), axis.step)
         slot, span = step_span(axis), mean_span(axis)
-        cycles = {cycle for cycle in (HOUR, DAY, WEEK, YEAR) if 2 * slot <= cycle <= longest * span}
+        year = YEAR if slot % WEEK else 52 * WEEK  # or all weeks would change their phase at once, every few years
+        cycles = {cycle for cycle in (HOUR, DAY, WEEK, year) if 2 * slot <= cycle <= longest * span}
         cycles |= {season * span for season in seasons if season > 1 and season not in axis.seasons}
         origin = int(local_clock(axis.times(np.zeros(1, np.int64)))[0])
         return cls(tuple(sorted({round(cycle / slot, 9) for cycle in cycles})), slot, origin, slot / span)
@@ -77,6 +79,7 @@ class Inputs:
         labels: Those of each categorical one.
         knots: For each numeric one: its spread, and then the values at which its effect may bend.
         holidays: The calendar whose holidays it reads.
+        events: By each kind of event, the first and the last time of the steps that each occurrence falls on.
     """
 
     periods: Periods = field(default_factory=Periods)
@@ -85,6 +88,7 @@ class Inputs:
     labels: dict[str, list[str]] = field(default_factory=dict)
     knots: dict[str, list[float]] = field(default_factory=dict)
     holidays: str | None = None
+    events: dict[str, list[list[int]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, panel: Panel, periods: Periods) -> "Inputs":
@@ -101,7 +105,14 @@ class Inputs:
             tuple(name for name in role if name in labels or name in knots)
             for role in (panel.roles.past, panel.roles.future)
         )
-        return cls(periods, past, future, labels, knots, panel.holidays)
+        events = _event_spans(panel)
+        commonest = sorted(events, key=lambda kind: -len(events[kind]))[:MOST_LABELS]
+        return cls(periods, past, future, labels, knots, panel.holidays, {kind: events[kind] for kind in commonest})
+
+    def with_events_of(self, panel: Panel) -> "Inputs":
+        """With any further occurrences that a panel has of the events that it knows."""
+        further = _event_spans(panel)
+        return replace(self, events={kind: spans + further.get(kind, []) for kind, spans in self.events.items()})
 
     def reads(self, series: Sequence[str] = ()) -> Reads:
         """What it needs of each step, for a detector that knows these series."""
@@ -110,7 +121,7 @@ class Inputs:
             future=self.future,
             vocabularies=self.labels,
             series=tuple(series),
-            clock=bool(self.periods.lengths),
+            clock=bool(self.periods.lengths or self.events),
             holidays=self.holidays,
         )
 
@@ -118,7 +129,7 @@ class Inputs:
     def term_count(self) -> int:
         """The terms of all the covariates."""
         numeric = sum(1 + len(own) for own in self.knots.values())
-        return numeric + sum(map(len, self.labels.values())) + 3 * bool(self.holidays)
+        return numeric + sum(map(len, self.labels.values())) + 3 * bool(self.holidays) + len(self.events)
 
     def readings(self, steps: Steps) -> Readings:
         """These steps as the views read them."""
@@ -132,5 +143,21 @@ class Inputs:
             terms += [torch.cat([x, hinges], dim=1).masked_fill(x.isnan(), torch.nan) / spread, x.isnan().double()]
         if steps.holidays is not None:
             terms.append(steps.holidays.mT.double())
-        phases = y[:, :0].long() if steps.clock is None else self.periods.phases(steps.clock)
+        phases = y[:, :0].long()
+        if steps.clock is not None:
+            phases = self.periods.phases(steps.clock) if self.periods.lengths else phases
+            for spans in self.events.values():
+                first, last = torch.tensor(spans).T[..., None]
+                during = (steps.clock[:, None] >= first) & (steps.clock[:, None] <= last)
+                terms.append(during.double().amax(dim=1, keepdim=True))
         return Readings(y, phases, torch.cat(terms, dim=1))
+
+
+def _event_spans(panel: Panel) -> dict[str, list[list[int]]]:
+    """`Inputs.events`. A kind is a name with the series that it concerns; the others learn that it has no effect."""
+    events, found = panel.schema.events, dict[str, list[list[int]]]()
+    if events:
+        clocks = event_clocks(panel.axis, np.array([(event.start, event.end - 1) for event in events]), 0)
+        for event, span in zip(events, clocks.tolist(), strict=True):
+            found.setdefault(repr((event.name, event.where)), []).append(span)
+    return found

@@ -37,8 +37,7 @@ MEMORY = 4096  # the steps of its own past that a series learns from
 _OWN_WINDOWS = 512
 _RELEARNED_EVERY = 1536  # steps, once a series has that many
 _NORMAL = "normal."
-_HABIT = 64  # the steps within which a lasting change becomes the rule
-_ONSET = 128  # the steps after a high score in which others are lowered
+_RECENT = 256  # the latest steps, which count as the past before the next lesson has learned from them
 
 
 class Judged(NamedTuple):
@@ -155,7 +154,10 @@ class OwnPastScorer(Scorer):
 
     def blank(self) -> State:
         normal = {_NORMAL + name: each for name, each in self._blank_normal._asdict().items()}
-        recent = {"evidence": torch.zeros(self._channels, POOLS, _HABIT), "excess": torch.zeros(self._channels, _ONSET)}
+        recent = {
+            "evidence": torch.zeros(self._channels, POOLS, _RECENT),
+            "excess": torch.zeros(self._channels, _RECENT),
+        }
         return super().blank() | normal | {key: each.float() for key, each in recent.items()}
 
     @torch.inference_mode()
@@ -203,12 +205,13 @@ def _continued(normal: Normal, readings: Readings, before: State, threshold: flo
     firm = pooled(firm)
     evidence = torch.cat([before["evidence"], firm], dim=3)
     ordinary = normal.tail[:, None, :, :1].log1p()
-    habit = (moving_mean(evidence, _HABIT)[..., _HABIT - 1 : -1] - ordinary).clamp(min=0)
+    habit = (moving_mean(evidence, _RECENT)[..., _RECENT - 1 : -1] - ordinary).clamp(min=0)
     scores = scored(normal, (firm - habit).clamp(min=0))
 
     now = (scores - threshold).clamp(min=0)
     excess = torch.cat([before["excess"], now], dim=2)
-    earlier = moving_max(excess, _ONSET)[..., _ONSET - 1 : -1]
-    scores = scores - now + now / (1 + earlier)
-    after = {"sharp": sharp[..., -CONTEXT:], "evidence": evidence[..., -_HABIT:], "excess": excess[..., -_ONSET:]}
+    earlier = moving_max(excess, _RECENT)[..., _RECENT - 1 : -1]
+    kept = torch.maximum(now / (1 + earlier) ** 4, now.tanh() / 1000)  # some of it, so that it stays unusual
+    scores = torch.where(now > 0, threshold + kept, scores)
+    after = {"sharp": sharp[..., -CONTEXT:], "evidence": evidence[..., -_RECENT:], "excess": excess[..., -_RECENT:]}
     return found.results(scores), after

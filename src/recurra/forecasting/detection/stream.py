@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from recurra.errors import InputError
 from recurra.forecasting.detection.arrays import holds_arrays, is_one_recording, recordings_of, require_only_values
-from recurra.forecasting.detection.scorers import SCORED
+from recurra.forecasting.detection.scorers import SCORED, OwnPastScorer
 from recurra.forecasting.detection.tables import scores_table, step_scores
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.streaming.arrivals import Rows
@@ -83,7 +83,7 @@ class AnomalyStream(Stream):
     def resume(self, file: storage.File) -> None:
         """Take on the state that `save` wrote. One of version 0.2 is started again from the values that it holds."""
         content = storage.read(file, "stream")
-        if not format2_anomalies.is_anomaly_state(content) or self._pipeline.reads.series:
+        if not format2_anomalies.is_anomaly_state(content) or not isinstance(self._pipeline.inner, OwnPastScorer):
             return super().resume(file)
         with saved_state(file, content["model"]) as entries:
             latest = format2_anomalies.latest_values(entries, len(self._arrivals.columns))

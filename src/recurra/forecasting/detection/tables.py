@@ -11,7 +11,7 @@ from recurra.errors import InputError, listing
 from recurra.forecasting.step_table import step_table
 from recurra.io.files import to_backend, to_pandas
 
-_LONGEST_LULL = 8  # ordinary steps within one incident
+_LONGEST_LULL = 16  # ordinary steps within one incident
 _NEEDED = ("series", "time", "target", "score", "unusual")
 
 
@@ -56,7 +56,7 @@ def incidents(scores: object) -> Any:
     found = groups[ids].first()
     found["start"], found["end"] = groups.time.min(), groups.time.max()
     found["peak"], found["score"] = groups.time.first(), groups.score.first()
-    found["channels"] = [list(own) for own in groups.target.unique()]
+    found["channels"] = pd.Series([list(own) for own in groups.target.unique()], found.index, object)
     return to_backend(found.reset_index(drop=True), backend)
 
 

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from recurra.forecasting.predictors.tensors import possibly
+
 LONGEST_BRIDGE = 3  # missing steps in a row; a window with a longer gap says nothing
 FOLDS = 5  # stretches of the normal data; each is judged by what is learned from the others
 _NO_MATCH = 1e30  # the squared length of a reference that must not be anything's nearest
@@ -14,7 +16,7 @@ def delayed(x: Tensor, steps: int, start: float = 0.0) -> Tensor:
     """`x` as it was so many steps earlier, or later if they are negative. `start` stands in where there is none."""
     if steps < 0:
         return F.pad(x, (0, -steps), value=start)[..., -steps:]
-    return F.pad(x, (steps, 0), value=start)[..., : x.shape[-1]]
+    return F.pad(x, (steps, 0), value=start)[..., :-steps]
 
 
 def moving_mean(x: Tensor, width: int) -> Tensor:
@@ -42,6 +44,8 @@ def despiked(x: Tensor) -> Tensor:
 
 def bridged(x: Tensor) -> Tensor:
     """`x` with straight lines across its short gaps. Up to any observed step, it depends on no later one."""
+    if not possibly(x.isnan()):
+        return x
     ends = []
     for direction in (1, -1):
         value, distance = x, torch.zeros_like(x)
