@@ -1,6 +1,6 @@
-"""`fill` beside two simple rules on gaps made in real data, and `anomalies` beside two detectors on labelled incidents.
+"""`fill` beside two simple rules on gaps made in real data, and the anomaly detectors on labelled and generated data.
 
-Usage: python benchmarks/gaps_and_incidents.py [gaps] [incidents]
+Usage: python benchmarks/gaps_and_incidents.py [gaps] [incidents] [sensors] [false-alarms]
 """
 
 import sys
@@ -11,12 +11,15 @@ import numpy as np
 import pandas as pd
 from common import CTA, DATA, table
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.signal import lfilter
 from sklearn.ensemble import IsolationForest
+from sklearn.metrics import average_precision_score
 
 import recurra as rc
 
 DRAWS = 3
 ALARMS = (3, 5, 10, 20, 50)  # for each series
+RATES = (0.01, 0.001)
 
 
 def hidden(steps: int, length: int, count: int, week: int, seed: int) -> np.ndarray:
@@ -59,7 +62,7 @@ def detectors(rows: pd.DataFrame) -> tuple[dict[str, np.ndarray], np.ndarray]:
     step = rows.ds.diff().median()
     found = rc.anomalies(rc.Panel(rows[["ds", "y"]], freq=step, aggregate="mean")).set_index("time")
     found = found.loc[rows.ds.dt.floor(step)]  # some series have irregular times
-    scores = {"Recurra": found.score.to_numpy()}
+    scores = {"Recurra": found.score.fillna(0).to_numpy()}
     for window in (48, 288, 1000):
         before = rows.y.shift().rolling(window, min_periods=48)
         scores[f"Rolling z-score, {window:,} steps"] = ((rows.y - before.mean()).abs() / before.std()).fillna(0).values
@@ -84,10 +87,75 @@ def incidents() -> None:
     print(f"\n{alarms} readings are unusual, and {inside} of them lie within an incident.")
 
 
+def sensor_rows() -> Iterator[list[object]]:
+    """Average precision after each recording's normal start, and the speed of `anomalies` on the whole of it."""
+    folder, rows = DATA.parent / "sensors", {}
+    peers = pd.read_csv(folder / "anomalies.csv").pivot(index="task", columns="model", values="average_precision")
+    for name in peers.index:
+        with np.load(folder / "data" / f"{name}.npz") as stored:
+            x, labels, normal = stored["x"], stored["anomaly"], int(stored["normal"])
+        detector = rc.AnomalyDetector().fit(x[:normal])
+        scores = detector.score_samples(x), detector.stream().update(x)
+        channels = pd.DataFrame(x).add_prefix("channel_")
+        panel = rc.Panel(channels.reset_index(names="step"), time="step", target=list(channels))
+        start = time.process_time()
+        rc.anomalies(panel)
+        seconds = time.process_time() - start
+        precisions = [average_precision_score(labels[normal:], each[normal:]) for each in scores]
+        rows[f"`{name}`"] = [*precisions, *peers.loc[name, ["matrix-profile", "pca-windows"]], x.size, seconds]
+    rows["Mean"] = np.mean(list(rows.values()), axis=0).tolist()
+    for name, (*precisions, values, seconds) in rows.items():
+        yield [name, *(f"{each:.2f}" for each in precisions), f"{values / seconds:,.0f}"]
+
+
+def normal_series(seed: int, steps: int) -> dict[str, np.ndarray]:
+    """`(steps, channels)` data of several kinds, without any anomaly."""
+    random, t = np.random.default_rng(seed), np.arange(steps)
+    noise = random.normal(size=steps)
+    loads = lfilter([1], [1, -0.9], random.normal(size=(steps, 2)), axis=0)
+    kinds = {
+        "White noise": noise,
+        "Persistent noise": lfilter([1], [1, -0.95], noise),
+        "A cycle with gaps": np.where(random.random(steps) < 0.1, np.nan, 10 * np.sin(t / 5) + noise),
+        "A square wave": 30 * (t % 222 < 70) + noise,
+        "A trend": t / 100 + noise,
+        "A random walk": noise.cumsum(),
+        "Counts": random.poisson(3, steps),
+        "Student's t, 3 degrees": random.standard_t(3, steps),
+        "Log-normal": random.lognormal(size=steps),
+        "Five related channels": loads @ random.normal(size=(2, 5)) + random.normal(0, 0.3, (steps, 5)),
+    }
+    return {name: x.reshape(steps, -1) for name, x in kinds.items()}
+
+
+def false_alarm_rows(draws: int = 10, normal: int = 2000, steps: int = 5000) -> Iterator[list[object]]:
+    """The share of unusual steps, as a multiple of the rate that was asked for."""
+    found = dict[str, list[list[float]]]()
+    for seed in range(100, 100 + draws):
+        for name, x in normal_series(seed, steps).items():
+            detector, ratios = rc.AnomalyDetector().fit(x[:normal]), []
+            channels = pd.DataFrame(x).add_prefix("channel_")
+            panel = rc.Panel(channels.reset_index(names="step"), time="step", target=list(channels))
+            own_past = rc.anomalies(panel).groupby("time").score.max().to_numpy()
+            for rate in RATES:
+                detector.set_params(false_alarm_rate=rate)
+                scores = detector.score_samples(x[normal:]), detector.stream().update(x[normal:]), own_past
+                ratios += [np.mean(each > detector.threshold_) / rate for each in scores]
+            found.setdefault(name, []).append(ratios)
+    for name, ratios in found.items():
+        yield [name, *(f"{ratio:.1f}" for ratio in np.mean(ratios, axis=0))]
+
+
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["gaps", "incidents"]
+    parts = sys.argv[1:] or ["gaps", "incidents", "sensors", "false-alarms"]
     if "gaps" in parts:
         errors = ["MAE of `fill`", "Linear", "Neighbouring weeks"]
         table(["Data", "Hidden", *errors, "Below the better (each draw)", "80% and 95% coverage", "CPU, s"], gap_rows())
     if "incidents" in parts:
         incidents()
+    if "sensors" in parts:
+        precisions = ["`score_samples`", "Streamed", "Matrix profile", "PCA of windows"]
+        table(["Recording", *precisions, "`anomalies`, values a second"], sensor_rows())
+    if "false-alarms" in parts:
+        ways = [f"{way}, {rate}" for rate in RATES for way in ("`score_samples`", "Streamed", "`anomalies`")]
+        table(["Normal data", *ways], false_alarm_rows())
