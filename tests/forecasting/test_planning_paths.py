@@ -210,3 +210,12 @@ def test_a_week_of_minutes_has_paths():
     values = rc.Naive(10_080).fit(panel_of(y)).sample(n=100).value.to_numpy().reshape(10_080, 100)
     assert values[-1].std() == pytest.approx(10_080**0.5, rel=0.2)
     assert np.corrcoef(values[5000], values[-1])[0, 1] > 0.4
+
+
+def test_returns_among_sales_stay_as_rare_as_they_were():
+    rng = np.random.default_rng(0)
+    sales, flows = 1.0 * rng.poisson(0.6, 400), rng.normal(0, 2, 400).round()
+    sales[[100, 300]] = -1
+    paths = rc.Mean(10).fit(panel_of(np.array([sales, flows]))).sample().value.to_numpy().reshape(2, -1)
+    np.testing.assert_allclose((paths < 0).mean(axis=1), [0.005, (flows < 0).mean()], rtol=0.1, atol=0.005)
+    assert paths[0].mean() == pytest.approx(sales.mean(), rel=0.05)

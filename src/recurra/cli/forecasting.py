@@ -214,10 +214,10 @@ def _notes(test: "Backtest") -> list[str]:
 
 
 def _compare(test: "Backtest", batches: Iterable["pd.DataFrame"], as_json: bool = False) -> None:
-    from recurra.forecasting.evaluation.scores import Totals
+    from recurra.forecasting.evaluation.scores import ErrorSums
     from recurra.report.verdicts import metric, verdicts
 
-    totals, targets = Totals(batches, ["model", "target"]), len(test.panel.roles.targets)
+    totals, targets = ErrorSums(batches, ["model", "target"]), len(test.panel.roles.targets)
     note(*_notes(test))
     overall, by_target = totals.scores(["model"]), totals.scores(["model", "target"])
     several = (test.counts > 0).sum() * targets > 1

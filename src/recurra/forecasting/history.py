@@ -14,7 +14,7 @@ from recurra.data.panel import Panel
 from recurra.data.roles import Roles
 from recurra.data.schema import Schema
 from recurra.errors import counted
-from recurra.forecasting.planning.outlook import Fitted
+from recurra.forecasting.planning.outlook import FittedModel
 from recurra.forecasting.planning.planner import Planner
 from recurra.forecasting.planning.scope import parts_of
 from recurra.forecasting.predictors.base import Predictor
@@ -60,7 +60,7 @@ class Answers(Protocol):
     def stream(self) -> dict | None:
         """The contents of a stream that has read the training data."""
 
-    def planner(self, fitted: Fitted) -> Planner:
+    def planner(self, fitted: FittedModel) -> Planner:
         """What answers when the model is given no data."""
 
     def notes_on(self, panel: Panel, resumed: np.ndarray) -> list[str]:

@@ -19,7 +19,7 @@ from recurra.forecasting.checks import checked_levels, checked_seasons
 from recurra.forecasting.history import Answers, History, joined, notes_on_the_gap, starts_of
 from recurra.forecasting.pipeline import Pipeline, require_future
 from recurra.forecasting.planning.hierarchy import Hierarchy, Levels, levels_of
-from recurra.forecasting.planning.outlook import Fitted
+from recurra.forecasting.planning.outlook import FittedModel
 from recurra.forecasting.planning.planner import NO_DATA, PanelPlanner, Planner
 from recurra.forecasting.planning.plans import with_plan
 from recurra.forecasting.planning.questions import Questions
@@ -126,9 +126,11 @@ class Model(Questions, Estimator):
         """Learn from newer data, which is joined to the model's history. A baseline is simply fitted again."""
         return self.fit(self._joined(data))
 
-    def planning(self) -> Fitted:
+    def planning(self) -> FittedModel:
         """What the `planning` package needs of this model."""
-        return Fitted(self.pipeline(), self._pipeline_for, self.hierarchy_, self.season_, self.loss in (None, "mse"))
+        return FittedModel(
+            self.pipeline(), self._pipeline_for, self.hierarchy_, self.season_, self.loss in (None, "mse")
+        )
 
     def _planner(self, data: object, future: object, origin: Time | None, together: bool, steps: int) -> Planner:
         fitted = self.planning()

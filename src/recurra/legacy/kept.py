@@ -14,7 +14,7 @@ from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.planning import marginals
 from recurra.forecasting.planning.dependence import Dependence
 from recurra.forecasting.planning.explanation import explanation_table
-from recurra.forecasting.planning.outlook import Fitted, Outlook
+from recurra.forecasting.planning.outlook import FittedModel, Outlook
 from recurra.forecasting.planning.paths import Paths, Series, require_paths
 from recurra.forecasting.planning.planner import NO_DATA, Planner
 from recurra.store.records import stored
@@ -55,7 +55,7 @@ class KeptAnswers(NamedTuple):
     stream: dict | None
     outlook: KeptOutlook | None = None
 
-    def planner(self, fitted: Fitted) -> Planner:
+    def planner(self, fitted: FittedModel) -> Planner:
         """What answers when the model is given no data."""
         return KeptPlanner(fitted, self)
 
@@ -78,7 +78,7 @@ class KeptAnswers(NamedTuple):
 class KeptPlanner(Planner):
     """Gives the answers that were kept."""
 
-    def __init__(self, fitted: Fitted, kept: KeptAnswers) -> None:
+    def __init__(self, fitted: FittedModel, kept: KeptAnswers) -> None:
         super().__init__(fitted, fitted.pipeline.schema, "pandas")
         self._forecast, self._kept = kept.forecast, kept.outlook
 
@@ -108,5 +108,11 @@ class KeptPlanner(Planner):
 
         fields = kept.series._asdict()
         floor = np.where(fields.pop("nonnegative"), 0, -np.inf)[..., None]
-        series = Series(**fields, floor=floor, cap=np.full_like(floor, np.inf), cumulative=False)
+        series = Series(
+            **fields,
+            negative_shares=np.ones(kept.series.whole.shape),
+            floor=floor,
+            cap=np.full_like(floor, np.inf),
+            cumulative=False,
+        )
         return Paths(series, source, self.pipeline.horizon, n, seed)

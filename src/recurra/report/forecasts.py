@@ -10,15 +10,15 @@ import pandas as pd
 
 from recurra.data.panel import Panel
 from recurra.forecasting.evaluation.backtest import Backtest
-from recurra.forecasting.evaluation.scores import Totals
+from recurra.forecasting.evaluation.scores import ErrorSums
 from recurra.forecasting.model import Model
 from recurra.forecasting.planning.explanation import LEVEL
 from recurra.report import explanations, headlines, plots, verdicts
 from recurra.report.charts import Chart
-from recurra.report.occasions import Occasions
+from recurra.report.occasions import SeriesOccasions
 from recurra.report.page import Download, Page, Section, View
 from recurra.report.series import PICKING, file_name, history_chart, picker, points_each, reading
-from recurra.report.tables import TERMS, Table, Term, table, term
+from recurra.report.tables import TERMS, Term, TextTable, table, term
 from recurra.report.text import decimals, joined, natural_key, number, on_the_clock, stamps
 from recurra.runtime.alarms import KEYS
 
@@ -36,8 +36,8 @@ class _Scored:
     """
 
     def __init__(self, test: Backtest, rows: pd.DataFrame, subject: str | None) -> None:
-        totals = Totals([rows], ["model", *KEYS])
-        self._by_step = Totals([rows], ["model", "step"]).scores(["model", "step"])
+        totals = ErrorSums([rows], ["model", *KEYS])
+        self._by_step = ErrorSums([rows], ["model", "step"]).scores(["model", "step"])
         self._by_series = totals.scores(["model", *KEYS])
         self._scores, self._by_target = totals.scores(["model"]), totals.scores(["model", "target"])
         several = len(self._by_series) > len(self._scores)
@@ -191,7 +191,7 @@ class _Views:
         last = panel.axis.units(pd.Index([forecasts.time.max()]))[0]
         self._places = {
             series: (occasions, number)
-            for occasions in (Occasions(each, last) for each in (panel, panel.upcoming) if each is not None)
+            for occasions in (SeriesOccasions(each, last) for each in (panel, panel.upcoming) if each is not None)
             for number, series in enumerate(pd.Index(occasions.panel.ids))
         }
         self._marked = bool(panel.roles.future or panel.calendars or panel.schema.events)
@@ -208,7 +208,7 @@ class _Views:
             notes = [
                 "; ".join(filter(None, (each[len(past.x) + i] for each in marks.values()))) for i in range(len(values))
             ]
-            values = Table([*values.terms, Term("Notes")], [*values.numeric, False], [*values.columns, notes])
+            values = TextTable([*values.terms, Term("Notes")], [*values.numeric, False], [*values.columns, notes])
         return View([chart.thinned(2000, "Forecast", axis.seasons), self._explained(series, target, chart)], values)
 
     def _explained(self, series: object, target: str, forecast: Chart) -> Chart:
@@ -227,7 +227,7 @@ def _mean(values: np.ndarray) -> float:
     return known.mean() if len(known) else np.nan
 
 
-def _values(rows: pd.DataFrame, panel: Panel, places: int) -> Table:
+def _values(rows: pd.DataFrame, panel: Panel, places: int) -> TextTable:
     rows = rows[:_MOST_VALUES]
     times = stamps(clock := on_the_clock(rows.time))
     if panel.axis.kind not in ("integer", "month") and panel.axis.seasons:
@@ -235,7 +235,7 @@ def _values(rows: pd.DataFrame, panel: Panel, places: int) -> Table:
         times = [f"{_WEEKDAYS[day]} {time}" for day, time in zip(days, times, strict=True)]
     names = ["forecast", *(f"{side}_{level}" for level in headlines.levels_of(rows) for side in ("lo", "hi"))]
     columns = [[number(value, places) for value in rows[name].tolist()] for name in names]
-    return Table([term(name) for name in ["time", *names]], [False, *[True] * len(names)], [times, *columns])
+    return TextTable([term(name) for name in ["time", *names]], [False, *[True] * len(names)], [times, *columns])
 
 
 def _download(forecasts: pd.DataFrame, series: list[np.ndarray], source: str) -> Download:

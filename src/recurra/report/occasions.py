@@ -9,7 +9,7 @@ from recurra.data.panel import Panel
 from recurra.data.traits import follows_calendars, has_events
 
 
-class Occasions:
+class SeriesOccasions:
     """Those of a panel's series, up to the end of a horizon."""
 
     def __init__(self, panel: Panel, last: int) -> None:

@@ -20,7 +20,7 @@ from recurra.io.places import Place
 from recurra.io.writing import replacing, write_csv
 from recurra.report import still
 from recurra.report.charts import Chart, plotly_parts, plotly_title
-from recurra.report.tables import Table
+from recurra.report.tables import TextTable
 from recurra.report.text import decimals, stamps
 
 _MOST_BYTES = 9_900_000  # what mail lets through; Plotly itself takes nearly half
@@ -31,7 +31,7 @@ class View(NamedTuple):
     """What is shown of one series, or of a whole job."""
 
     charts: Sequence[Chart]
-    values: Table | None = None
+    values: TextTable | None = None
 
 
 class Download(NamedTuple):
@@ -61,7 +61,7 @@ class Picker:
     """
 
     labels: list[str]
-    table: Table
+    table: TextTable
     order: np.ndarray
     rule: str
     draw: Callable[[int], View]
@@ -82,7 +82,7 @@ class Section:
     caption: str = ""
     command: str = ""
     view: View | None = None
-    table: Table | None = None
+    table: TextTable | None = None
     matrix: pd.DataFrame | None = None
     download: Download | None = None
     picks: bool = False

@@ -68,7 +68,7 @@ def term(name: str) -> Term:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Cells as text, by column.
 
     Attributes:
@@ -86,9 +86,9 @@ class Table:
         return list(zip(*self.columns, strict=True))
 
 
-def table(frame: pd.DataFrame, terms: Mapping[str, Term] | None = None) -> Table:
+def table(frame: pd.DataFrame, terms: Mapping[str, Term] | None = None) -> TextTable:
     """A frame for people to read. `terms` are for columns that mean something of their own here."""
-    return Table(
+    return TextTable(
         [(terms or {}).get(name) or term(name) for name in frame],
         [column.dtype.kind in "iuf" and name != "series" for name, column in frame.items()],
         [_times(column) if column.dtype.kind == "M" else cells(column) for _, column in frame.items()],

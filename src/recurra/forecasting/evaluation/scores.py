@@ -27,11 +27,11 @@ def score(rows: Any, by: str | Sequence[str] | None = None) -> Any:
         MAPE skips rows whose actual value is 0, and the scaled scores those whose scale is. The squared errors
         and the bias are those of `forecast`, and the other errors those of `median` if there is one.
     """
-    totals = Totals(rows if isinstance(rows, Iterator) else [rows], None if by is None else as_names(by))
+    totals = ErrorSums(rows if isinstance(rows, Iterator) else [rows], None if by is None else as_names(by))
     return to_backend(totals.scores(totals.groups), totals.backend)
 
 
-class Totals:
+class ErrorSums:
     """The sums of errors in each group, over batches of rows. `groups` is by default "model", if there is one."""
 
     def __init__(self, batches: Iterable[Any], groups: list[str] | None) -> None:

@@ -1,7 +1,8 @@
 """The whole distribution of each step ahead, as the quantiles at evenly spaced normal scores."""
 
+from statistics import NormalDist
+
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 
@@ -9,7 +10,7 @@ from recurra.forecasting.distribution import Distribution
 
 _SPACING, _KNOTS = 0.35, 10  # on each side of the median, which reaches one chance in 4,000
 SCORES = _SPACING * np.arange(-_KNOTS, _KNOTS + 1)
-PROBABILITIES = tuple(scipy.special.ndtr(SCORES).tolist())
+PROBABILITIES = tuple(map(NormalDist().cdf, SCORES.tolist()))
 # A distribution's moments are integrated at these normal scores, with these masses.
 FINE = np.linspace(SCORES[0], SCORES[-1], 4 * _KNOTS + 1)
 MASSES = np.exp(-(FINE**2) / 2) / np.exp(-(FINE**2) / 2).sum()
@@ -21,8 +22,22 @@ def finely(quantiles: np.ndarray) -> np.ndarray:
     return quantiles @ _TO_FINE
 
 
-def of_paths(found: Distribution, floor: Tensor, means: bool) -> np.ndarray:
+def negative_shares(y: np.ndarray) -> np.ndarray:
+    """The most often that each of these `(series, time, targets)` values may be negative.
+
+    Values that are 0 more often than below it stop at 0, as sales do but for a return. Others have no such limit.
+    """
+    negatives, count = (y < 0).sum(axis=1), (~np.isnan(y)).sum(axis=1).clip(min=1)
+    return np.where((negatives > 0) & ((y == 0).sum(axis=1) > negatives), negatives / count, 1.0)
+
+
+def of_paths(found: Distribution, floor: Tensor, negative_shares: np.ndarray, means: bool) -> np.ndarray:
     """The quantiles that paths are drawn from. If the point forecasts are `means`, these average to them."""
+    if (negative_shares < 1).any():
+        shares = torch.from_numpy(negative_shares)[..., None]
+        least = torch.where(torch.tensor(PROBABILITIES) > shares, 0.0, -torch.inf)
+        found = found._replace(quantiles=found.quantiles.maximum(least[:, :, None]))
+        floor = torch.where(shares < 1, 0.0, floor)
     if means:
         found = moved(found, found.quantiles @ torch.from_numpy(_TO_FINE @ MASSES), found.mean, floor)
     return found.quantiles.numpy()

@@ -38,13 +38,15 @@ class Newcomers:
         self.origin, count = int(panel.units(*origins).max()), len(origins.series)
         labels = {*panel.roles.id_columns, *panel.roles.categorical}
         traits = pd.concat([traits_of(panel).iloc[origins.series], traits_of(new)], ignore_index=True)
-        self._columns = [(_Labels if name in labels else _Numbers)(own, count) for name, own in traits.items()]
+        self._columns = [
+            (_LabelColumn if name in labels else _NumberColumn)(own, count) for name, own in traits.items()
+        ]
         recent = panel.lengths[origins.series, None] - 1 - np.arange(max(_RECENT, panel.season))
         sizes = np.nan_to_num(mean_over(np.abs(panel.take(panel.y, origins.series[:, None], recent)), 1))
         self._logs = np.log(sizes + 0.05 * np.median(sizes, axis=0) + 1e-3 * sizes.mean(axis=0) + 1e-100)
         self._regression = cache(self._regress)
 
-    def _regress(self, columns: tuple["_Labels | _Numbers", ...]) -> tuple[np.ndarray, np.ndarray]:
+    def _regress(self, columns: tuple["_LabelColumn | _NumberColumn", ...]) -> tuple[np.ndarray, np.ndarray]:
         """The log of every series' size by these columns, and the old series in the order of their residuals."""
         logs, count = self._logs, len(self._logs)
         design = scipy.sparse.hstack(
@@ -103,7 +105,7 @@ class Newcomers:
         return panel.with_grid(grid), Origins(np.arange(len(owners)), positions)
 
 
-class _Labels:
+class _LabelColumn:
     """A column of labels, whose first `count` are those of the series with a history.
 
     Attributes:
@@ -119,7 +121,7 @@ class _Labels:
         return 1.0 * (self.codes != self.codes[row])
 
 
-class _Numbers:
+class _NumberColumn:
     """The same for a column of numbers. It goes by their ranks, so that no outlier decides."""
 
     def __init__(self, column: pd.Series, count: int) -> None:

@@ -29,7 +29,7 @@ from recurra.forecasting.predictors.runner import Origins, at_origins, forecast
 _ERRORS, _FEWEST_ORIGINS, _MOST_ORIGINS, _FEWEST_SERIES = 200_000, 16, 100, 30
 
 
-class Fitted(NamedTuple):
+class FittedModel(NamedTuple):
     """What planning needs of a model.
 
     Attributes:
@@ -73,7 +73,7 @@ class Outlook:
         ids, units: The name of each series, and the unit of time that it is forecast from.
     """
 
-    def __init__(self, fitted: Fitted, panel: Panel, origins: Origins, new: Panel | None = None) -> None:
+    def __init__(self, fitted: FittedModel, panel: Panel, origins: Origins, new: Panel | None = None) -> None:
         self.fitted, self.panel, self.origins, self.horizon = fitted, panel, origins, fitted.pipeline.horizon
         self.ids, self.units = panel.ids[origins.series], panel.units(*origins)
         self._unreconciled: Distribution | None = None
@@ -164,17 +164,22 @@ class Outlook:
 
     def series(self) -> Series:
         """What joint paths need to know of the series. A new one has whole values if all the others have."""
-        parts = self.parts(np.arange(len(self.origins.series)))
-        whole = np.concatenate([~(self.recent(part) % 1 > 0).any(axis=1) for part in parts])
+        count, targets = len(self.origins.series), self.panel.y.shape[1]
+        whole, shares = np.ones((len(self.ids), targets), bool), np.ones((len(self.ids), targets))
+        for part in self.parts(np.arange(count)):
+            y = self.recent(part)
+            whole[part], shares[part] = ~(y % 1 > 0).any(axis=1), marginals.negative_shares(y)
+        whole[count:] = whole[:count].all(axis=0)
         traits = traits_of(self.panel).iloc[self.origins.series]
         if self.newcomers:
             traits = pd.concat([traits, traits_of(self.newcomers.new)])
-            whole = np.r_[whole, np.tile(whole.all(axis=0), (len(self.newcomers.new), 1))]
         columns = {str(name): column.to_numpy() for name, column in traits.items()}
         levels = self.fitted.hierarchy.levels if self.fitted.hierarchy else ()
         floor, cap = (each.numpy() for each in self.floors_and_caps)
         cumulative = self.fitted.pipeline.limits.cumulative
-        series = Series(self.ids, self.units, columns, levels, floor, cap, whole, cumulative, self.fitted.means, None)
+        series = Series(
+            self.ids, self.units, columns, levels, floor, cap, whole, shares, cumulative, self.fitted.means, None
+        )
         return series._replace(dependence=self._dependence(series))
 
     def _dependence(self, series: Series) -> Dependence:
@@ -199,7 +204,7 @@ class Outlook:
 
         def read(state: State, ahead: Steps) -> dict[str, Tensor]:
             floor = predictor.limits.floor_and_cap(state, ahead)[0]
-            quantiles = marginals.of_paths(predictor.predict(state, ahead), floor, series.means)
+            quantiles = marginals.of_paths(predictor.predict(state, ahead), floor, np.ones(1), series.means)
             kinds = kinds_of(quantiles.reshape(-1, *quantiles.shape[2:])).reshape(-1, targets)
             return {"quantiles": torch.from_numpy(quantiles[:, :, steps]), "kinds": torch.from_numpy(kinds)}
 

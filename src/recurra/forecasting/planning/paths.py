@@ -30,6 +30,7 @@ class Series(NamedTuple):
         levels: Those of the model's hierarchy.
         floor, cap: `(series, targets, 1)`.
         whole: `(series, targets)`: whether the values are whole numbers.
+        negative_shares: `(series, targets)`: the most often that they may be negative.
         cumulative: Whether they never fall.
         means: Whether the point forecast is the mean, so that the paths must average to it.
     """
@@ -41,6 +42,7 @@ class Series(NamedTuple):
     floor: np.ndarray
     cap: np.ndarray
     whole: np.ndarray
+    negative_shares: np.ndarray
     cumulative: bool
     means: bool
     dependence: Dependence | None
@@ -95,7 +97,8 @@ class Paths:
         size = max(1, _VALUES_AT_ONCE // (self.series.whole.shape[1] * self.shape[0] * self.shape[1]))
         for numbers, found in self.source(order):
             point = found.mean.numpy()
-            quantiles = marginals.of_paths(found, torch.from_numpy(self.series.floor[numbers]), self.series.means)
+            floor = torch.from_numpy(self.series.floor[numbers])
+            quantiles = marginals.of_paths(found, floor, self.series.negative_shares[numbers], self.series.means)
             for part in (slice(at, at + size) for at in range(0, len(numbers), size)):
                 yield numbers[part], point[part], self._drawn(numbers[part], quantiles[part])
 

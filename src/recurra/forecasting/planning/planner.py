@@ -16,7 +16,7 @@ from recurra.forecasting.pipeline import Pipeline, require_future
 from recurra.forecasting.planning import marginals
 from recurra.forecasting.planning.explanation import explained, explanation_table
 from recurra.forecasting.planning.floor import notes_on_the_floor
-from recurra.forecasting.planning.outlook import Adjustments, Fitted, Outlook
+from recurra.forecasting.planning.outlook import Adjustments, FittedModel, Outlook
 from recurra.forecasting.planning.paths import Paths, require_paths
 from recurra.forecasting.planning.scope import Scope, origin_unit, shares_an_end
 from recurra.forecasting.predictors.runner import Origins
@@ -32,7 +32,7 @@ class Planner(ABC):
         backend: The kind of frame that the data came in.
     """
 
-    def __init__(self, fitted: Fitted, schema: Schema, backend: str) -> None:
+    def __init__(self, fitted: FittedModel, schema: Schema, backend: str) -> None:
         self.fitted, self.pipeline, self.schema, self.backend = fitted, fitted.pipeline, schema, backend
 
     @abstractmethod
@@ -63,7 +63,7 @@ class PanelPlanner(Planner):
         origin: The time that all series are forecast from, if the user gave one. The panel has no value after it.
     """
 
-    def __init__(self, fitted: Fitted, panel: Panel, origin: Time | None = None) -> None:
+    def __init__(self, fitted: FittedModel, panel: Panel, origin: Time | None = None) -> None:
         super().__init__(fitted, panel.schema, panel.backend)
         self.panel, self.origin = panel, origin
         self._joint: dict[bool, Outlook] = {}
@@ -118,7 +118,7 @@ class PanelPlanner(Planner):
 class Reconciler:
     """Reconciles a backtest's forecasts. At each origin it sees the data up to there alone, as `predict` would."""
 
-    def __init__(self, fitted: Fitted, panel: Panel) -> None:
+    def __init__(self, fitted: FittedModel, panel: Panel) -> None:
         self.fitted, self.panel = fitted, panel
         self._found: dict[int, tuple[pd.Index, Adjustments]] = {}
 

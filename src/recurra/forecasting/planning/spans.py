@@ -17,7 +17,7 @@ from recurra.forecasting.predictors.base import State, Steps
 from recurra.forecasting.predictors.runner import Origins, at_origins
 
 
-class Observed(NamedTuple):
+class SoFar(NamedTuple):
     """What has happened so far in the period under way.
 
     Attributes:
@@ -40,7 +40,7 @@ class Spans(NamedTuple):
     ends: np.ndarray
     labels: np.ndarray
     times: pd.Index
-    observed: Observed | None = None
+    observed: SoFar | None = None
 
     def sums(self, numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The `(series, targets, horizon, paths)` values of some series, summed over each span."""
@@ -105,7 +105,7 @@ def _periods(period: str, axis: Axis, origin: int, history: int, horizon: int) -
     return _Periods(1 - int(firsts[ends.index[0]]) if len(ends) else 0, ends)
 
 
-def _observed(outlook: Outlook, elapsed: np.ndarray) -> Observed:
+def _observed(outlook: Outlook, elapsed: np.ndarray) -> SoFar:
     """The sums of each series' last `elapsed` steps. A missing value counts as its forecast from the step before."""
     panel, count, longest = outlook.panel, len(outlook.origins.series), int(elapsed.max())
     _require_kept(outlook, elapsed[:count])
@@ -130,7 +130,7 @@ def _observed(outlook: Outlook, elapsed: np.ndarray) -> Observed:
     positions = (outlook.units.max() - panel.grid.starts[ended, None]) // panel.axis.step
     parts = parts_of(np.full(len(ended), longest))
     before = [np.nansum(panel.take(panel.y, ended[part, None], positions[part] - back), axis=1) for part in parts]
-    return Observed(np.concatenate([sums, *before]), traits_of(panel).iloc[ended])
+    return SoFar(np.concatenate([sums, *before]), traits_of(panel).iloc[ended])
 
 
 def _require_kept(outlook: Outlook, elapsed: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from recurra.data.schema import Schema
 from recurra.forecasting.distribution import bound_names, bound_probabilities
 from recurra.forecasting.planning.groups import columns_named, group_numbers, summing
 from recurra.forecasting.planning.paths import Paths, Series
-from recurra.forecasting.planning.spans import Observed, Spans
+from recurra.forecasting.planning.spans import SoFar, Spans
 
 
 def path_tables(paths: Paths, schema: Schema) -> Iterator[pd.DataFrame]:
@@ -61,7 +61,7 @@ class Totals:
         table = keys.reset_index(drop=True).assign(**columns)
         return schema.with_id_columns(table) if self.by is None else table
 
-    def _with_observed(self, values: np.ndarray, observed: Observed) -> np.ndarray:
+    def _with_observed(self, values: np.ndarray, observed: SoFar) -> np.ndarray:
         """The values after a column of what each group has had so far. Its series that have ended count too."""
         running, ended = np.split(observed.sums, [len(self.groups)])
         found = np.concatenate([np.zeros_like(values[..., :1]), values], axis=-1)
