@@ -24,7 +24,8 @@ def test_a_baseline_is_clipped_to_its_bounds(floor, cap):
     data = panel_of(FILLING + 15 * NOISE + 20)
     free = rc.Naive(30, nonnegative=floor is None).fit(data).predict()
     found = rc.Naive(30, bounds=(floor, cap)).fit(data).predict()
-    np.testing.assert_allclose(found[VALUES], free[VALUES].clip(floor, cap))
+    np.testing.assert_allclose(found[VALUES[1:]], free[VALUES[1:]].clip(floor, cap))
+    assert found.forecast.between(-np.inf if floor is None else floor, cap or np.inf).all()
 
 
 def test_each_series_keeps_to_its_own_cap_everywhere(tmp_path):
@@ -54,11 +55,8 @@ def test_each_series_keeps_to_its_own_cap_everywhere(tmp_path):
 
 
 def test_the_mean_is_that_of_the_clipped_distribution():
-    class Means(rc.Mean):
-        _means = True
-
     y = 10 + NOISE[:1]
-    found = Means(1, bounds=(9, 10.5)).fit(panel_of(y)).predict().forecast[0]
+    found = rc.Mean(1, bounds=(9, 10.5)).fit(panel_of(y)).predict().forecast[0]
     expected = stats.norm(y.mean(), y.std()).expect(lambda x: np.clip(x, 9, 10.5))
     assert found == pytest.approx(expected, abs=0.005)
 
@@ -94,6 +92,12 @@ def test_a_steady_fall_that_the_inferred_floor_cuts_off_is_named():
         assert pretrained(12, nonnegative=False).fit(data).predict().forecast.min() < -20
         assert pretrained(12, bounds=(-30, None)).fit(data).predict().lo_95.min() == -30
         assert pretrained(12, bounds=(0, None)).fit(data).predict().lo_95.min() == 0
+
+
+def test_a_decline_that_levels_off_or_has_been_at_0_is_not_named():
+    y = np.array([500 * 0.95 ** np.arange(60) + 20, np.r_[0, np.linspace(500, 20, 59)]])
+    with warnings.catch_warnings(action="error"):
+        rc.Naive(30).fit(panel_of(y)).predict()
 
 
 def test_a_history_outside_the_limits_is_noted():

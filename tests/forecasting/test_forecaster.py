@@ -211,7 +211,7 @@ print(peak() - before)
         ({"levels": (0.8,)}, "per cent"),
         ({"lags": 10**6}, "at most 2,000"),
         ({"horizon": 0}, "horizon must be"),
-        ({"horizon": 10**9}, "at most 10,000"),
+        ({"horizon": 10**9}, "at most 20,160"),
         ({"horizon": 59}, "too little data.*at least 61 steps, and the longest has 60"),
         ({"transform": "log"}, "'y' is -1 at 2020-01-04 in series 'a'"),
     ],

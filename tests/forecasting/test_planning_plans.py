@@ -57,3 +57,10 @@ def test_series_that_only_the_plan_has_are_named():
 
 def test_a_fit_on_a_frame_names_the_columns_that_it_leaves_out():
     assert any(note.startswith("Left out the columns 'promo'") for note in rc.Naive(7).fit(shop(30, ahead=7)).notes_)
+
+
+def test_dates_of_events_that_the_fit_did_not_have_are_named():
+    rows, events = shop(30), pd.DataFrame({"name": "fair", "start": ["2020-01-10", "2020-02-02"]})
+    model = rc.Naive(7).fit(rc.Panel(rows, events=events[:1]))
+    with pytest.warns(rc.DataWarning, match="not seen some dates of the events 'fair'"):
+        model.predict(rc.Panel(rows, events=events))

@@ -4,6 +4,7 @@ import copy
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import IO, Self
 
 import numpy as np
@@ -79,7 +80,8 @@ class Model(Questions, Estimator):
         return self._limits(self.schema_).infers_floor
 
     def _limits(self, schema: Schema) -> Limits:
-        return Limits.of(self.bounds, schema.roles.targets, self.nonnegative, self.cumulative, self._starts)
+        limits = Limits.of(self.bounds, schema.roles.targets, self.nonnegative, self.cumulative)
+        return replace(limits, starts=self._starts, moves_mean=self.loss in (None, "mse"))
 
     def _given_seasons(self) -> tuple[int, ...]:
         """The seasons that the user gave, shortest first. A model that follows only one takes the first."""

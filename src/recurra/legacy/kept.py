@@ -1,6 +1,7 @@
 """Files of formats 1 and 2 hold no rows, but the answers for the end of the training data."""
 
 from collections.abc import Iterator
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from recurra.store.records import stored
 
 # A file has the lower and upper bound of each of ten intervals, from the narrowest, and then the median.
 _RISING = [*range(18, -1, -2), 20, *range(1, 20, 2)]
+_PROBABILITIES = tuple(NormalDist().cdf(0.35 * i) for i in range(-10, 11))
 
 
 @stored("planned series")
@@ -104,7 +106,7 @@ class KeptPlanner(Planner):
         def source(order: np.ndarray) -> Iterator[tuple[np.ndarray, Distribution]]:
             mean = torch.from_numpy(kept.point[order, ..., 0]).double()
             quantiles = torch.from_numpy(kept.bounds[order][..., _RISING]).double()
-            yield order, Distribution(mean, quantiles, marginals.PROBABILITIES)
+            yield order, Distribution(mean, quantiles, _PROBABILITIES).at(marginals.PROBABILITIES)
 
         fields = kept.series._asdict()
         floor = np.where(fields.pop("nonnegative"), 0, -np.inf)[..., None]

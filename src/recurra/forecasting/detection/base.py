@@ -76,7 +76,7 @@ class Detector(ABC):
 
     def pipeline(self) -> Pipeline:
         """Its scorer, with what is needed to read data."""
-        limits = Limits.of(None, self.schema_.roles.targets, nonnegative=False, cumulative=False, starts=None)
+        limits = Limits.of(None, self.schema_.roles.targets, nonnegative=False, cumulative=False)
         return Pipeline(self.scorer(), self.schema_, self.horizon, limits, means=False, levels=())
 
     def stream(self, data: object = None, *, resume: storage.File | None = None) -> AnomalyStream:

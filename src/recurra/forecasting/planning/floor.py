@@ -14,9 +14,9 @@ def notes_on_the_floor(outlook: Outlook, steps: int) -> list[str]:
     """Name the series that would pass the inferred floor within so many steps."""
     limits, count = outlook.fitted.pipeline.limits, len(outlook.origins.series)
     inferred = np.array([limits.nonnegative and floor is None for floor, _ in limits.pairs])
-    length = min(max(_FEWEST_VALUES, 2 * steps, 2 * outlook.fitted.season), outlook.origins.positions.max() + 1)
+    length = max(_FEWEST_VALUES, 2 * steps, 2 * outlook.fitted.season)
     parts = outlook.parts(np.arange(count))
-    falling = inferred & np.concatenate([_falls_below_zero(outlook.recent(part, length), steps) for part in parts])
+    falling = inferred & np.concatenate([_is_cut_off(outlook.recent(part), length, steps) for part in parts])
     if falling.any():
         falling &= outlook.floors_and_caps[0][:count, :, 0].numpy() == 0
     if not len(ids := outlook.ids[:count][falling.any(axis=1)]):
@@ -28,12 +28,22 @@ def notes_on_the_floor(outlook: Outlook, steps: int) -> list[str]:
     ]
 
 
-def _falls_below_zero(y: np.ndarray, steps: int) -> np.ndarray:
-    """Whether `(series, time, targets)` values are all above 0, and follow a line that is below 0 some steps later."""
+def _is_cut_off(y: np.ndarray, length: int, steps: int) -> np.ndarray:
+    """Whether `(series, time, targets)` values have never come down to 0, but the last `length` head below it.
+
+    A decline that levels off does not count. Its logarithms lie nearer to a line than its values do.
+    """
+    positive = ((y[:, -length:] > 0).sum(axis=1) >= _FEWEST_VALUES) & ~(y <= 0).any(axis=1)
+    correlation, end = _line(y[:, -length:], steps)
+    of_logarithms, _ = _line(np.log(y[:, -length:].clip(min=1e-300)), steps)
+    return positive & (end < 0) & (correlation < np.minimum(-_STEADY, of_logarithms))
+
+
+def _line(y: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """The correlation of values with time, and where their least-squares line is some steps after the last."""
     times = np.where(np.isnan(y), np.nan, np.arange(1 - y.shape[1], 1)[:, None])
     middle, level = mean_over(times, 1), mean_over(y, 1)
     x, deviations = times - middle[:, None], y - level[:, None]
     covariance, spread = mean_over(x * deviations, 1), mean_over(x**2, 1).clip(min=1)
-    steady = covariance < -_STEADY * np.sqrt(spread * mean_over(deviations**2, 1))
-    positive = ((y > 0).sum(axis=1) >= _FEWEST_VALUES) & ~(y <= 0).any(axis=1)
-    return positive & steady & (level + covariance / spread * (steps - middle) < 0)
+    correlation = covariance / np.sqrt(spread * mean_over(deviations**2, 1)).clip(min=1e-300)
+    return correlation, level + covariance / spread * (steps - middle)

@@ -8,13 +8,15 @@ from torch import Tensor
 
 from recurra.forecasting.distribution import Distribution
 
-_SPACING, _KNOTS = 0.35, 10  # on each side of the median, which reaches one chance in 4,000
+# The bounds at 80% are among the scores. So many on each side of the median reach one chance in 5,000.
+_SPACING, _KNOTS = NormalDist().inv_cdf(0.9) / 4, 11
 SCORES = _SPACING * np.arange(-_KNOTS, _KNOTS + 1)
 PROBABILITIES = tuple(map(NormalDist().cdf, SCORES.tolist()))
 # A distribution's moments are integrated at these normal scores, with these masses.
 FINE = np.linspace(SCORES[0], SCORES[-1], 4 * _KNOTS + 1)
 MASSES = np.exp(-(FINE**2) / 2) / np.exp(-(FINE**2) / 2).sum()
 _TO_FINE = np.array([np.interp(FINE, SCORES, row) for row in np.eye(len(SCORES))])
+_TO_MEAN = torch.from_numpy(_TO_FINE @ MASSES)
 
 
 def finely(quantiles: np.ndarray) -> np.ndarray:
@@ -39,8 +41,19 @@ def of_paths(found: Distribution, floor: Tensor, negative_shares: np.ndarray, me
         found = found._replace(quantiles=found.quantiles.maximum(least[:, :, None]))
         floor = torch.where(shares < 1, 0.0, floor)
     if means:
-        found = moved(found, found.quantiles @ torch.from_numpy(_TO_FINE @ MASSES), found.mean, floor)
+        found = _raised(found, floor)
+        found = moved(found, found.quantiles @ _TO_MEAN, found.mean, floor)
     return found.quantiles.numpy()
+
+
+def _raised(found: Distribution, floor: Tensor) -> Distribution:
+    """Quantiles that average below the mean, raised toward it. Scaling them all would carry the upper bounds too far.
+
+    Those above the mean rise alike, and those below it by less the nearer they are to the floor, at most doubling.
+    """
+    heights = (found.quantiles.minimum(found.mean[..., None]) - floor[..., None]).nan_to_num(posinf=0).clamp(min=0)
+    shares = ((found.mean - found.quantiles @ _TO_MEAN) / (heights @ _TO_MEAN)).nan_to_num().clamp(0, 1)
+    return found._replace(quantiles=found.quantiles + shares[..., None] * heights)
 
 
 def rounded(values: np.ndarray, scores: np.ndarray, chances: np.ndarray) -> np.ndarray:

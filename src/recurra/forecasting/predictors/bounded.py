@@ -40,6 +40,8 @@ class Bounded(Resumable):
         mean, quantiles, probabilities = found.at(self.probabilities)
         if self.means:
             mean = found.mean_within(floor[..., None], cap[..., None])
+        else:
+            mean = self.limits.bounded_mean(found, state, floor, cap)
         if len(probabilities) > 1 and possibly(quantiles.diff() < 0):
             parts, middle = list(quantiles.unbind(-1)), probabilities.index(0.5)
             for i in reversed(range(middle)):

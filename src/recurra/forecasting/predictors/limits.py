@@ -29,12 +29,14 @@ class Limits(Resumable):
         pairs: The floor and the cap of each target.
         nonnegative: Whether a target without a floor gets one at 0, for as long as it has never been negative.
         cumulative: Whether the targets never fall, so that the latest value is a floor too.
+        moves_mean: Whether the point forecast is a mean, which a bound moves as soon as it cuts off a tail.
     """
 
     pairs: tuple[tuple[Bound, Bound], ...]
     nonnegative: bool
     cumulative: bool
     starts: Starts | None = None
+    moves_mean: bool = False
 
     def __post_init__(self) -> None:
         columns = (bound for pair in self.pairs for bound in pair if isinstance(bound, str))
@@ -42,20 +44,22 @@ class Limits(Resumable):
         self.histories = frozenset(self.blank())
 
     @classmethod
-    def of(
-        cls, bounds: Bounds, targets: Sequence[str], nonnegative: bool, cumulative: bool, starts: Starts | None
-    ) -> Self:
+    def of(cls, bounds: Bounds, targets: Sequence[str], nonnegative: bool, cumulative: bool) -> Self:
         """From a model's settings."""
         by_target = bounds if isinstance(bounds, Mapping) else dict.fromkeys(targets, bounds)
         for name in by_target:
             if name not in targets:
                 raise InputError(f"bounds names {name!r}, which is not a target.{suggestion(name, targets)}")
-        return cls(tuple(_checked_pair(by_target.get(name)) for name in targets), nonnegative, bool(cumulative), starts)
+        return cls(tuple(_checked_pair(by_target.get(name)) for name in targets), nonnegative, bool(cumulative))
 
     @property
     def infers_floor(self) -> bool:
         """Whether every target that has never been negative is sure to get no negative forecast."""
         return self.nonnegative and all(floor is None or floor == 0 for floor, _ in self.pairs)
+
+    @property
+    def _has_bounds(self) -> bool:
+        return any(bound is not None for pair in self.pairs for bound in pair)
 
     def of_sums(self) -> "Limits":
         """The limits of sums of series, to which the series' own floors and caps do not apply."""
@@ -81,14 +85,22 @@ class Limits(Resumable):
 
     def floor_and_cap(self, state: State, ahead: Steps) -> tuple[Tensor, Tensor]:
         """Each is `(batch, targets, 1)`, and infinite where there is none."""
-        floor = torch.where(state[_NEGATIVES].mT < int(self.nonnegative), 0.0, -torch.inf).double()
+        floor = _inferred_floor(state, self.nonnegative)
         cap = torch.full_like(floor, torch.inf)
-        if any(bound is not None for pair in self.pairs for bound in pair):
+        if self._has_bounds:
             floors, caps = zip(*self.pairs, strict=True)
             floor, cap = _given(floors, floor, ahead), _given(caps, cap, ahead)
         if self.cumulative:
             floor = floor.maximum(state[_LATEST].mT)
         return floor.minimum(cap), cap
+
+    def bounded_mean(self, found: Distribution, state: State, floor: Tensor, cap: Tensor) -> Tensor:
+        """A predictor's own mean, less what the user's limits cut off. It has allowed for the inferred floor itself."""
+        if not (self.moves_mean and (self._has_bounds or self.cumulative)):
+            return found.mean
+        known = _inferred_floor(state, self.infers_floor)[..., None]
+        whole = found.mean_within(known, torch.full_like(known, torch.inf))
+        return found.mean + (found.mean_within(floor[..., None], cap[..., None]) - whole)
 
     def clipped(self, found: Distribution, floor: Tensor, cap: Tensor) -> Distribution:
         """A forecast within a floor and a cap. The steps of a running total are put in rising order."""
@@ -134,6 +146,10 @@ class Limits(Resumable):
             for rows, note in found
             if rows.any()
         ]
+
+
+def _inferred_floor(state: State, nonnegative: bool) -> Tensor:
+    return torch.where(state[_NEGATIVES].mT < int(nonnegative), 0.0, -torch.inf).double()
 
 
 def _checked_pair(pair: object) -> tuple[Bound, Bound]:
