@@ -37,7 +37,7 @@ def fitted_steps(horizon: int) -> np.ndarray:
 
 def kinds_of(quantiles: np.ndarray) -> np.ndarray:
     """The kind of each of the `(rows, horizon, scores)` forecasts."""
-    widths, third = quantiles[..., -5] - quantiles[..., 4], max(1, quantiles.shape[1] // 3)
+    widths, third = quantiles[..., -6] - quantiles[..., 5], max(1, quantiles.shape[1] // 3)  # at about 95%
     first, last = widths[:, :third].sum(axis=1), widths[:, -third:].sum(axis=1)
     return np.sum([last > each * first for each in _WIDENINGS], axis=0)
 
