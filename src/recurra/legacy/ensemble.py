@@ -10,8 +10,8 @@ from recurra.data.roles import Roles
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.combining import Composite
-from recurra.forecasting.predictors.effects.predictor import Adjusted, Adjustment
 from recurra.forecasting.predictors.neural.predictor import TrainedNetwork
+from recurra.legacy.effects.predictor import Adjusted, Adjustment
 from recurra.legacy.pretrained.network import PROBABILITIES
 from recurra.legacy.pretrained.predictor import FirstPretrained
 from recurra.store.records import stored

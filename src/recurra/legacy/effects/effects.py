@@ -1,15 +1,14 @@
 """`Effects`: a fitted regression for one target."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from recurra.forecasting.predictors.effects.terms import Days, Number, Term
+from recurra.legacy.effects.terms import Days, Number, Term
 from recurra.store.records import stored
 
 _LARGEST_LOG = 30.0
@@ -36,20 +35,6 @@ class Effects:
     def parts(self) -> list[str]:
         """What each column describes: a covariate's name, or a cycle or the holidays."""
         return [part for term in self.terms for part in term.parts]
-
-    def joined(self, terms: Sequence[Term], coefficients: np.ndarray) -> Self:
-        """These effects and those of more terms, whose columns all have the `(1 + series,)` or one coefficient."""
-        count, rows = sum(len(term.parts) for term in terms), max(len(coefficients), len(self.coefficients))
-        parts = (self.coefficients, len(self.parts)), (coefficients[:, None], count)
-        table = np.hstack([np.broadcast_to(each, (rows, columns)) for each, columns in parts])
-        return replace(
-            self, terms=(*self.terms, *terms), coefficients=table, variances=np.pad(self.variances, (0, count))
-        )
-
-    def inverse(self) -> Self:
-        """The effects that undo these. They leave closed steps as they are."""
-        coefficients = np.where(self.coefficients == CLOSED, 0, -self.coefficients)
-        return replace(self, coefficients=coefficients, variances=0 * self.variances)
 
     @cached_property
     def closing_days(self) -> Tensor | None:

@@ -10,12 +10,11 @@ from recurra.data.panel import Panel
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.combining import Composite
-from recurra.forecasting.predictors.effects.effects import Effects
-from recurra.forecasting.predictors.effects.fitting import Fitter
-from recurra.forecasting.predictors.effects.terms import LAGS, Covariate, Lagged, Number, earlier
 from recurra.forecasting.predictors.runner import chunks
-from recurra.forecasting.predictors.steps import PanelSteps, series_name, vocabularies_of
+from recurra.forecasting.predictors.steps import PanelSteps
 from recurra.forecasting.predictors.tensors import fill_forward
+from recurra.legacy.effects.effects import Effects
+from recurra.legacy.effects.terms import LAGS, Covariate, Lagged, Number, earlier
 from recurra.store.records import stored
 
 
@@ -54,21 +53,6 @@ class Adjustment(Predictor):
             clock=any(not isinstance(term, Covariate) for term in terms),
             ranges={term.name: term.familiar for term in plain if isinstance(term, Number)},
         )
-
-    @classmethod
-    def fit(cls, panel: Panel, period: int, periods: tuple[int, ...], calendar: bool) -> "Adjustment | None":
-        """None if nothing has an effect. The arguments are those of `Fitter`."""
-        future = panel.roles.future
-        labels = vocabularies_of(panel, future)
-        clock = bool(periods) or (panel.axis.kind != "integer" and (calendar or panel.holidays is not None))
-        source = PanelSteps(Reads(future=future, vocabularies=labels, clock=clock), panel)
-        effects = tuple(Fitter(source, target, period, periods, calendar).fit() for target in range(panel.y.shape[1]))
-        deviates = any(each and len(each.coefficients) > 1 for each in effects)
-        return cls(effects, labels, tuple(map(series_name, panel.ids)) * deviates) if any(effects) else None
-
-    def inverse(self) -> "Adjustment":
-        """The adjustment that undoes this one."""
-        return replace(self, effects=tuple(each and each.inverse() for each in self.effects))
 
     def blank(self) -> State:
         sizes = {"adjusted": (0, len(self.effects)), "last": (1, len(self._numbers)), "known": (1, len(self._numbers))}

@@ -162,7 +162,7 @@ class Days:
 
 @stored("effect.hours")
 @dataclass(frozen=True)
-class Hours:
+class HoursOfDays:
     """Some days, with a column for each of their hours, since a holiday changes the day and not the night."""
 
     days: Days
@@ -177,4 +177,4 @@ class Hours:
 
 
 Covariate = Number | Labels | Flag | Lagged
-Term = Covariate | Waves | Days | Hours
+Term = Covariate | Waves | Days | HoursOfDays
