@@ -66,6 +66,13 @@ def test_special_days_are_found_beside_a_week_and_a_wandering_level(name):
     assert_proportional(ahead(*fit(table(noisy(level * (1 - 0.3 * WEEKEND) * factors), 100)), 100), factors)
 
 
+def test_one_year_without_an_effect_does_not_hide_it():
+    times = pd.date_range("2016", "2023-12-31")
+    factors = np.where((times.month == 7) & (times.day == 14), 0.1, 1)
+    y = noisy(np.where(times.year == 2018, 1, factors))
+    assert_proportional(ahead(*fit(table(y, 200, times=times)), 200), factors)
+
+
 def test_a_total_that_runs_up_each_month():
     totals = pd.Series(noisy(np.ones(len(DAYS)))).groupby(DAYS.to_period("M")).cumsum()
     assert_proportional(ahead(*fit(table(totals, 31)), 31), DAYS.day)
@@ -152,7 +159,7 @@ def test_elasticities_survive_price_levels_and_mistakes(name):
     regression, panel = fit(*tables, period=1, future="price")
     assert_proportional(ahead(regression, panel, 6), truths)
     adjusted = regression.applied(panel).y.reshape(5, -1)[:, :144]
-    assert (adjusted.max(axis=1) < 3 * adjusted.min(axis=1)).all()
+    assert (np.nanmax(adjusted, axis=1) < 3 * np.nanmin(adjusted, axis=1)).all()
 
 
 @pytest.mark.parametrize("known", [2, 5])

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 from scipy.stats import multivariate_normal
 
 from recurra.forecasting.predictors.regression.noise import NoiseModel
-from recurra.forecasting.predictors.regression.rows import Observed
+from recurra.forecasting.predictors.regression.rows import ObservedSteps
 from recurra.forecasting.predictors.regression.shrinkage import Posterior
 
 
@@ -51,7 +51,7 @@ def test_the_shared_variance_is_that_between_the_series():
 
 def observed(series, steps):
     numbers, positions = np.divmod(np.arange(series * steps), steps)
-    return Observed(np.ones(len(numbers)), positions, numbers, positions, np.arange(len(numbers)), 1, {}, numbers)
+    return ObservedSteps(np.ones(len(numbers)), positions, numbers, positions, np.arange(len(numbers)), 1, {}, numbers)
 
 
 @pytest.mark.parametrize(("correlation", "drift"), [(0, 0), (0.8, 0.05), (0.3, 1)])

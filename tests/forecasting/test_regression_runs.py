@@ -78,7 +78,7 @@ def without_warnings_of_the_mistyped_prices():
 
 def test_the_fixture_has_every_kind_of_term():
     sales, balance = fitted().predictor_.regression.targets
-    kinds = {terms.Curve, terms.Indicators, terms.Harmonics, terms.Phases, terms.MarkedDays, terms.Occasions}
+    kinds = {terms.Curve, terms.Indicators, terms.Harmonics, terms.Phases, terms.MarkedDays, terms.EventSpans}
     assert set(map(type, sales.terms)) == kinds and len(sales.closures.terms) == 2
     assert any(getattr(term, "window", 1) > 1 for term in sales.terms) and sales.measures["price"].mistakes
     assert sales.multiplicative and not balance.multiplicative

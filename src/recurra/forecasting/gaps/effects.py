@@ -43,7 +43,7 @@ def best_effects(panel: Panel, target: str, column: Column, seasons: Seasons) ->
     candidates = [KnownEffects(np.ones(len(column.values)), np.zeros(len(column.values)))]
     for calendar in (False, True):
         if regression := Regression.fit(observed, seasons.period, seasons.others, calendar):
-            candidates.append(KnownEffects(*(each[:, 0].numpy() for each in regression.effects_in(whole))))
+            candidates.append(KnownEffects(*(each[:, 0].nan_to_num().numpy() for each in regression.effects_in(whole))))
     return min(candidates, key=lambda effects: _error(column, effects, seasons.period))
 
 

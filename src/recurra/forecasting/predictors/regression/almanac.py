@@ -1,5 +1,7 @@
 """The days of the calendar that may have an effect of their own."""
 
+from __future__ import annotations  # so that naming SciPy's types does not import them
+
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -238,7 +240,7 @@ class Almanac:
         self._marks: dict[str, tuple[pd.Index, scipy.sparse.csr_array]] = {}
 
     @cached_property
-    def wide(self) -> "Almanac":
+    def wide(self) -> Almanac:
         """The almanac that a fitted model keeps."""
         around = 366 * _YEARS_AROUND
         first, last = max(self.first - around, -700_000), min(self.last + around, 2_900_000)  # years 53 to 9909

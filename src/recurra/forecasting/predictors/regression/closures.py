@@ -17,7 +17,7 @@ from recurra.forecasting.predictors.base import State
 from recurra.forecasting.predictors.regression.almanac import DATES
 from recurra.forecasting.predictors.regression.dictionary import UNASKED, Dictionary, Family
 from recurra.forecasting.predictors.regression.measures import by_series
-from recurra.forecasting.predictors.regression.rows import Observed
+from recurra.forecasting.predictors.regression.rows import ObservedSteps
 from recurra.forecasting.predictors.regression.terms import Given, Term, design, of_series
 from recurra.forecasting.predictors.tensors import fill_forward
 from recurra.store.records import stored
@@ -78,7 +78,7 @@ def _since(start: Tensor, amounts: Tensor, resets: Tensor) -> Tensor:
     return totals - fill_forward(0 * start, totals.where(resets, torch.nan))[:, 1:]
 
 
-def fit_closures(rows: Observed, dictionary: Dictionary) -> tuple[Closures | None, np.ndarray]:
+def fit_closures(rows: ObservedSteps, dictionary: Dictionary) -> tuple[Closures | None, np.ndarray]:
     """The closures, if there are any, and which of the steps they close."""
     count, zero = len(rows.calendars), rows.y == 0
     terms, tables, closed_places = list[Term](), [], [np.zeros(0, int)]
@@ -106,7 +106,7 @@ class _ClosureSearch:
         closed: The steps that the columns so far have closed.
     """
 
-    def __init__(self, rows: Observed, dictionary: Dictionary) -> None:
+    def __init__(self, rows: ObservedSteps, dictionary: Dictionary) -> None:
         self.rows, self.families = rows, dictionary.closures(rows)
         if dictionary.yearly and dictionary.almanac:
             self.families += _off_seasons(rows, dictionary)
@@ -166,7 +166,7 @@ def _cost(family: Family) -> float:
     return family.cost + _CERTAINTY + np.log(family.size)
 
 
-def _weights(rows: Observed) -> np.ndarray:
+def _weights(rows: ObservedSteps) -> np.ndarray:
     """`(steps, 2)`: how surprising each 0 is, and how many sales each step may bring if closed, less its own."""
     zero = rows.y == 0
     after_zero, before_zero = rows.before(zero), np.roll(zero, -1)
@@ -187,7 +187,7 @@ def _pooled(ratios: np.ndarray, design_effect: float) -> tuple[np.ndarray, np.nd
     return np.maximum(totals.max(axis=0) / design_effect, alone), scipy.special.logit(_SHARES)[totals.argmax(axis=0)]
 
 
-def _off_seasons(rows: Observed, dictionary: Dictionary) -> list[Family]:
+def _off_seasons(rows: ObservedSteps, dictionary: Dictionary) -> list[Family]:
     """The stretches of the year in which some series has had no sale, as a family if there are any."""
     dates = dictionary.days(rows, DATES)
     zeros, sales = dates.products(rows, 1.0 * np.c_[rows.y == 0, rows.y != 0]).T

@@ -1,5 +1,7 @@
 """The dictionary: all the columns that the regression may use, in families that are alike before the data is seen."""
 
+from __future__ import annotations  # so that naming SciPy's types does not import them
+
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,10 +15,10 @@ import torch
 from recurra.data.calendar import YEAR, mean_span, step_span
 from recurra.data.clock import DAY, HOUR, MINUTE, WEEK
 from recurra.data.panel import Panel
-from recurra.forecasting.predictors.base import HOLIDAYS, SEASON_OF, TIME_OF_YEAR
+from recurra.forecasting.predictors.base import SEASON_OF, TIME_OF_YEAR
 from recurra.forecasting.predictors.regression.almanac import DAY_OF_MONTH, KINDS, TRADING_DAYS, Almanac, DayKind
 from recurra.forecasting.predictors.regression.events import EventTimes
-from recurra.forecasting.predictors.regression.rows import Observed, sums_by
+from recurra.forecasting.predictors.regression.rows import ObservedSteps, sums_by
 from recurra.forecasting.predictors.regression.terms import (
     Curve,
     Harmonics,
@@ -33,6 +35,7 @@ SUPPLIED, IMPLIED, UNASKED = 0.8, 2.0, 3.0
 _LAGS = 3  # the steps for which a covariate or an event may go on acting
 _KNOTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)  # the quantiles of a covariate at which its line may bend
 _YEARLY_HARMONICS, _MOST_HARMONICS = 12, 31
+_DAYS_TO_RECUR = {DAY_OF_MONTH: 62}  # of data, for a day to come three times; a day of the year needs 350 to come twice
 _FINEST_SLOT = 15 * MINUTE
 
 
@@ -76,7 +79,7 @@ class Family:
         values = values if self.lookup is None else values[self.lookup]
         return values if self.scales is None else values * self.scales[:, None]
 
-    def products(self, rows: Observed, values: np.ndarray) -> np.ndarray:
+    def products(self, rows: ObservedSteps, values: np.ndarray) -> np.ndarray:
         """`(columns, series, k)`: the sums over each series of each column times `(steps, k)` values."""
         if self.lookup is None:
             return np.stack([self.table[each].T @ values[each] for each in rows.slices], axis=1)
@@ -99,19 +102,20 @@ class Dictionary:
     ) -> None:
         self.axis, self.almanac, self.periods, self.calendar = panel.axis, almanac, periods, calendar
         self.labels, self.yearly = labels, calendar and has_years(panel)
+        self._days = int(panel.lengths.max()) * mean_span(panel.axis) / DAY
         self.events = EventTimes(panel) if panel.schema.events else None
         self._rivals = np.log(max(1, len(panel.roles.future)))  # the more columns, the less likely each one matters
 
-    def families(self, rows: Observed, profiles: Sequence[np.ndarray]) -> list[Family]:
+    def families(self, rows: ObservedSteps, profiles: Sequence[np.ndarray]) -> list[Family]:
         """Those for the size of the values. `profiles` are those of `weekly_profiles`."""
         found = [*self._covariates(rows), *self._waves(rows), *self._events(rows, (-1, 1))]
         for kind in self._kinds():
             found.append(family := self.days(rows, kind))
             if family.marks and kind.part != DAY_OF_MONTH:
-                found += [self._shaped(rows, family, profile) for profile in profiles]
+                found += [self._shaped(rows, family, profile) for profile in profiles[: 2 + kind.named]]
         return [family for family in found if family.size]
 
-    def closures(self, rows: Observed) -> list[Family]:
+    def closures(self, rows: ObservedSteps) -> list[Family]:
         """Those that may mark the steps at which a series is closed. `rows` has the covariates as they were given."""
         found = list(self._events(rows, ()))
         for name in rows.columns:
@@ -123,7 +127,7 @@ class Dictionary:
             found += [self.days(rows, kind) for kind in self._kinds() if kind.marks]
         return [family for family in found if family.size]
 
-    def days(self, rows: Observed, kind: DayKind, mixture: np.ndarray | None = None) -> Family:
+    def days(self, rows: ObservedSteps, kind: DayKind, mixture: np.ndarray | None = None) -> Family:
         """The days of one kind, or the `(keys, columns)` mixtures of them."""
         almanac = self.almanac
         assert almanac is not None
@@ -160,13 +164,12 @@ class Dictionary:
             return  # fiscal periods and half months have no fixed days
         for kind in KINDS:
             wanted = any(self.almanac.calendars) if kind.named else self.calendar
-            if kind.recurring and kind.part in (HOLIDAYS, TIME_OF_YEAR):
-                wanted &= self.almanac.last - self.almanac.first > 350  # or else none of its days comes twice
+            wanted &= not kind.recurring or self._days > _DAYS_TO_RECUR.get(kind.part, 350)
             if wanted and kind.steps[0] <= length <= kind.steps[1]:
                 yield kind
 
     @staticmethod
-    def _shaped(rows: Observed, family: Family, profile: np.ndarray) -> Family:
+    def _shaped(rows: ObservedSteps, family: Family, profile: np.ndarray) -> Family:
         slots = slots_of_week(torch.from_numpy(rows.clock), profile.shape[1]).numpy()
         scales = profile[(1 + rows.numbers) * (len(profile) > 1), slots]
 
@@ -175,7 +178,7 @@ class Dictionary:
 
         return replace(family, term=term, scales=scales)
 
-    def _covariates(self, rows: Observed) -> Iterator[Family]:
+    def _covariates(self, rows: ObservedSteps) -> Iterator[Family]:
         span, delayed = step_span(self.axis), IMPLIED + np.log(_LAGS)
         # A building follows the weather of the last hours, and sales the advertising of the last weeks.
         windows = [round(hours * HOUR / span) for hours in (6, 24)] if MINUTE <= span <= HOUR else [8]
@@ -195,7 +198,7 @@ class Dictionary:
                     yield from _bends(rows, Curve(name, 0, window), delayed + self._rivals)
 
     def _indicators(
-        self, rows: Observed, name: str, lag: int, values: np.ndarray, cost: float, compared: bool = False
+        self, rows: ObservedSteps, name: str, lag: int, values: np.ndarray, cost: float, compared: bool = False
     ) -> Family:
         """If they are `compared` with the first value, any that is not listed counts as that one."""
         usual = float(values[0]) if compared and len(values) else -1.0
@@ -208,7 +211,7 @@ class Dictionary:
             cost + self._rivals,
         )
 
-    def _waves(self, rows: Observed) -> Iterator[Family]:
+    def _waves(self, rows: ObservedSteps) -> Iterator[Family]:
         span = mean_span(self.axis) or self.axis.step
         for steps in self.periods:
             yield from _harmonics(rows, f"{SEASON_OF}{steps}", steps * span, min(steps // 2, _MOST_HARMONICS), SUPPLIED)
@@ -220,7 +223,7 @@ class Dictionary:
             )
             yield from (replace(slowest, presumed=True), *others)
 
-    def _phases(self, rows: Observed, steps: int) -> Family:
+    def _phases(self, rows: ObservedSteps, steps: int) -> Family:
         period = round(steps * (mean_span(self.axis) or self.axis.step))
         width = int(step_span(self.axis)) or self.axis.step
         lookup, phases = pd.factorize(rows.clock % period // width)
@@ -230,7 +233,7 @@ class Dictionary:
 
         return Family(term, scipy.sparse.eye_array(len(phases), format="csr"), lookup, IMPLIED, recurring=True)
 
-    def _events(self, rows: Observed, sides: tuple[int, ...]) -> Iterator[Family]:
+    def _events(self, rows: ObservedSteps, sides: tuple[int, ...]) -> Iterator[Family]:
         """The events themselves, and the steps before them (-1) or after them (1)."""
         if self.events is None:
             return
@@ -240,17 +243,17 @@ class Dictionary:
                 yield Family(partial(self.events.term, offsets), self.events.marks(rows, offsets), None, cost)
 
 
-def _line(rows: Observed, line: Curve, cost: float) -> Family:
+def _line(rows: ObservedSteps, line: Curve, cost: float) -> Family:
     """The family of a covariate's straight line. A flag's marks some steps."""
     flag = _is_flag(rows, line.name)
     return Family(lambda _: line, rows.design(line), None, cost, marks=flag and line.window == 1, quantity=not flag)
 
 
-def _is_flag(rows: Observed, name: str) -> bool:
+def _is_flag(rows: ObservedSteps, name: str) -> bool:
     return bool(np.isin(rows.column(name), (-1, 0, 1)).all())
 
 
-def _bends(rows: Observed, line: Curve, cost: float) -> Iterator[Family]:
+def _bends(rows: ObservedSteps, line: Curve, cost: float) -> Iterator[Family]:
     """The family of the bends in such a line, unless the covariate is a flag."""
     values = rows.design(line)[:, 0]
     knots = np.union1d(np.quantile(values, _KNOTS, method="nearest"), [-1e-9, 0])  # and to each side of the median
@@ -259,14 +262,14 @@ def _bends(rows: Observed, line: Curve, cost: float) -> Iterator[Family]:
         yield replace(_smooth(rows, lambda some: replace(line, knots=some), knots, cost), quantity=True)
 
 
-def _harmonics(rows: Observed, name: str, period: float, count: int, cost: float) -> Iterator[Family]:
+def _harmonics(rows: ObservedSteps, name: str, period: float, count: int, cost: float) -> Iterator[Family]:
     """Those of a cycle, in bands of ever quicker ones."""
     for orders in filter(len, np.split(np.arange(1, count + 1), [2, 6, 12])):
         family = _smooth(rows, partial(Harmonics, name, float(period)), np.r_[orders, -orders], cost)
         yield replace(family, together=name)
 
 
-def _smooth(rows: Observed, term: Callable[[tuple], Term], settings: np.ndarray, cost: float) -> Family:
+def _smooth(rows: ObservedSteps, term: Callable[[tuple], Term], settings: np.ndarray, cost: float) -> Family:
     """The family of a term that has a column for each of some settings."""
     table = rows.design(term(tuple(settings.tolist())))
     return Family(lambda which: term(tuple(settings[which].tolist())), table, None, cost, marks=False)
@@ -278,11 +281,12 @@ def has_years(panel: Panel) -> bool:
     return 0 < span < YEAR / 20 and int(panel.lengths.max()) * span >= 1.8 * YEAR
 
 
-def weekly_profiles(rows: Observed, values: np.ndarray, panel: Panel) -> list[np.ndarray]:
+def weekly_profiles(rows: ObservedSteps, values: np.ndarray, panel: Panel) -> list[np.ndarray]:
     """What a special day may take away from each series' usual week, as tables for `MarkedDays.profile`.
 
     One is how far each time lies above the same time of the quietest day, which makes a holiday like a Sunday. For
-    steps within a day, another is how far it lies above the quietest time of all.
+    steps within a day, another is how far it lies above the quietest time of all. A third is how far it lies below
+    the busiest day, for a make-up working day.
     """
     span = step_span(panel.axis)
     if not 0 < span <= DAY:
@@ -295,6 +299,8 @@ def weekly_profiles(rows: Observed, values: np.ndarray, panel: Panel) -> list[np
         table = table.reindex(range(-1, len(panel)))
         table.loc[table.isna().all(axis=1)] = table.median().to_numpy()
     weeks = np.ma.masked_invalid(table.to_numpy().reshape(len(table), 7, -1))
-    quietest = weeks[np.arange(len(weeks)), weeks.mean(axis=2).argmin(axis=1)]
-    profiles = [weeks - quietest[:, None], weeks - weeks.min(axis=(1, 2), keepdims=True)]
-    return [each.filled(0).reshape(len(weeks), -1) for each in profiles[: 1 + (count > 7)]]
+    series, days = np.arange(len(weeks)), weeks.mean(axis=2)
+    profiles = [weeks - weeks[series, days.argmin(axis=1)][:, None]]
+    if count > 7:
+        profiles += [weeks - weeks.min(axis=(1, 2), keepdims=True), weeks[series, days.argmax(axis=1)][:, None] - weeks]
+    return [each.filled(0).reshape(len(weeks), -1) for each in profiles]

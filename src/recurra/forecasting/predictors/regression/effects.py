@@ -53,7 +53,8 @@ class Coding:
 class TargetEffects(Predictor):
     """The effects on one target. `advance` gives those of its steps, as the "factors" and "amounts" of `Restoration`.
 
-    A numeric covariate that is missing or wild keeps its last value.
+    A numeric covariate that is missing or wild keeps its last value. Where it turns wild the effect is unknown, and
+    the amount is NaN.
 
     Attributes:
         multiplicative: Whether the effects are logarithms of factors, and not amounts to add.
@@ -128,22 +129,25 @@ class TargetEffects(Predictor):
 
     def advance(self, state: State, steps: Steps) -> State:
         y, given, after = steps.y[..., self.target], self._given(steps), State()
-        total, closed = torch.zeros_like(y), torch.zeros_like(y) > 0
+        total = torch.zeros_like(y)
+        closed = unknown = total > 0
         if self.closures:
             after, closed = self.closures.advance(state, y, given)
         if self._names:
             values = self._values(given)
             after["shifts"] = self._shifts(state["shifts"], values, given.series)
             values = values - after["shifts"][:, 1:, : len(self._names)]
-            wild = self._wild(values)
-            after["wild"] = fill_forward(state["wild"], wild.double().masked_fill(values.isnan(), torch.nan))
+            missing = torch.stack([steps.columns[name].isnan() for name in self._names], dim=2)
+            wild = self._wild(values) | (values.isnan() & ~missing)
+            after["wild"] = fill_forward(state["wild"], wild.double().masked_fill(missing, torch.nan))
+            unknown = (after["wild"][:, 1:] > after["wild"][:, :-1]).double().sum(dim=2) > 0
             tame = fill_forward(state["recent"][:, -1:], values.masked_fill(wild, torch.nan))
             after["recent"] = torch.cat([state["recent"], tame[:, 1:]], dim=1)
             given = self._with_columns(given, after["recent"])
         if self.terms:
             total = self._total(design(self.terms, given), given)
         restoration = self._restoration(total, 0 * total, closed, given)
-        return after | {"factors": restoration.factors, "amounts": restoration.amounts}
+        return after | {"factors": restoration.factors, "amounts": restoration.amounts.masked_fill(unknown, torch.nan)}
 
     def restoration(self, state: State, ahead: Steps, like: Tensor) -> Restoration:
         """That of the steps ahead, in the `(batch, horizon)` shape of `like`."""

@@ -14,7 +14,7 @@ from recurra.data.clock import DAY
 from recurra.forecasting.predictors.regression.dictionary import IMPLIED, SUPPLIED, Family
 from recurra.forecasting.predictors.regression.noise import NoiseModel
 from recurra.forecasting.predictors.regression.response import Response
-from recurra.forecasting.predictors.regression.rows import Observed
+from recurra.forecasting.predictors.regression.rows import ObservedSteps
 from recurra.forecasting.predictors.regression.shrinkage import Posterior, evidence
 
 _DRAWS = 16  # of noise, by which the screening tells what chance would give
@@ -119,7 +119,7 @@ class Estimation:
         """One round that may bring in new columns. Returns whether another round might change much."""
         self._settled = True
         before = set(zip(self.fit.families, self.fit.columns, strict=True))
-        self.fit = self.fit.joined(self._screened())
+        self.fit = self.fit.joined(self._started(self._screened()))
         if len(self.fit.columns):
             self.refine()
         return not (self._settled and before.issuperset(zip(self.fit.families, self.fit.columns, strict=True)))
@@ -193,6 +193,24 @@ class Estimation:
         order = order[~recurring | (np.cumsum(recurring) <= _MOST_SCREENED)]
         return Coefficients.zeros(families[order], columns[order], len(rows.starts))
 
+    def _started(self, new: Coefficients) -> Coefficients:
+        """Start a column at the median of its steps if most of them are outliers, on three occasions or more.
+
+        From 0, one occasion without the effect would outweigh all the others, since outliers have little weight.
+        """
+        outliers, before = self.noise.outliers(self._residuals), self._residuals
+        for place, (number, column) in enumerate(zip(new.families, new.columns, strict=True)):
+            family = self.families[number]
+            if family.marks and family.scales is None and outliers.any():
+                values = family.columns(np.array([column]))[:, 0]
+                marked = values != 0
+                if len(np.unique(self._eras[marked])) > 2 and (start := np.median(outliers[marked] / values[marked])):
+                    new.pooled[place], self._residuals = start, self._residuals - start * values
+                    outliers = outliers * ~marked
+        if self._residuals is not before:
+            self.noise.reweigh(self._residuals)
+        return new
+
     def _promise(self, number: int, scores: np.ndarray) -> np.ndarray:
         """Roughly what each column of a family would gain: in all series alike, in many of them, or in one.
 
@@ -231,11 +249,15 @@ class Estimation:
         before = fit.pooled[block] + fit.own[:, block]
         recurring = np.array([self.families[each].recurring for each in fit.families[block]])
         equations = self._equations(centred, recurring, self._overdispersions[fit.families[block]])
+        # A column that is a share of the usual week has a coefficient near 1 at most.
+        largest = np.array([np.inf if self.families[each].scales is None else 1.0 for each in fit.families[block]])
         grams, dispersions = equations.grams, equations.dispersions
         moments = equations.moments + (grams @ before[..., None])[..., 0]
         if self._pools:
             apart = Posterior(grams, moments, fit.priors[:, block])
-            pool = Posterior(apart.grams.sum(axis=0)[None], apart.moments.sum(axis=0)[None], np.zeros((1, len(block))))
+            pool = Posterior(
+                apart.grams.sum(axis=0)[None], apart.moments.sum(axis=0)[None], np.zeros((1, len(block))), largest
+            )
             self._choose_pooled(pool, block, equations.pooled_dispersions[None])
             change = pool.means[0] - fit.pooled[block]
             share = self.response.safe_shares(centred @ change).min()
@@ -247,7 +269,7 @@ class Estimation:
         if self._deviates:
             moments = moments - grams @ fit.pooled[block]
             costs = np.where(fit.pooled[block] != 0, np.minimum(fit.costs[block], IMPLIED), fit.costs[block])
-            own = Posterior(grams, moments, (not self._pools) * fit.spreads[block] / dispersions)
+            own = Posterior(grams, moments, (not self._pools) * fit.spreads[block] / dispersions, largest)
             if self._pools:
                 common = moments.sum(axis=0) ** 2 / (grams.diagonal(0, 1, 2).sum(axis=0) + 1e-100)
                 fit.spreads[block] = own.choose_shared(costs + self._from_shared_errors(common), dispersions)
@@ -315,7 +337,7 @@ def _over_chance(scores: np.ndarray, noise: np.ndarray) -> np.ndarray:
     return scores**2 / (np.einsum("...i,...i", noise, noise) / (_DRAWS - 2) + 1e-18)
 
 
-def _eras(rows: Observed) -> np.ndarray:
+def _eras(rows: ObservedSteps) -> np.ndarray:
     """Which of `_ERAS` stretches of time with equally many steps each step is in. Whole days stay together."""
     times = rows.clock // DAY if np.ptp(rows.clock) > _ERAS * DAY else rows.clock
     return np.quantile(times, np.arange(1, _ERAS) / _ERAS).searchsorted(times)

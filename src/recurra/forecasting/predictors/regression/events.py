@@ -1,5 +1,7 @@
 """The steps that the user's own events fall on."""
 
+from __future__ import annotations  # so that naming SciPy's types does not import them
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +13,8 @@ from recurra.data.calendar import step_span
 from recurra.data.clock import DAY, local_clock, ranges
 from recurra.data.panel import Panel
 from recurra.data.traits import has_events
-from recurra.forecasting.predictors.regression.rows import Observed
-from recurra.forecasting.predictors.regression.terms import Occasions
+from recurra.forecasting.predictors.regression.rows import ObservedSteps
+from recurra.forecasting.predictors.regression.terms import EventSpans
 
 
 class EventTimes:
@@ -32,14 +34,14 @@ class EventTimes:
         self._concerns, self._audiences = np.unique(concerns[int(len(panel) == 1) :], axis=0, return_inverse=True)
 
     def _spans(self, offsets: Sequence[int]) -> list[np.ndarray]:
-        """For each audience, the rows of `Occasions.spans`."""
+        """For each audience, the rows of `EventSpans.spans`."""
         spans = [
             np.c_[event_clocks(self._axis, self._times, offset), self._codes + number * len(self.names)]
             for number, offset in enumerate(offsets)
         ]
         return [np.concatenate([each[concerned] for each in spans]) for concerned in self._concerns]
 
-    def marks(self, rows: Observed, offsets: Sequence[int]) -> scipy.sparse.csr_array:
+    def marks(self, rows: ObservedSteps, offsets: Sequence[int]) -> scipy.sparse.csr_array:
         """`(steps, columns)`: the design matrix."""
         audiences = self._audiences[(1 + rows.numbers) * (len(self._audiences) > 1)]
         spans, steps, columns = self._spans(offsets), [], []
@@ -53,14 +55,14 @@ class EventTimes:
         cells, shape = (np.concatenate(steps), np.concatenate(columns)), (len(rows), len(offsets) * len(self.names))
         return scipy.sparse.csr_array((np.ones(len(cells[0])), cells), shape).minimum(1)
 
-    def term(self, offsets: Sequence[int], which: np.ndarray) -> Occasions:
+    def term(self, offsets: Sequence[int], which: np.ndarray) -> EventSpans:
         """The term for some of the columns."""
         spans = [each[np.isin(each[:, 2], which)] for each in self._spans(offsets)]
         table = np.full((len(spans), max(map(len, spans)), 3), -1, np.int64)
         for row, own in zip(table, spans, strict=True):
             row[: len(own)] = np.c_[own[:, :2], pd.Index(which).get_indexer(own[:, 2])]
         audiences = self._audiences if len(spans) > 1 else self._audiences[:1]
-        return Occasions(self.names[which % len(self.names)].tolist(), table, audiences)
+        return EventSpans(self.names[which % len(self.names)].tolist(), table, audiences)
 
 
 def event_clocks(axis: Axis, times: np.ndarray, offset: int) -> np.ndarray:

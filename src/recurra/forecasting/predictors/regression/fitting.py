@@ -20,7 +20,7 @@ from recurra.forecasting.predictors.regression.estimation import Coefficients, E
 from recurra.forecasting.predictors.regression.measures import Measure, best_measure, by_series
 from recurra.forecasting.predictors.regression.peers import YOUNG, common_year
 from recurra.forecasting.predictors.regression.response import Response
-from recurra.forecasting.predictors.regression.rows import Observed
+from recurra.forecasting.predictors.regression.rows import ObservedSteps
 from recurra.forecasting.predictors.regression.terms import Curve, Term
 from recurra.forecasting.predictors.steps import StepMaker, series_name, vocabularies_of
 
@@ -34,7 +34,7 @@ _FAVOUR = 0.1  # of log-likelihood for each step, for effects that multiply, sin
 class _Trial(NamedTuple):
     """A fit on one scale: all the steps with their covariates as measured, and the estimation on a sample of them."""
 
-    rows: Observed
+    rows: ObservedSteps
     measures: dict[str, Measure]
     estimation: Estimation
 
@@ -54,7 +54,7 @@ class RegressionFitter:
             period = 1  # a year of weeks is no whole number of steps, so the dictionary has to describe it
         columns = {name: maker.column(panel.grid, name) for name in panel.roles.future}
         places = panel.grid.offsets[numbers] + positions
-        self.rows = Observed(np.zeros(len(clock)), clock, numbers, positions, places, period, columns, calendars)
+        self.rows = ObservedSteps(np.zeros(len(clock)), clock, numbers, positions, places, period, columns, calendars)
         first, last = int(clock.min() // DAY), int(clock.max() // DAY)
         dated = 0 < span < YEAR / 3 and last - first >= 20 and (calendar or any(sets))
         almanac = Almanac(panel.axis, sets, first, last) if dated else None
@@ -78,7 +78,7 @@ class RegressionFitter:
             trials = trials[int(adding.cost < multiplying.cost - _FAVOUR * len(adding.rows) - 3) :]
         return self._with_common_year(self._finished(effects, trials[0]), trials[0].rows)
 
-    def _trials(self, rows: Observed) -> list[_Trial]:
+    def _trials(self, rows: ObservedSteps) -> list[_Trial]:
         """The first rounds with effects that multiply and with effects that add, as far as each suits the data."""
         positive = replace(rows, y=rows.y * np.where(rows.means(np.sign(rows.y)) < 0, -1, 1)[rows.series])
         if (positive.y < 0).mean() > 0.01 or not positive.means(positive.y > 0).all():
@@ -90,7 +90,7 @@ class RegressionFitter:
             return [first]
         return [first, self._trial(rows, multiplicative=False)]
 
-    def _trial(self, rows: Observed, multiplicative: bool) -> _Trial:
+    def _trial(self, rows: ObservedSteps, multiplicative: bool) -> _Trial:
         values = Response(rows, multiplicative).residuals(np.zeros(len(rows)))
         measures, columns = {}, {}
         if rows.columns:
@@ -143,7 +143,7 @@ class RegressionFitter:
             measures={term.name: trial.measures[term.name] for term in terms if isinstance(term, Curve)},
         )
 
-    def _with_common_year(self, effects: TargetEffects, rows: Observed) -> TargetEffects:
+    def _with_common_year(self, effects: TargetEffects, rows: ObservedSteps) -> TargetEffects:
         """In months and quarters the year is each series' own season, so young series get that of the others."""
         axis, almanac = self.panel.axis, self.dictionary.almanac
         young = self.panel.lengths * axis.step < YOUNG
@@ -167,7 +167,7 @@ def _terms(families: Sequence[Family], fit: Coefficients) -> tuple[tuple[Term, .
     return terms, [families[number] for number in fit.families]
 
 
-def _logs(rows: Observed) -> np.ndarray:
+def _logs(rows: ObservedSteps) -> np.ndarray:
     return Response(rows, multiplicative=True).residuals(np.zeros(len(rows)))
 
 
@@ -189,7 +189,7 @@ def _deviations(
     return estimation.fit.own
 
 
-def _informative(rows: Observed) -> Observed:
+def _informative(rows: ObservedSteps) -> ObservedSteps:
     """The steps that tell of the size of the values.
 
     That leaves out the phases at which a series is always 0, the zeros before it began, its outages if it
@@ -205,7 +205,7 @@ def _informative(rows: Observed) -> Observed:
     return rows.where((rows.counts >= _FEWEST_STEPS)[rows.series])
 
 
-def _standardised_changes(rows: Observed, values: np.ndarray) -> np.ndarray:
+def _standardised_changes(rows: ObservedSteps, values: np.ndarray) -> np.ndarray:
     """Each step's change from the one before, without the season, in standard deviations and cut off at three."""
     rest = rows.deseasonalised(values)
     changes = rest - rows.before(rest)

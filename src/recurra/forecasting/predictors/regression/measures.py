@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recurra.forecasting.predictors.regression.rows import Observed
+from recurra.forecasting.predictors.regression.rows import ObservedSteps
 from recurra.forecasting.predictors.regression.terms import of_series
 from recurra.store.records import stored
 
@@ -74,7 +74,7 @@ class Measure:
 
 
 def best_measure(
-    name: str, every: Observed, rows: Observed, changes: np.ndarray, multiplicative: bool
+    name: str, every: ObservedSteps, rows: ObservedSteps, changes: np.ndarray, multiplicative: bool
 ) -> Measure | None:
     """The measure of a column whose changes best follow the target's `changes`. None if it is constant in each series.
 
@@ -103,7 +103,7 @@ def best_measure(
     return next((measure for _, fit, measure in found if fit >= enough), None)
 
 
-def _candidates(rows: Observed, values: np.ndarray, logarithmic: bool) -> Iterator[tuple[int, Measure]]:
+def _candidates(rows: ObservedSteps, values: np.ndarray, logarithmic: bool) -> Iterator[tuple[int, Measure]]:
     """Measures that call ever more values wild, each with how many it does."""
     column = pd.Series(np.log(np.where(values > 0, values, np.nan)) if logarithmic else values)
     centres = column.groupby(rows.numbers).quantile(0.5, "lower")

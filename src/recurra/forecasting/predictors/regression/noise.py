@@ -3,10 +3,12 @@
 Both have Huber's distribution, so that a spike or a shift of the level has a bounded pull on the effects.
 """
 
+from __future__ import annotations  # so that naming SciPy's types does not import them
+
 import numpy as np
 import scipy
 
-from recurra.forecasting.predictors.regression.rows import Observed
+from recurra.forecasting.predictors.regression.rows import ObservedSteps
 
 HUBER = 2.0  # standard deviations, beyond which an error's pull stops growing
 _PRIOR_STEPS = 5  # a series' variance is drawn toward that of the others, as if they gave it so many more steps
@@ -31,7 +33,7 @@ class NoiseModel:
         design_effect: By how much the errors that the series share raise the variance of a pooled estimate.
     """
 
-    def __init__(self, rows: Observed, residuals: np.ndarray, limits: np.ndarray) -> None:
+    def __init__(self, rows: ObservedSteps, residuals: np.ndarray, limits: np.ndarray) -> None:
         self.rows, self.limits = rows, limits[rows.series]
         self._floor = 1e-6 * np.square(residuals).clip(max=1).mean() + 1e-12  # for data without noise
         self._weights = self._level_weights = self._precisions = np.ones(len(rows))
@@ -48,10 +50,10 @@ class NoiseModel:
         """
         self._precisions, self._fitted = precisions, fitted
         for _ in range(2):
-            self._reweigh(residuals)
-            errors, moves = self._reweigh(residuals)
+            self.reweigh(residuals)
+            errors, moves = self.reweigh(residuals)
             self._fit_spectrum(self._cleaned(errors, moves))
-        self.design_effect = self.rows.design_effect(self._reweigh(residuals)[0])
+        self.design_effect = self.rows.design_effect(self.reweigh(residuals)[0])
         self.cost -= 3 * np.log(self._weights).sum() + 3 * np.log(self._level_weights).sum()  # tails like Student's
 
     def whitened(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,6 +76,12 @@ class NoiseModel:
         noise[0, :, 0], noise[1, :, 0] = self._innovations @ residuals, 0
         errors = self._split(noise[0], self._moves.T @ noise[1])[0]
         return self._innovations.T @ self.rows.season_remover(self._innovations.diagonal())(errors)
+
+    def outliers(self, residuals: np.ndarray) -> np.ndarray:
+        """The residuals less their level where that is far beyond the noise, and 0 elsewhere."""
+        level = scipy.linalg.lapack.dpttrs(*self._factors, self._innovations.T @ (self._innovations @ residuals))[0]
+        spread = self._deviations / np.sqrt(1 - self._correlations**2)[self.rows.series]
+        return (residuals - level) * (np.abs(residuals - level) > 2 * self.limits * spread)
 
     def _split(self, innovations: np.ndarray, pulls: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """Share out the innovations that there would be without a level between the noise and the level."""
@@ -116,7 +124,7 @@ class NoiseModel:
         diagonal = noise**2 + level**2 + np.roll((noise * carried) ** 2 + level**2, -1)
         self._factors = scipy.linalg.lapack.dpttrf(diagonal, -(noise**2 * carried + level**2)[1:])[:2]
 
-    def _reweigh(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def reweigh(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One step of reweighted least squares. Returns the standardised innovations, with outliers cut down."""
         errors, moves = self._split(self._innovations @ residuals)
         errors, moves = errors / np.sqrt(self._weights), moves / np.sqrt(self._level_weights)

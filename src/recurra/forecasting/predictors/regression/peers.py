@@ -6,13 +6,13 @@ import pandas as pd
 from recurra.data.clock import DAY, months_of
 from recurra.forecasting.predictors.base import TIME_OF_YEAR
 from recurra.forecasting.predictors.regression.almanac import Almanac, tabulated
-from recurra.forecasting.predictors.regression.rows import Observed
+from recurra.forecasting.predictors.regression.rows import ObservedSteps
 from recurra.forecasting.predictors.regression.terms import MarkedDays
 
 YOUNG = 24  # months
 
 
-def common_year(rows: Observed, logs: np.ndarray, almanac: Almanac) -> MarkedDays | None:
+def common_year(rows: ObservedSteps, logs: np.ndarray, almanac: Almanac) -> MarkedDays | None:
     """A column with each month's mean log factor in the older series, shrunk by how much they differ.
 
     None if they share no pattern.

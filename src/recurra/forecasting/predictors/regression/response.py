@@ -3,7 +3,7 @@
 import numpy as np
 
 from recurra.forecasting.predictors.regression.noise import HUBER
-from recurra.forecasting.predictors.regression.rows import Observed
+from recurra.forecasting.predictors.regression.rows import ObservedSteps
 
 LARGEST_LOG = 8.0  # of a factor
 
@@ -21,7 +21,7 @@ class Response:
         log_jacobian: What makes the likelihoods of the two scales comparable.
     """
 
-    def __init__(self, rows: Observed, multiplicative: bool) -> None:
+    def __init__(self, rows: ObservedSteps, multiplicative: bool) -> None:
         self.rows, self.multiplicative = rows, multiplicative
         self.precisions = np.ones(len(rows))
         zeros = rows.means(rows.y <= 0) if multiplicative else np.zeros(len(rows.starts))

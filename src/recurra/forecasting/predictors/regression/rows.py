@@ -16,7 +16,7 @@ _STEADY_SEASONS = 8  # cycles, after which a season may have another shape
 
 
 @dataclass(frozen=True)
-class Observed:
+class ObservedSteps:
     """Steps that have a value of one target, in the order of their series and their times.
 
     Attributes:

@@ -22,13 +22,17 @@ class Posterior:
     Args:
         grams, moments: `(batch, columns, columns)` and `(batch, columns)`.
         variances: `(batch, columns)`: the priors to start from.
+        largest: The most that each column's variance may be.
 
     Attributes:
         grams, moments: The same with the coefficients integrated out.
     """
 
-    def __init__(self, grams: np.ndarray, moments: np.ndarray, variances: np.ndarray) -> None:
-        self._widest = _WIDEST / grams.diagonal(0, 1, 2).clip(min=1e-100)
+    def __init__(
+        self, grams: np.ndarray, moments: np.ndarray, variances: np.ndarray, largest: np.ndarray | float = np.inf
+    ) -> None:
+        self._limits = _WIDEST / grams.diagonal(0, 1, 2).clip(min=1e-100)
+        self._widest = np.minimum(self._limits, largest)
         self.variances = np.minimum(variances, self._widest)
         both = np.concatenate([grams, moments[..., None]], axis=2)
         if variances.any():
@@ -95,7 +99,7 @@ class Posterior:
         """What the data says of each coefficient without its own prior: its precision, and the square of its score."""
         diagonal = self.grams.diagonal(0, 1, 2)
         kept = (1 - self.variances * diagonal).clip(min=0.1 / _WIDEST)
-        informed = diagonal / kept * self._widest > 1  # the other columns leave more of it than rounding does
+        informed = diagonal / kept * self._limits > 1  # the other columns leave more of it than rounding does
         return np.where(informed, diagonal / kept, 1e-100), informed * (self.moments / kept) ** 2 / dispersions
 
     def _set(self, batch: np.ndarray, columns: np.ndarray, variances: np.ndarray) -> None:

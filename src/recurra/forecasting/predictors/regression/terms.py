@@ -158,7 +158,7 @@ class MarkedDays:
 
 @stored("regression.events")
 @dataclass(frozen=True)
-class Occasions:
+class EventSpans:
     """The user's own events, with a column for each name, or for a step before or after it.
 
     Attributes:
@@ -177,7 +177,7 @@ class Occasions:
 
 
 Covariate = Curve | Indicators
-Term = Covariate | Harmonics | Phases | MarkedDays | Occasions
+Term = Covariate | Harmonics | Phases | MarkedDays | EventSpans
 
 
 def reach(term: Covariate) -> int:
