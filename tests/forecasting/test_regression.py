@@ -256,13 +256,6 @@ def test_a_promotion_within_one_outage_closes_nothing():
     assert fit(table(y, 14, promo=promo), future="promo")[0] is None
 
 
-def test_less_trust_scales_the_effects_and_keeps_the_closures():
-    christmas = (DAYS.month == 12) & (DAYS.day == 25)
-    regression, panel = fit(table(noisy(~christmas * np.where(DAYS.day == 1, 4, 1)), 330))
-    for share, lift in ((1, 4), (0.5, 2), (0, 1)):
-        assert_proportional(ahead(regression.trusted(share), panel, 330), ~christmas * np.where(DAYS.day == 1, lift, 1))
-
-
 def test_an_effect_that_varies_between_occasions_is_less_certain():
     first, deviations = DAYS.day == 1, []
     for spread in (0, 0.3):
@@ -270,7 +263,7 @@ def test_an_effect_that_varies_between_occasions_is_less_certain():
         regression, panel = fit(table(noisy(np.exp(effects)), 31))
         mean, quantiles, _ = forecast(regression, panel, Origins.ends(panel), 1).distribution
         deviations.append((quantiles[..., 1] / mean - 1).item())
-    assert deviations[0] < 0.04 and 0.1 < deviations[1] < 0.45
+    assert deviations[0] < 0.04 and 0.2 < deviations[1] < 0.4
 
 
 def test_a_fit_is_repeatable():

@@ -107,10 +107,6 @@ class TargetEffects(Predictor):
     def without(self, parts: frozenset[str], columns: frozenset[str]) -> Self:
         return replace(self, parts_off=tuple(parts), columns_off=tuple(columns))
 
-    def trusted(self, share: float) -> Self:
-        """These effects, scaled by a share from 0 to 1. Closures stay as they are."""
-        return replace(self, coefficients=share * self.coefficients, variances=share**2 * self.variances)
-
     def workload(self) -> tuple[int, int]:
         columns = sum(len(term.parts) for term in self._all_terms) + 8 * len(self._names)
         return 3 * columns + 2, 100 * columns

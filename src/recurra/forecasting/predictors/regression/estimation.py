@@ -22,6 +22,7 @@ _LENIENCE = 0.6  # the share of its cost that a column must seem to earn in the 
 _MOST_SCREENED = 32  # special days in one round; those that come after mostly repeat them
 _COLUMNS_AT_ONCE = 160  # more are fitted in turn, so that the time grows only in proportion to their number
 _MANY = 100  # special days, of which nine in ten have no effect and so show how far chance goes
+_MEDIAN_ERROR = 0.6745  # the median size of a normal error, in standard deviations
 _ERAS = 20  # the stretches of time between which an effect is compared with itself
 
 
@@ -71,7 +72,6 @@ class _Equations(NamedTuple):
 
     Attributes:
         dispersions, pooled_dispersions: Those of `Posterior`, for each series and for all together.
-        excess: The variance of a pooled effect from one era to the next, beyond what the noise accounts for.
         occasions: The effective number of eras that show each effect.
     """
 
@@ -79,7 +79,6 @@ class _Equations(NamedTuple):
     moments: np.ndarray
     dispersions: np.ndarray
     pooled_dispersions: np.ndarray
-    excess: np.ndarray
     occasions: np.ndarray
 
 
@@ -142,6 +141,18 @@ class Estimation:
         if self._pools:
             self.fit = fit.take(np.flatnonzero(fit.used))
         return effect
+
+    def variations(self) -> np.ndarray:
+        """For each column that marks steps, the variance of its effect between them, beyond that of the noise."""
+        sizes, found = np.abs(self.noise.without_level(self._residuals)), np.zeros(len(self.fit.columns))
+        usual = np.median(sizes)
+        for place, (number, column) in enumerate(zip(self.fit.families, self.fit.columns, strict=True)):
+            if self.families[number].marks:
+                values = np.abs(self.families[number].columns(np.array([column]))[:, 0])
+                marked = values > values.max() / 2
+                excess = max(0, np.median(sizes[marked]) ** 2 - usual**2)
+                found[place] = excess / (_MEDIAN_ERROR * values[marked].mean()) ** 2
+        return found
 
     def offered(self) -> Coefficients:
         """The fit for further series. If each series has its own columns of a small family, they may have any of it."""
@@ -265,7 +276,7 @@ class Estimation:
             self._settled &= share == 1
             doubts = pool.uncertainties[0] * np.nan_to_num(equations.pooled_dispersions, posinf=0)
             untried = np.square(pool.means[0] / (2 * equations.occasions))  # one occasion shows no spread
-            fit.variances[block] = (doubts + equations.excess + untried) * (pool.variances[0] > 0)
+            fit.variances[block] = (doubts + untried) * (pool.variances[0] > 0)
         if self._deviates:
             moments = moments - grams @ fit.pooled[block]
             costs = np.where(fit.pooled[block] != 0, np.minimum(fit.costs[block], IMPLIED), fit.costs[block])
@@ -327,9 +338,7 @@ class Estimation:
         own = _dispersions(scores, precisions, recurring)[0].clip(min=1)
         pooled, occasions = _dispersions(scores.sum(axis=1), precisions.sum(axis=1), recurring)
         shared = least.clip(min=self.noise.design_effect)
-        excess = (np.nan_to_num(pooled, posinf=0) - shared).clip(min=0) * occasions
-        excess = excess / (precisions.sum(axis=(0, 1)) + 1e-100)
-        return _Equations(both[:, :-1, :-1], both[:, -1, :-1], own, pooled.clip(min=shared), excess, occasions)
+        return _Equations(both[:, :-1, :-1], both[:, -1, :-1], own, pooled.clip(min=shared), occasions)
 
 
 def _over_chance(scores: np.ndarray, noise: np.ndarray) -> np.ndarray:

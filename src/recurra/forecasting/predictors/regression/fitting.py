@@ -120,6 +120,7 @@ class RegressionFitter:
         estimation.solve()
         if not len(estimation.fit.columns):
             return effects
+        estimation.fit.variances += estimation.variations()
         fit, multiplicative = estimation.offered(), estimation.response.multiplicative
         coefficients = np.tile(fit.pooled, (1 + len(self.panel), 1))
         coefficients[1 + estimation.rows.numbers[estimation.rows.starts]] += fit.own

@@ -77,11 +77,16 @@ class NoiseModel:
         errors = self._split(noise[0], self._moves.T @ noise[1])[0]
         return self._innovations.T @ self.rows.season_remover(self._innovations.diagonal())(errors)
 
+    def without_level(self, residuals: np.ndarray) -> np.ndarray:
+        """The residuals less their level."""
+        pulls = self._innovations.T @ (self._innovations @ residuals)
+        return residuals - scipy.linalg.lapack.dpttrs(*self._factors, pulls)[0]
+
     def outliers(self, residuals: np.ndarray) -> np.ndarray:
-        """The residuals less their level where that is far beyond the noise, and 0 elsewhere."""
-        level = scipy.linalg.lapack.dpttrs(*self._factors, self._innovations.T @ (self._innovations @ residuals))[0]
+        """The same where that is far beyond the noise, and 0 elsewhere."""
+        errors = self.without_level(residuals)
         spread = self._deviations / np.sqrt(1 - self._correlations**2)[self.rows.series]
-        return (residuals - level) * (np.abs(residuals - level) > 2 * self.limits * spread)
+        return errors * (np.abs(errors) > 2 * self.limits * spread)
 
     def _split(self, innovations: np.ndarray, pulls: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """Share out the innovations that there would be without a level between the noise and the level."""

@@ -52,10 +52,6 @@ class Regression(Composite):
         supplied = dict.fromkeys([*panel.roles.future, *(event.name for event in panel.schema.events)])
         return cls(targets, tuple(name for name in supplied if name not in parts)) if parts else None
 
-    def trusted(self, share: float) -> Self:
-        """This regression with its effects scaled by a share from 0 to 1. Closures stay as they are."""
-        return replace(self, targets=tuple(each.trusted(share) for each in self.targets))
-
     def description(self) -> str:
         """What has an effect, in a phrase."""
         return f"a regression on {listing(dict.fromkeys(part for each in self.targets for part in each.parts))}"
