@@ -24,7 +24,7 @@ from recurra.forecasting.detection.arrays import (
 )
 from recurra.forecasting.detection.base import Detector, chosen_threshold
 from recurra.forecasting.detection.evidence import FALSE_ALARM_RATE, HINDSIGHT, in_hindsight, ranked, scored
-from recurra.forecasting.detection.inputs import MOST_LABELS, Inputs, Periods
+from recurra.forecasting.detection.inputs import MOST_LABELS, DetectorInputs, Periods
 from recurra.forecasting.detection.learning import learned
 from recurra.forecasting.detection.normal import Normal, Readings, joined
 from recurra.forecasting.detection.scorers import FEWEST_STEPS, MEMORY, FittedScorer, judged
@@ -64,7 +64,7 @@ class AnomalyDetector(Estimator, Detector):
         normal_: What is normal for any other series, and then for each of those.
     """
 
-    inputs_: Inputs
+    inputs_: DetectorInputs
     series_: tuple[str, ...]
     normal_: Normal
 
@@ -89,13 +89,13 @@ class AnomalyDetector(Estimator, Detector):
     def _fit_arrays(self, recordings: list[np.ndarray]) -> None:
         if self.season is not None:
             raise InputError("An array has no times that would tell the phase of a season. Leave season out.")
-        self.schema_, self.inputs_, self.series_ = array_schema(recordings[0].shape[1]), Inputs(), ()
+        self.schema_, self.inputs_, self.series_ = array_schema(recordings[0].shape[1]), DetectorInputs(), ()
         self.normal_ = self._pooled(self._of_arrays(recordings).readings)
 
     def _fit_panel(self, panel: Panel) -> None:
         sample = panel.sample()
         periods = Periods.of(panel.axis, checked_seasons(self.season), int(panel.lengths.max()))
-        self.schema_, self.inputs_ = panel.schema, Inputs.of(sample, periods)
+        self.schema_, self.inputs_ = panel.schema, DetectorInputs.of(sample, periods)
         read = (*self.inputs_.past, *self.inputs_.future)
         if unread := [name for name in (*panel.roles.past, *panel.roles.future) if name not in read]:
             self.notes_.append(f"Left out {listing(unread)}: a column needs a value, and at most {MOST_LABELS} labels.")

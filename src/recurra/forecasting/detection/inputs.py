@@ -1,4 +1,4 @@
-"""`Inputs`: what a detector reads of each step besides its values, which is the clock and the covariates."""
+"""`DetectorInputs`: what a detector reads of each step besides its values, which is the clock and the covariates."""
 
 import math
 from collections.abc import Sequence
@@ -71,7 +71,7 @@ class Periods:
 
 @stored("detector inputs")
 @dataclass(frozen=True)
-class Inputs:
+class DetectorInputs:
     """Turns `Steps` into `Readings`.
 
     Attributes:
@@ -91,7 +91,7 @@ class Inputs:
     events: dict[str, list[list[int]]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, panel: Panel, periods: Periods) -> "Inputs":
+    def of(cls, panel: Panel, periods: Periods) -> "DetectorInputs":
         """Those of a panel in memory, without the columns that have over `MOST_LABELS` labels or no value."""
         names = (*panel.roles.past, *panel.roles.future)
         labels = {name: own for name, own in vocabularies_of(panel, names).items() if 0 < len(own) <= MOST_LABELS}
@@ -109,7 +109,7 @@ class Inputs:
         commonest = sorted(events, key=lambda kind: -len(events[kind]))[:MOST_LABELS]
         return cls(periods, past, future, labels, knots, panel.holidays, {kind: events[kind] for kind in commonest})
 
-    def with_events_of(self, panel: Panel) -> "Inputs":
+    def with_events_of(self, panel: Panel) -> "DetectorInputs":
         """With any further occurrences that a panel has of the events that it knows."""
         further = _event_spans(panel)
         return replace(self, events={kind: spans + further.get(kind, []) for kind, spans in self.events.items()})
@@ -154,7 +154,7 @@ class Inputs:
 
 
 def _event_spans(panel: Panel) -> dict[str, list[list[int]]]:
-    """`Inputs.events`. A kind is a name with the series that it concerns; the others learn that it has no effect."""
+    """A kind of event is a name with the series that it concerns. The others learn that it has no effect."""
     events, found = panel.schema.events, dict[str, list[list[int]]]()
     if events:
         clocks = event_clocks(panel.axis, np.array([(event.start, event.end - 1) for event in events]), 0)

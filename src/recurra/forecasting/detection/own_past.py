@@ -9,7 +9,7 @@ import pandas as pd
 from recurra.data.panel import Panel, as_panel
 from recurra.forecasting.checks import checked_seasons
 from recurra.forecasting.detection.base import Detector, chosen_threshold
-from recurra.forecasting.detection.inputs import Inputs, Periods
+from recurra.forecasting.detection.inputs import DetectorInputs, Periods
 from recurra.forecasting.detection.scorers import MEMORY, SCORED, OwnPastScorer
 from recurra.forecasting.detection.stream import AnomalyStream
 from recurra.forecasting.detection.tables import scores_table
@@ -28,7 +28,7 @@ class OwnPastDetector(Detector):
         self._history = panel
         self._threshold = threshold
         periods = Periods.of(panel.axis, checked_seasons(season), MEMORY // 2)
-        self._scorer = OwnPastScorer(Inputs(periods), len(panel.roles.targets), threshold)
+        self._scorer = OwnPastScorer(DetectorInputs(periods), len(panel.roles.targets), threshold)
 
     @property
     def threshold_(self) -> float:

@@ -23,10 +23,10 @@ from recurra.forecasting.detection.evidence import (
     weighed,
     without_echo,
 )
-from recurra.forecasting.detection.inputs import Inputs
+from recurra.forecasting.detection.inputs import DetectorInputs
 from recurra.forecasting.detection.learning import learned
 from recurra.forecasting.detection.normal import Normal, Readings, padded
-from recurra.forecasting.detection.views import CONTEXT, View, distances, references_of, signals_of
+from recurra.forecasting.detection.views import CONTEXT, Viewpoint, distances, references_of, signals_of
 from recurra.forecasting.detection.windows import moving_max, moving_mean
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, State, Steps
@@ -40,7 +40,7 @@ _NORMAL = "normal."
 _RECENT = 256  # the latest steps, which count as the past before the next lesson has learned from them
 
 
-class Judged(NamedTuple):
+class Judgement(NamedTuple):
     """The evidence for some steps, and their `(batch, channels, time)` expected values, which are NaN without any."""
 
     evidence: Evidence
@@ -52,11 +52,11 @@ class Judged(NamedTuple):
         return torch.stack([self.expected.mT, scores.mT], dim=3)
 
 
-def judged(normal: Normal, references: dict[View, Tensor], readings: Readings, first: int) -> Judged:
+def judged(normal: Normal, references: dict[Viewpoint, Tensor], readings: Readings, first: int) -> Judgement:
     """Compare the steps from `first` on with what is normal. Those before it are their context."""
     signals = signals_of(normal, readings)
     evidence = weighed(normal, distances(normal, references, signals, first))
-    return Judged(evidence, expected(normal, signals, evidence))
+    return Judgement(evidence, expected(normal, signals, evidence))
 
 
 class Scorer(Predictor):
@@ -68,7 +68,7 @@ class Scorer(Predictor):
 
     histories = frozenset[str]()
 
-    def __init__(self, inputs: Inputs, channels: int, kept: int, series: Sequence[str] = ()) -> None:
+    def __init__(self, inputs: DetectorInputs, channels: int, kept: int, series: Sequence[str] = ()) -> None:
         self.inputs = inputs
         self.reads = inputs.reads(series)
         self._channels = channels
@@ -115,13 +115,13 @@ class FittedScorer(Scorer):
         normal: That of any other series, and then that of each of the `series`.
     """
 
-    def __init__(self, inputs: Inputs, normal: Normal, series: Sequence[str], threshold: float) -> None:
+    def __init__(self, inputs: DetectorInputs, normal: Normal, series: Sequence[str], threshold: float) -> None:
         super().__init__(inputs, normal.centre.shape[1], CONTEXT, series)
         self._normal = normal
         self._threshold = threshold
 
     @cached_property
-    def _references(self) -> dict[View, Tensor]:
+    def _references(self) -> dict[Viewpoint, Tensor]:
         return references_of(self._normal.memory, self._normal.ends, self._normal.resolution)
 
     def _score(self, state: State, readings: Readings, steps: Steps) -> State:
@@ -138,7 +138,7 @@ class FittedScorer(Scorer):
 class OwnPastScorer(Scorer):
     """Compares each series with its own past, which it learns anew at set counts of steps and keeps in its state."""
 
-    def __init__(self, inputs: Inputs, channels: int, threshold: float) -> None:
+    def __init__(self, inputs: DetectorInputs, channels: int, threshold: float) -> None:
         super().__init__(inputs, channels, MEMORY)
         self._threshold = max(threshold, threshold_for(FALSE_ALARM_RATE))
 

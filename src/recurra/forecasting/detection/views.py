@@ -26,7 +26,7 @@ _ROUNDING = 1e-5  # of a squared distance in float32
 _FLAT = 0.02  # a window that varies by less than this share of the range has no shape, and likewise for roughness
 
 
-class View(NamedTuple):
+class Viewpoint(NamedTuple):
     """One way to look at a step.
 
     Attributes:
@@ -54,20 +54,20 @@ class View(NamedTuple):
 
 
 VIEWS = (
-    View("surprise", 1, None),
-    View("level", 1, "level"),
-    View("latest", 1, "level"),
-    View("surprise", 16, "changes"),
-    View("disagreement", 16, "disagreement"),
-    View("calm", 16, None),
-    View("values", 16, "level"),
-    View("shape", 32, None),
-    View("surprise", 64, "changes"),
-    View("calm", 64, None),
-    View("centred", 64, "changes"),
-    View("values", 128, "level"),
-    View("shape", 128, None),
-    View("centred", 256, "changes"),
+    Viewpoint("surprise", 1, None),
+    Viewpoint("level", 1, "level"),
+    Viewpoint("latest", 1, "level"),
+    Viewpoint("surprise", 16, "changes"),
+    Viewpoint("disagreement", 16, "disagreement"),
+    Viewpoint("calm", 16, None),
+    Viewpoint("values", 16, "level"),
+    Viewpoint("shape", 32, None),
+    Viewpoint("surprise", 64, "changes"),
+    Viewpoint("calm", 64, None),
+    Viewpoint("centred", 64, "changes"),
+    Viewpoint("values", 128, "level"),
+    Viewpoint("shape", 128, None),
+    Viewpoint("centred", 256, "changes"),
 )
 WIDEST = max(view.width for view in VIEWS)
 CONTEXT = max(view.reach for view in VIEWS) + LONGEST_BRIDGE  # the earlier steps that a step's distances depend on
@@ -103,7 +103,7 @@ def signals_of(normal: Normal, readings: Readings) -> Signals:
     return Signals(known(bridged(values)), remainder, remainder - forecast, disagreement, values.isnan(), broken)
 
 
-def references_of(memory: Tensor, ends: Tensor, resolution: Tensor) -> dict[View, Tensor]:
+def references_of(memory: Tensor, ends: Tensor, resolution: Tensor) -> dict[Viewpoint, Tensor]:
     """The normal windows of each view that matches them."""
     unbroken, found = _unbroken(memory.isnan()), {}
     remainder = known(memory)
@@ -121,7 +121,7 @@ def _unbroken(broken: Tensor) -> Tensor:
     return positions - moving_max(positions * broken.float(), CONTEXT)
 
 
-def _windows(view: View, remainder: Tensor, smooth: Tensor, ends: Tensor, resolution: Tensor) -> Tensor:
+def _windows(view: Viewpoint, remainder: Tensor, smooth: Tensor, ends: Tensor, resolution: Tensor) -> Tensor:
     """`(batch, channels, ends, points)`: the windows that end at these steps, in the form that the view compares."""
     width = _LATEST_WINDOW if view.kind == "latest" else view.width
     block = max(1, width // _POINTS)
@@ -140,7 +140,7 @@ def _windows(view: View, remainder: Tensor, smooth: Tensor, ends: Tensor, resolu
 
 
 def distances(
-    normal: Normal, references: dict[View, Tensor], signals: Signals, first: int, held_out: bool = False
+    normal: Normal, references: dict[Viewpoint, Tensor], signals: Signals, first: int, held_out: bool = False
 ) -> Tensor:
     """`(batch, channels, views, time)` from step `first` on, with NaN where a view has nothing to say.
 
