@@ -55,6 +55,7 @@ MARKED = {
     "a payday that moves to Friday": DAYS.isin([pd.offsets.BDay().rollback(day) for day in DAYS[DAYS.day == 25]]),
     "the last four days": DAYS.days_in_month - DAYS.day < 4,
     "the end of a quarter": DAYS.is_quarter_end,
+    "six days of September": (DAYS.month == 9) & (DAYS.day >= 18) & (DAYS.day <= 23),
     "three weeks of August": (DAYS.month == 8) & (DAYS.day < 22),
 }
 

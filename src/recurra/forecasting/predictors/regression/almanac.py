@@ -36,6 +36,7 @@ class DayKind(NamedTuple):
         named: Whether it comes from the holidays that the user named.
         likely: Whether such days often have an effect.
         recurring: Whether an effect has to show on more than one occasion.
+        shaped: Whether a day of the year may also act through the weekly profiles.
         cycle: If it is above 0, a column is no single day but a jump on that day, which a slow ramp undoes within a
             cycle of so many keys. Two opposite jumps make a stretch of the year or the month.
         running: Whether its one column is the logarithm of the days so far, as in a total that runs up from the start
@@ -48,6 +49,7 @@ class DayKind(NamedTuple):
     named: bool = False
     likely: bool = False
     recurring: bool = True
+    shaped: bool = True
     cycle: int = 0
     running: bool = False
 
@@ -66,6 +68,7 @@ KINDS = (
     DayKind("near_easter", HOLIDAYS, (1, 92)),
     DATES,
     DayKind("dates", TIME_OF_YEAR, (1, 14), cycle=366),
+    DayKind("runs_of_dates", TIME_OF_YEAR, (1, 1), shaped=False),
     DayKind("weekdays_of_year", TIME_OF_YEAR, (1, 7)),
     DayKind("days_of_month", DAY_OF_MONTH, (1, 14)),
     DayKind("days_from_month_start", DAY_OF_MONTH, (1, 1), cycle=31),
@@ -165,6 +168,12 @@ class _Calendar:
 
     def dates(self) -> Marks:
         yield self._all, _DAYS_BEFORE_MONTH[self._days.month - 1] + self._day - 1
+
+    def runs_of_dates(self) -> Marks:
+        """Up to a week of them, such as the days before Christmas. Jumps describe longer stretches."""
+        for days, dates in self.dates():
+            for length in range(2, _NEAR + 1):
+                yield from ((days + later, 1000 * length + dates) for later in range(length))
 
     def weekdays_of_year(self) -> Marks:
         """Such as the fourth Thursday of November, and the day after it."""

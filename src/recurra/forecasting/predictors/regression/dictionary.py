@@ -111,7 +111,7 @@ class Dictionary:
         found = [*self._covariates(rows), *self._waves(rows), *self._events(rows, (-1, 1))]
         for kind in self._kinds():
             found.append(family := self.days(rows, kind))
-            if family.marks and kind.part != DAY_OF_MONTH:
+            if kind.shaped and kind.marks and kind.part != DAY_OF_MONTH:
                 found += [self._shaped(rows, family, profile) for profile in profiles[: 2 + kind.named]]
         return [family for family in found if family.size]
 
