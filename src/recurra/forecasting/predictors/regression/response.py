@@ -27,6 +27,7 @@ class Response:
         zeros = rows.means(rows.y <= 0) if multiplicative else np.zeros(len(rows.starts))
         self.limits = HUBER / (1 - zeros) ** 2
         self._shifts = (0.01 + 4 * zeros / (1 - zeros))[rows.series]  # as shares of the mean
+        self._zeros = zeros[rows.series]
         self.units = np.ones(len(rows.starts))
         if not multiplicative:
             changes = np.abs(rows.y - rows.before(rows.y))
@@ -47,9 +48,12 @@ class Response:
         point = effect.clip(-LARGEST_LOG, LARGEST_LOG)
         factors = np.exp(point)
         adjusted = rows.y.clip(min=0) / factors
-        shifted = adjusted + self._shifts * rows.means(adjusted)[rows.series]
+        shifts = self._shifts * rows.means(adjusted)[rows.series]
+        shifted = adjusted + shifts
         slopes = rows.means(adjusted / shifted)[rows.series]
         self.precisions = np.minimum((1 + self._shifts) * factors / (factors + self._shifts), 1)
         self.log_jacobian = float(np.log(shifted * factors * slopes).sum())
-        logs = np.log(shifted)
+        # Where a slow seller's rate is low, one sale is a large adjusted value, which the logarithm must not cut down.
+        scales = np.minimum(factors, 1) ** self._zeros**2
+        logs = np.log1p(scales * adjusted / shifts) / scales
         return (logs - rows.means(logs)[rows.series]) / slopes + point - effect
