@@ -78,7 +78,7 @@ def _signal(draws: Draws, job: Job) -> np.ndarray:
     if season == 1:
         shares = (57, 3, 4, 33, 3) if job.history < 200 else (15, 8, 37, 30, 10)
     elif season in (4, 12, 52):
-        shares = (80, 3, 4, 8, 5)
+        shares = (75, 3, 4, 7, 11)
     elif season <= 10:
         shares = (3, 53, 15, 11, 18)
     else:

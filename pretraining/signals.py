@@ -33,7 +33,7 @@ def economic(draws: Draws, season: int, long_season: int, length: int) -> np.nda
         size = pace**0.5 * draws.between(0.004, 0.15) * draws.chance(0.55)
     around = draws.noise(length, draws.pick(0, 0, draws.uniform(-0.15, 0.6))) * size
     if season > 1 and draws.chance(0.8 if season < 50 else 0.7):
-        amplitude = min(size * draws.between(0.3, 9), draws.uniform(0.3, 0.7))
+        amplitude = min(size * draws.between(0.3, 20), draws.uniform(0.2, 0.7))
         around = draws.uneven(around, season) + amplitude * draws.season(season, length, draws.between(0.01, 0.25))
         if season == 52 and draws.chance(0.25):  # the weeks of a month differ too
             around += np.sin(np.arange(length) * 24 * np.pi / 52 + draws.uniform(0, 7)) * size * draws.between(0.5, 4)
@@ -42,7 +42,7 @@ def economic(draws: Draws, season: int, long_season: int, length: int) -> np.nda
             around[at + (draws.random(len(at)) < 0.3)] += draws.normal() * amplitude
     elif draws.chance(0.35):  # an index or a price, which is smooth
         around *= draws.between(0.01, 0.3)
-    power = draws.pick(1, 1, 1, 0.7, 0.3, 0)  # how far the swings grow with the level
+    power = draws.pick(1, 1, 1, 1, 1, 0.7, 0.3, 0)  # how far the swings grow with the level
     return (level + level**power * np.median(level) ** (1 - power) * np.expm1(around)).clip(0)
 
 
@@ -82,7 +82,7 @@ def operational(draws: Draws, season: int, long_season: int, length: int) -> np.
 def measured(draws: Draws, season: int, long_season: int, length: int) -> np.ndarray:
     """Weather, speeds, prices and utilisation: a hidden sum of cycles and disturbances, within floors and ceilings."""
     pace = max(season, 7) if season > 1 else draws.between(7, 100)
-    if season > 10 and long_season and draws.chance(0.14):  # the long season is all that repeats
+    if season > 10 and long_season and draws.chance(0.22):  # the long season is all that repeats
         profile, pace = _daily_profile(draws, long_season, 0, length), pace * draws.between(1, 4)
     else:
         profile = _daily_profile(draws, season, long_season, length)
@@ -190,17 +190,17 @@ def regular(draws: Draws, season: int, long_season: int, length: int) -> np.ndar
     steps = np.arange(length)
     if season > 1 and draws.chance(0.15):
         steps = (steps + draws.integers(season)) // season * season
-    rise = draws.between(0.05, 5) * draws.chance(0.5)
+    rise = draws.between(0.1, 8) * draws.chance(0.5 if long_season else 0.75)
     level = 1 + rise * draws.pick(steps / length, steps / length, 1 - steps / steps[-1].clip(1))
     pattern = np.zeros(length)
     if season > 1 and draws.chance(0.65):
-        pattern = draws.season(season, length, 0) * draws.between(0.01, 0.4)
+        pattern = draws.season(season, length, 0) * draws.between(0.02, 0.5)
         if 0 < long_season <= 7 * season and draws.chance(0.6):
             off = days_off(draws, season, long_season // season, length)[1]
             pattern[off] = pattern[off] * draws.pick(0, draws.random()) + draws.pick(0, pattern.min())
     noise = draws.noise(length, draws.pick(0, 0, 0, draws.uniform(0, 0.95))) * draws.chance(0.95)
     noise = draws.uneven(noise, season) * (draws.between(0.0003, 0.2) if rise else draws.between(0.01, 0.2))
-    return level * np.exp((pattern + noise).clip(max=10)) if draws.chance(0.5) else (level + pattern + noise).clip(0)
+    return level * np.exp((pattern + noise).clip(max=10)) if draws.chance(0.65) else (level + pattern + noise).clip(0)
 
 
 def machine(draws: Draws, period: float, length: int) -> np.ndarray:
