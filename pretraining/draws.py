@@ -26,12 +26,13 @@ class Draws(np.random.Generator):
         totals = np.cumsum(list(weights.values()))
         return list(weights)[totals.searchsorted(self.random() * totals[-1])]
 
-    def noise(self, length: int, memory: float = 0) -> np.ndarray:
-        """Of about unit size. It may have heavy tails, and calm and wild stretches."""
+    def noise(self, length: int, memory: float = 0, season: int = 1) -> np.ndarray:
+        """Of about unit size. It may have heavy tails, calm and wild stretches, and larger shocks at some phases."""
         freedom = self.pick(3, 5, 8, 0, 0)
         noise = self.standard_t(freedom, length) * (1 - 2 / freedom) ** 0.5 if freedom else self.normal(size=length)
         if self.chance(0.3):
             noise *= np.exp(self.wander(length, self.between(5, 200)) * self.uniform(0.1, 0.6))
+        noise = self.uneven(noise, season)
         return lfilter([(1 - memory**2) ** 0.5], [1, -memory], noise) if memory else noise
 
     def wander(self, length: int, steps: float) -> np.ndarray:
@@ -66,8 +67,12 @@ class Draws(np.random.Generator):
 
     def uneven(self, noise: np.ndarray, season: int) -> np.ndarray:
         """Noise whose size may follow the season, smoothly or with a few wild phases."""
-        if season > 1 and self.chance(0.16 if season > 12 else 0.08):
-            return noise * np.resize(np.where(self.random(season) < 0.15, self.between(2, 6), 1), len(noise)) / 1.5
+        if season > 1 and self.chance(0.25 if season > 12 else 0.08):
+            return (
+                noise
+                * np.resize(np.where(self.random(season) < self.between(0.04, 0.2), self.between(2, 6), 1), len(noise))
+                / 1.5
+            )
         if season > 1 and self.chance(0.3):
             return noise * np.exp(self.season(season, len(noise), 0).clip(-3, 3) * self.uniform(0.1, 0.6))
         return noise

@@ -82,7 +82,7 @@ def _signal(draws: Draws, job: Job) -> np.ndarray:
     elif season <= 10:
         shares = (3, 53, 15, 11, 18)
     else:
-        shares = (0, 38, 38, 8, 16)
+        shares = (0, 37, 37, 12, 14)
     families = signals.economic, signals.operational, signals.measured, signals.textbook, signals.regular
     family = draws.weighted(dict(zip(families, shares, strict=True)))
     y = family(draws, season, long, length)

@@ -146,7 +146,7 @@ def _disturbance(draws: Draws, season: int, pace: float, profile: np.ndarray) ->
     length, total = len(profile), np.zeros(len(profile))
     for _ in range(draws.pick(1, 2, 2, 3)):
         steps = draws.between(0.7, 12 * pace)
-        part = draws.noise(length, np.exp(-1 / steps))
+        part = draws.noise(length, np.exp(-1 / steps), season)
         if draws.chance(0.35):
             part = smoothed(part, max(0.5, steps * draws.between(0.03, 0.5)))
         if season > 1 and draws.chance(0.25):  # what was unusual today is partly so tomorrow
@@ -170,9 +170,9 @@ def textbook(draws: Draws, season: int, long_season: int, length: int) -> np.nda
     """Random walks, noise, autoregressions, waves and flat stretches."""
     kind = draws.weighted({"walk": 45, "noise": 30, "cycle": 10, "waves": 8, "flat": 7})
     if kind == "walk":
-        x = np.cumsum(draws.noise(length, draws.pick(0, 0, 0, draws.uniform(-0.3, 0.7))))
+        x = np.cumsum(draws.noise(length, draws.pick(0, 0, 0, draws.uniform(-0.3, 0.7)), season))
     elif kind == "noise":
-        x = draws.noise(length, draws.pick(0, 0, draws.uniform(-0.6, 0.98)))
+        x = draws.noise(length, draws.pick(0, 0, draws.uniform(-0.6, 0.98)), season)
     elif kind == "cycle":
         x = draws.cycle(length, draws.between(4, 50)) + draws.noise(length) * draws.between(0.01, 0.5)
     elif kind == "flat":
