@@ -429,7 +429,7 @@ def test_intervals_follow_the_hour():
     t, rng = pd.date_range("2024-01-01", periods=24 * 120, freq="h"), np.random.default_rng(0)
     rush = t.hour.isin([8, 17])
     table = pd.DataFrame({"ds": t, "y": 100 + 40 * rush + rng.normal(size=len(t)) * np.where(rush, 20, 4)})
-    rows = rc.backtest(rc.Forecaster(24, training=NO_STEPS), table, start=t[24 * 60])
+    rows = rc.backtest(rc.Forecaster(24), table, start=t[24 * 60])
     covered = rows.actual.between(rows.lo_80, rows.hi_80).groupby(rows.time.dt.hour.isin([8, 17])).mean()
     assert covered.between(0.72, 0.88).all(), covered
 

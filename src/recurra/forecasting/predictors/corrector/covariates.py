@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recurra.data.calendar import cycles_seen
-from recurra.data.clock import ranges
+from recurra.data.clock import HOUR, ranges
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.base import Reads, State, Steps
 from recurra.forecasting.predictors.neural.calendar import cycle_features
@@ -113,7 +113,11 @@ class Covariates:
         inputs, terms = [nothing, *map(repeated, self.static.numbers(ahead.columns))], nothing
         if self.cycles:
             assert ahead.clock is not None
-            inputs += cycle_features(at_steps(ahead.clock), self.cycles, self.monthly)
+            clock = at_steps(ahead.clock)
+            inputs += cycle_features(clock, self.cycles, self.monthly)
+            if "day" in self.cycles:  # one hour may be unlike its neighbours, and more so from near than from afar
+                hours = ((clock // HOUR % 24)[..., None] == torch.arange(24)).float()
+                inputs += [hours, 4 * hours / steps[..., None]]
         if self.numbers:
             levels, terms = self._numbers(state, ahead, steps)
             inputs += [levels, terms]

@@ -15,7 +15,7 @@ from recurra.training.settings import Training
 
 _BATCH, _MEMBERS, _RATE, _WEIGHT_DECAY = 256, 2, 0.004, 1.0
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 2, 100, 500
-_PENALTY = 0.08  # on the squares of the correction; overlapping origins would otherwise be learned by heart
+_PENALTY = 0.03  # on the square of the shift; overlapping origins would otherwise be learned by heart
 _SAMPLE = 3000  # rows that the inputs are standardised by, and that each check during training reads
 _DRAWS = 50  # batches between two chances to save a checkpoint
 
@@ -47,7 +47,7 @@ def trained(
             own = np.array_split(drawn, run.ranks.count, axis=1)[run.ranks.rank]
             batch = moved(errors.select(own), device_of(network))
             correction = network(batch.inputs)
-            yield batch.losses(correction).mean() + _PENALTY * correction.square().mean(), own.size / drawn.size
+            yield batch.losses(correction).mean() + _PENALTY * correction[..., 0].square().mean(), own.size / drawn.size
 
     if validation is None:
         return network, train(network, draw, None, training, run)
