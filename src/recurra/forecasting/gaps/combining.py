@@ -46,7 +46,9 @@ class Filler:
     def fill(self, column: Column) -> np.ndarray:
         """A row for each of `column.gaps.rows`, with the value and then its bounds."""
         real = self._estimates(column)
-        values, deviations, distances, least, _ = real.forecast
+        values, deviations, distances, least, floor = real.forecast
+        # A lower bound at the floor stands for a mass there, which no later move or calibration takes away.
+        at_floor = (values[:, None] + distances <= floor[:, None]) & (self._probabilities < 0.5)
         if (inner := np.logical_and(*column.sides(column.gaps))).any():
             hidden, actual = trial(column, column.gaps.select(inner))
             tried = self._estimates(hidden)
@@ -61,6 +63,7 @@ class Filler:
                 if (own := own & (room > _ROOM)).any():
                     bounds = tried.forecast.distances[own] / tried.forecast.deviation[own, None]
                     distances[rows] *= self._factors(errors[own] - tried.moves[own] @ weights, bounds, tried.cases[own])
+        distances = np.where(at_floor, np.minimum(distances, (floor - values)[:, None]), distances)
         return np.c_[values, values[:, None] + _nested(distances, least)]
 
     def _estimates(self, column: Column) -> Estimates:
