@@ -46,8 +46,10 @@ def test_the_mean_of_a_tail_is_that_of_scipy():
 
 @pytest.mark.parametrize("stock", [three_days_out, at_random])
 def test_stock_outs_do_not_lower_the_forecast(stock):
-    found = quick().fit(flagged(sales(stock))).predict().groupby("time").forecast.mean()
-    np.testing.assert_allclose(found, 40 * WEEK, rtol=0.12)
+    table = sales(stock)
+    found = quick().fit(flagged(table)).predict().groupby("time").forecast.mean()
+    in_stock = quick().fit(table[["unique_id", "ds"]].assign(y=table.demand)).predict().groupby("time").forecast.mean()
+    np.testing.assert_allclose(found, in_stock, rtol=0.08)
     assert found.mean() == pytest.approx(40 * WEEK.mean(), rel=0.04)
 
 
