@@ -66,3 +66,14 @@ def test_each_series_keeps_its_own_cycle():
 def test_noise_and_random_walks_have_no_cycle(memory, steps):
     noise = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=(100, steps)))
     assert len(Seasons(24, 168).with_own_cycles(panel_of("h", **{f"s{i}": y for i, y in enumerate(noise)})).own) <= 1
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6), st.integers(2, 400))
+def test_the_search_ends_on_any_sparse_series(seed, steps):
+    random = np.random.default_rng(seed)
+    y = random.poisson(random.exponential(0.3, (20, 1)) * (random.random((20, steps)) < random.random((20, 1)))) * 1.0
+    y[:, 1:-1][random.random((20, steps - 2)) < random.random((20, 1)) ** 2] = np.nan
+    y[0] = np.arange(steps) % 2
+    found = Seasons(7, 364).with_own_cycles(panel_of("D", **{f"s{i}": each for i, each in enumerate(y)}))
+    assert all(2 <= period < steps / 2 for (period,) in found.own.values())

@@ -60,7 +60,7 @@ def _period(dips: np.ndarray, season: float, long: int) -> float:
     first = int(np.argmax(searched <= 1.2 * searched.min() + 0.03))
     period = float(first + np.argmin(searched[first : first + first // 3 + 1]))
     reach, multiple = len(dips) * 3 // 4, 1
-    while (multiple + 0.3) * period + 2 < reach:  # each later dip tells the period more exactly
+    while period >= 2 and (multiple + 0.3) * period + 2 < reach:  # each later dip tells the period more exactly
         period = _lowest_near(dips, multiple * period, max(1, period / 4)) / multiple
         multiple *= 2
 
