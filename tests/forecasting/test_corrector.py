@@ -84,3 +84,9 @@ def test_noise_is_left_as_the_pretrained_network_forecasts_it():
     data = rc.Panel(frame(random.normal(100, 5, 600), x=random.normal(size=600)), past="x")
     found, plain = (rc.Forecaster(14, training=rc.Training(steps=steps)).fit(data).predict() for steps in (None, 0))
     np.testing.assert_allclose(found.forecast, plain.forecast, atol=1)
+
+
+def test_very_slow_sellers_keep_their_rate():
+    sales = np.random.default_rng(2).poisson(0.03, (200, 150))
+    table = pd.concat(frame(y, f"s{i}") for i, y in enumerate(sales))
+    assert rc.Forecaster(14, calendar=False).fit(table).predict().forecast.mean() == pytest.approx(0.03, rel=0.2)

@@ -13,7 +13,7 @@ from recurra.forecasting.predictors.corrector.predictor import Reader
 from recurra.forecasting.predictors.runner import Origins, at_origins
 
 STEPS_PER_ORIGIN = 12  # a sample of the steps ahead; those of one origin say much the same
-_LARGEST_ERROR = 30.0  # widths
+_LARGEST_ERROR = 30.0  # widths beyond the outermost quantiles
 _LARGEST_WEIGHT = 3.0
 
 
@@ -56,7 +56,8 @@ class PastErrors(NamedTuple):
         found = {name: each.flatten(0, 1) for name, each in found.items()}
         series, positions, steps = origins.series.repeat(count), origins.positions.repeat(count), found["steps"].numpy()
         actual = torch.from_numpy(panel.take(panel.y, series, positions + steps))[..., None]
-        actual = ((actual - found["median"]) / found["width"]).clamp(-_LARGEST_ERROR, _LARGEST_ERROR)
+        least, greatest = found["quantiles"][..., :1] - _LARGEST_ERROR, found["quantiles"][..., -1:] + _LARGEST_ERROR
+        actual = ((actual - found["median"]) / found["width"]).clamp(least, greatest)
         scored = ~actual.isnan() & found["moves"]
         weights = _over_usual(found["width"] * scored, torch.from_numpy(series)).clamp(max=_LARGEST_WEIGHT)
         errors = cls(

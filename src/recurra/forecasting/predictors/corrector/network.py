@@ -25,9 +25,10 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, forecast: Reasoned) -> Self:
-        bounds = forecast.distribution.at((0.05, 0.5, 0.95)).quantiles.maximum(forecast.floor)
-        low, median, high = bounds.split(1, dim=3)
-        return cls(median, ((high - low) / 3.3 + 0.1 * forecast.unit).clamp(min=TINY))
+        """The width is about a standard deviation, also for a slow seller whose 90% interval is empty."""
+        bounds = forecast.distribution.at((0.005, 0.05, 0.5, 0.95, 0.995)).quantiles.maximum(forecast.floor)
+        lowest, low, median, high, highest = bounds.split(1, dim=3)
+        return cls(median, ((high - low) / 4.5 + (highest - lowest) / 20 + 0.1 * forecast.unit).clamp(min=TINY))
 
     def measured(self, values: Tensor) -> Tensor:
         """These values in widths from the median."""

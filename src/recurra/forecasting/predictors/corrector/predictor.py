@@ -57,7 +57,7 @@ class Reader(Composite):
 @stored("corrected")
 @dataclass(eq=False)
 class Corrected(Reader):
-    """Shifts and stretches the pretrained network's quantiles. The mean moves as they do.
+    """Shifts and stretches the pretrained network's quantiles. The mean moves with the shift.
 
     Attributes:
         trust: How much of the network's shift is applied, and how much of each of its two stretches.
@@ -86,6 +86,8 @@ class Corrected(Reader):
         correction = correction.unflatten(0, (-1, horizon)).transpose(1, 2).double()
         before = forecast.distribution
         offsets = (before.quantiles - frame.median) / frame.width
-        after = before._replace(quantiles=frame.median + frame.width * corrected(offsets, correction))
+        quantiles = frame.median + frame.width * corrected(offsets, correction)
+        shifted = before._replace(quantiles=before.quantiles + frame.width * correction[..., :1])
         limits = forecast.floor, torch.full_like(forecast.floor, torch.inf)
-        return after._replace(mean=before.mean + after.mean_within(*limits) - before.mean_within(*limits))
+        mean = before.mean + shifted.mean_within(*limits) - before.mean_within(*limits)
+        return Distribution(mean, quantiles, before.probabilities)
