@@ -31,7 +31,8 @@ class EventTimes:
         self._times = np.array([(event.start, event.end - 1) for event in events], np.int64)
         for_any_series = [not event.where for event in events]
         concerns = np.vstack([for_any_series, has_events(panel.schema, panel.grid, events)])
-        self._concerns, self._audiences = np.unique(concerns[int(len(panel) == 1) :], axis=0, return_inverse=True)
+        self._concerns, audiences = np.unique(concerns[int(len(panel) == 1) :], axis=0, return_inverse=True)
+        self._audiences = audiences.ravel()
 
     def _spans(self, offsets: Sequence[int]) -> list[np.ndarray]:
         """For each audience, the rows of `EventSpans.spans`."""
