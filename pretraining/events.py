@@ -89,7 +89,7 @@ def _counts(draws: Draws, y: np.ndarray) -> np.ndarray:
     """Sales in whole pieces, from a few in a year to hundreds in a step."""
     length = len(y)
     rate = draws.between(min(0.08, 4 / length), 3) if draws.chance(0.65) else draws.between(3, 200)
-    if draws.chance(0.2):  # demand that does not change at all
+    if draws.chance(0.3):  # demand that does not change at all
         return draws.poisson(rate, length).astype(float)
     mean = (y * rate).clip(max=1e6)
     if draws.chance(0.4):  # a product's popularity comes and goes

@@ -1,6 +1,7 @@
 """Cuts generated series into training examples, and scores the network on them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -20,7 +21,7 @@ from recurra.forecasting.predictors.tensors import fill_forward
 ROWS = 96  # origins in a job
 _STEPS = 10  # steps ahead of each origin that are scored
 _AFTER_A_SURPRISE = 0.22  # the share of origins that closely follow an unusual value
-_MEAN_WEIGHT = 0.05
+_MEAN_WEIGHT = 0.1
 _SCORE_PENALTY = 2e-6  # without it the softmaxes saturate, and an estimate that is once dropped never comes back
 _MARGIN = 0.05  # units
 _LARGEST_GRADIENT = 15  # times that of the median example
@@ -91,7 +92,7 @@ def loss(network: PretrainedNetwork, examples: Examples) -> Tensor:
     """The quantile loss and the squared error of the mean, each in units of the forecast's own width."""
     origin, ahead, nonnegative, actual = examples
     quantiles, mean, scores = network(origin, ahead, nonnegative)
-    scores.register_hook(_clipped)
+    scores.register_hook(partial(_clipped, of_the_mean=network.sizes[-1]))
     scored, actual = ~actual.isnan(), actual.nan_to_num()
     # A 0 counts as a little less, so that the quantiles which stand for it come out as exactly 0 once they are floored.
     floor = torch.where(nonnegative[..., None], zero_in_frame(origin) - _MARGIN, -torch.inf)
@@ -106,13 +107,18 @@ def loss(network: PretrainedNetwork, examples: Examples) -> Tensor:
     width = 0.3 * width + 0.7 * width.mean(dim=1, keepdim=True) + 0.1
     # The mean need not allow for a value far beyond both the history and the forecast.
     reach = origin.limits[:, None, 1:2] - origin.limits[:, None, :1]
-    reach = reach.minimum(30 * width) + 3 * width
+    sale = reach * (origin.quantiles[:, None, -4:-3] <= floor + 1.01 * _MARGIN)  # nearly all of its values are 0
+    reach = reach.minimum(30 * width + sale) + 3 * width
     miss = (actual.maximum(floored[..., :1] - reach).minimum(floored[..., -1:] + reach) - mean) / (width + reach / 10)
     losses = (pinball / width).clamp(max=1e4) + _MEAN_WEIGHT * miss.square()
     return (losses * scored).mean() + _SCORE_PENALTY * scores.square().sum(dim=2).mean()
 
 
-def _clipped(gradient: Tensor) -> Tensor:
-    """One example in a thousand would otherwise make up half of a batch's gradient."""
-    sizes = gradient.norm(dim=2, keepdim=True)
-    return gradient * (_LARGEST_GRADIENT * sizes.median() / sizes.clamp(min=1e-30)).clamp(max=1)
+def _clipped(gradient: Tensor, of_the_mean: int) -> Tensor:
+    """One example in a thousand would otherwise make up half of a batch's gradient.
+
+    The last scores are left as they are: they are those of the mean, which rare sales must be able to raise.
+    """
+    sizes = gradient[..., :-of_the_mean].norm(dim=2, keepdim=True)
+    factors = (_LARGEST_GRADIENT * sizes.median() / sizes.clamp(min=1e-30)).clamp(max=1)
+    return torch.cat([gradient[..., :-of_the_mean] * factors, gradient[..., -of_the_mean:]], dim=2)
