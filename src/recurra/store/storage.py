@@ -31,7 +31,7 @@ from recurra.io.writing import replacing, require_writable
 from recurra.store import format1
 from recurra.store.records import Record, fields_of, is_stored, record_of
 
-VERSION = 2
+VERSION = 3
 File = Place
 
 
@@ -205,7 +205,7 @@ def _read(path: Path, file: str, kind: str) -> Any:
                 raise InputError(f"{file} is not a Recurra {kind} file: it holds another program's tensors.")
             if label.get("kind") != kind:
                 raise InputError(f"{file} is a Recurra {label.get('kind')} file, not a {kind} file.")
-            if label.get("version") not in ("1", str(VERSION)):
+            if label.get("version") not in map(str, range(1, VERSION + 1)):
                 raise InputError(
                     f"{file} has format version {label.get('version')}, and this Recurra reads up to {VERSION}. "
                     "It is from a newer release: upgrade Recurra."
