@@ -222,6 +222,11 @@ def test_little_is_found_where_there_is_nothing(name):
     assert sum(each is not None for each in found) <= 1
 
 
+def test_many_slow_sellers_have_no_days_of_their_own():
+    sales = np.random.default_rng(2).poisson(0.03, (200, 150))
+    assert fit(*(table(own, 1, number) for number, own in enumerate(sales)))[0] is None
+
+
 def test_a_storm_in_all_series_is_no_special_day():
     rng = np.random.default_rng(0)
     shared = rng.normal(0, 0.1, 800) - 1.0 * (np.arange(800) == 300)

@@ -147,8 +147,8 @@ class _ClosureSearch:
                 occasions = np.add.reduceat(marked & ~rows.before(marked), rows.starts, dtype=int) + marked[rows.starts]
                 ratios = np.where(occasions > 1, ratios, ratios.clip(max=0))
             gain, odds = _pooled(ratios[None], shared)
-            if gain[0] > _cost(family):
-                closed = ratios + odds[0] > _CERTAINTY
+            closed = ratios + odds[0] > _CERTAINTY
+            if gain[0] > _cost(family) and closed.any():
                 self._found[number, column] = (closed & (last == 1)) | self._found.get((number, column), False)
                 self.closed |= marked & closed[rows.series]
         return bool(self.closed.sum() > before)

@@ -23,6 +23,7 @@ _MOST_SCREENED = 32  # special days in one round; those that come after mostly r
 _COLUMNS_AT_ONCE = 160  # more are fitted in turn, so that the time grows only in proportion to their number
 _MANY = 100  # special days, of which nine in ten have no effect and so show how far chance goes
 _MEDIAN_ERROR = 0.6745  # the median size of a normal error, in standard deviations
+_FEWEST_SALES = 5  # to be expected in a column, for a series to have a deviation of its own
 _ERAS = 20  # the stretches of time between which an effect is compared with itself
 
 
@@ -336,6 +337,8 @@ class Estimation:
             scores[:, series] = (eras * values[:, -1]) @ values[:, :-1]
             precisions[:, series] = eras @ np.square(values[:, :-1])
         own = _dispersions(scores, precisions, recurring)[0].clip(min=1)
+        # In a slow seller a precision is about a count of sales, and a few are too skewed for normal theory.
+        own[precisions.sum(axis=0) < _FEWEST_SALES * rows.means(rows.y == 0)[:, None]] = np.inf
         pooled, occasions = _dispersions(scores.sum(axis=1), precisions.sum(axis=1), recurring)
         shared = least.clip(min=self.noise.design_effect)
         return _Equations(both[:, :-1, :-1], both[:, -1, :-1], own, pooled.clip(min=shared), occasions)

@@ -222,7 +222,9 @@ def _calendar_sets(panel: Panel) -> tuple[list[tuple[str, ...]], np.ndarray]:
         return [tuple(codes)], np.zeros(len(panel), int)
     follows = follows_calendars(panel.schema, panel.grid, codes)
     sets, which = np.unique(np.vstack([np.zeros(len(codes), bool), follows]), axis=0, return_inverse=True)
-    return [tuple(code for code, followed in zip(codes, row, strict=True) if followed) for row in sets], which.ravel()[1:]
+    return [tuple(code for code, followed in zip(codes, row, strict=True) if followed) for row in sets], which.ravel()[
+        1:
+    ]
 
 
 def _coding(panel: Panel, calendars: np.ndarray) -> Coding:
