@@ -30,6 +30,7 @@ from recurra.training.loop import Check, train
 from recurra.training.run import Run
 from recurra.training.settings import Training
 
+_REMEMBERED = 0.5  # the share of `finish`'s narrowing that comes from learning the data by heart
 _AMPLE_CASES = 500  # independent ones to train on; with so many, a network is seldom worse than the rules
 _STEPS_PER_SAMPLE = 100  # of mapped data, which takes about as long to prepare as these steps take
 _STEPS_AT_EACH_ORIGIN = 500  # ahead; past this many, fewer origins have a loss, so that training costs little more
@@ -68,7 +69,6 @@ class Learner:
     Args:
         start: The season, or the rules of an earlier fit to keep.
         held_out: Gives how many last steps of each series of a panel to hold out; by default `plan.steps_held_out`.
-        blended: As for `plan.Recipes`.
 
     Attributes:
         panel: The series that origins refer to: all of them or, if they are mapped, a sample.
@@ -82,7 +82,6 @@ class Learner:
         settings: Settings,
         run: Run,
         held_out: Callable[[Panel], np.ndarray] | None = None,
-        blended: bool = False,
     ) -> None:
         self.whole, self.settings, self.run, self.panel = whole, settings, run, (panel := whole.sample())
         self._held_out = held_out or (
@@ -94,10 +93,9 @@ class Learner:
         self.rules, self.split = start if isinstance(start, Rules) else self._rules(), self._split(panel)
         self.can_learn = bool(len(self.split.earlier) and len(self.split.later))
         self.size = len(self.split.earlier) * encoding.targets
-        self.window = settings.window or plan.default_window(self.size, int(self.split.earlier.limits.max()), blended)
+        self.window = settings.window or plan.default_window(self.size, int(self.split.earlier.limits.max()))
         self.objective = self._objective()
-        self._recipes = plan.Recipes(settings.training, self.size, encoding.targets, self._positions, blended)
-        self._remembered = 0.75 if blended else 0.5  # of `finish`'s narrowing; with less dropout, more is memory
+        self._recipes = plan.Recipes(settings.training, self.size, encoding.targets, self._positions)
         self._turn: tuple[int, Objective, plan.Split] | None = None
         self.checks: list[Check] = []
 
@@ -171,7 +169,7 @@ class Learner:
             return predictor
         # Having seen these origins the network narrows its widths there, partly from real gain and partly from memory.
         narrowing = judged.log_widths - self._parts(predictor, judged.held_out.origins).log_widths.mean(dim=(0, 1))
-        factors = own.factors * (self._remembered * own.power * narrowing[:, own.widths]).exp()
+        factors = own.factors * (_REMEMBERED * own.power * narrowing[:, own.widths]).exp()
         return replace(predictor, calibration=own._replace(factors=factors))
 
     def _parts(self, predictor: TrainedNetwork, origins: Origins) -> Parts:

@@ -94,9 +94,9 @@ def most_origins(horizon: int, targets: int) -> int:
     return int(np.clip(_ENOUGH_ERRORS // (horizon * targets), fewest, 20_000))
 
 
-def default_window(size: int, longest: int, blended: bool) -> int:
+def default_window(size: int, longest: int) -> int:
     """With much data, more and shorter windows make a more varied batch. Longer ones take less time for each loss."""
-    return min(12 if size >= _MUCH else 56 if size < _LITTLE or blended else 24, max(longest, 4))
+    return min(12 if size >= _MUCH else 56 if size < _LITTLE else 24, max(longest, 4))
 
 
 class Recipe(NamedTuple):
@@ -121,33 +121,29 @@ class Recipes:
     Args:
         size: The values that there are to learn from.
         positions: The steps with a loss in each window.
-        blended: Whether the network will be blended with the pretrained one. That does much of what further members
-            would do, and covers for a network that is too large.
 
     Attributes:
-        to_try: The small recipe or, if there is data enough and no set budget, the large one. Unless the network is
-            blended, the small one is then tried first.
+        to_try: The small recipe or, if there is data enough and no set budget, that one and then the large one.
     """
 
-    def __init__(self, training: Training, size: int, targets: int, positions: int, blended: bool) -> None:
+    def __init__(self, training: Training, size: int, targets: int, positions: int) -> None:
         def settings(steps: float, members: int, rate: float, decay: float, losses: int) -> Training:
             return training.with_defaults(
                 steps=int(steps),
-                members=members - blended,
+                members=members,
                 learning_rate=rate if training.optimizer == "adamw" else None,
                 weight_decay=decay,
                 batch_size=int(np.clip(losses / positions / targets**0.5, 4, 128)),
             )
 
-        steps = np.clip(9.5 * size**0.5, 50, 840 if blended else 600)
+        steps = np.clip(9.5 * size**0.5, 50, 600)
         small = settings(steps, members=3, rate=0.01, decay=0.3, losses=min(size + 256, 640))
-        steps, rate = np.clip(3 * size**0.5, 50, 3000) * (0.6 if blended else 1), 0.005 if blended else 0.004
-        large = settings(steps, members=2, rate=rate, decay=0.1, losses=1024)
-        hidden, dropout = (48, 0.1) if size < _LITTLE else (64, 0.03 if blended else 0.1)
-        self.small = Recipe(width=32, hidden=hidden, dropout=dropout, training=small, finishing=0.7)
+        large = settings(np.clip(3 * size**0.5, 50, 3000), members=2, rate=0.004, decay=0.1, losses=1024)
+        hidden = 48 if size < _LITTLE else 64
+        self.small = Recipe(width=32, hidden=hidden, dropout=0.1, training=small, finishing=0.7)
         self.large = Recipe(width=64, hidden=_LARGE_HIDDEN, dropout=0.02, training=large, finishing=0.3)
         little = size < _MUCH or training.steps is not None
-        self.to_try = [self.small] if little else [self.large] if blended else [self.small, self.large]
+        self.to_try = [self.small] if little else [self.small, self.large]
 
     def of(self, hidden: int) -> Recipe:
         """The one that made a network with this hidden size, however much data there is now."""
