@@ -25,7 +25,7 @@ def days_off(draws: Draws, season: int, days: int, length: int) -> tuple[np.ndar
     if draws.chance(0.1):  # a shutdown, as between Christmas and New Year
         first = draws.integers(len(holidays))
         holidays[first : first + round(draws.between(3, 16))] = True
-    return day % days, (day % days >= days - min(days - 1, draws.pick(1, 1, 2, 2, 2, 2, 2, 3, 6))) | holidays[day]
+    return day % days, (day % days >= days - min(days - 1, draws.pick(1, 1, 2, 2, 2, 2, 2, 2, 2, 3, 6))) | holidays[day]
 
 
 def opening_times(draws: Draws, season: int, days: int, length: int) -> np.ndarray:

@@ -30,9 +30,9 @@ def disturbed(draws: Draws, y: np.ndarray, season: int, long_season: int, histor
         y[-len(after) :] *= np.exp(jump * ramp * fading**after)
     if draws.chance(0.11 * often):
         y *= _interruption(draws, length, start(), draws.between(1.5, 3 + season / 2 * draws.pick(1, 1, 2)))
-    if long_season and watched > season and draws.chance(0.22):  # a lockdown that is over, and must not be echoed
-        steps = draws.between(season, long_season / 3)
-        first = max(1, watched - 1.5 * steps - draws.random() * long_season / 2)
+    if long_season and watched > season and draws.chance(0.35):  # a lockdown that is over, and must not be echoed
+        steps = draws.uniform(season, max(season + 1, long_season / 3))
+        first = max(1, watched - 1.5 * steps - draws.random() * long_season / 4)
         y *= _interruption(draws, length, round(first), steps)
     if length > 200 and draws.chance(0.17 if season > 12 or season == 1 else 0.06):
         y *= _episodes(draws, length)

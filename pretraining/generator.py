@@ -14,7 +14,7 @@ from events import disturbed, missing_steps, recorded
 
 _OTHER, _OWN_CYCLE, _LONG_AND_PLAIN = "other", "own cycle", "long and plain"
 # Yearly to minutely data, in about the shares that people forecast them.
-_SEASONS = {1: 13, 4: 7, 12: 20, 52: 6, 7: 20, 5: 2, 24: 16, 48: 3, 96: 4, 144: 1.5, 288: 4, 1440: 0.5}
+_SEASONS = {1: 13, 4: 7, 12: 20, 52: 6, 7: 20, 5: 2, 24: 16, 48: 3, 96: 8, 144: 1.5, 288: 6, 1440: 0.5}
 _SEASONS |= {_OTHER: 4, _OWN_CYCLE: 3, _LONG_AND_PLAIN: 5}
 _HISTORIES = {1: (14, 250), 4: (16, 160), 12: (26, 500), 52: (50, 900), 7: (40, 3200), 5: (40, 2400)}
 _HORIZONS = {1: 12, 4: 12, 12: 24, 52: 30, 7: 42, 5: 30}
@@ -86,7 +86,7 @@ def _signal(draws: Draws, job: Job) -> np.ndarray:
     families = signals.economic, signals.operational, signals.measured, signals.textbook, signals.regular
     family = draws.weighted(dict(zip(families, shares, strict=True)))
     y = family(draws, season, long, length)
-    if family is signals.operational and season > 10 and long and draws.chance(0.3):
+    if family in (signals.operational, signals.regular) and season > 10 and long and draws.chance(0.35):
         return y * opening_times(draws, season, long // season, length)
     if (season in (12, 52) or long > 20 * season) and draws.chance(0.04):
         return y * selling_season(draws, long or season, length)
