@@ -4,15 +4,18 @@ import numpy as np
 from draws import Draws, smoothed
 from scipy.signal import lfilter
 
-WATCHED_STEPS = 450  # training forecasts from this many steps at the end of a history
+
+def watched_steps(season: int) -> int:
+    """Training forecasts from this many steps at the end of a history. Finer steps do not make a day more eventful."""
+    return max(450, 18 * season)
 
 
 def disturbed(draws: Draws, y: np.ndarray, season: int, long_season: int, history: int) -> np.ndarray:
     """Add lasting shifts, lockdowns, episodes, promotions and wild values to a signal that is never negative."""
     length, lag = len(y), min(season, len(y) - 1)
     noise = np.median(np.abs(y[lag:] - y[:-lag])) / (np.median(y) + 1e-9) + 0.003
-    watched = max(1, history - WATCHED_STEPS)
-    often = (min(length, 400) / 150) ** 0.5
+    watched = max(1, history - watched_steps(season))
+    often = (min(length, 400) / 150) ** 0.5 * min(1, length / watched_steps(season) if season > 52 else 1)
 
     def start() -> int:
         """Most often among the watched steps or a long season before them, where an event could be echoed."""

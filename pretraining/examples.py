@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import torch
 from draws import Draws
-from events import WATCHED_STEPS
+from events import watched_steps
 from generator import Job, draw_job, draw_series
 from torch import Tensor
 
@@ -74,7 +74,7 @@ def draw_examples(draws: Draws, architecture: Architecture) -> Examples:
 
 def _origins(draws: Draws, y: np.ndarray, job: Job, count: int) -> np.ndarray:
     """Positions near the end of the history. What follows a surprise matters most to people, so it is drawn more."""
-    span = min(job.history - 1, WATCHED_STEPS)
+    span = min(job.history - 1, watched_steps(round(job.season)))
     first, lag = job.history - span, round(job.season)
     origins = first + (draws.random(count) ** 0.6 * span).astype(int)
     chosen = draws.binomial(count, _AFTER_A_SURPRISE)
