@@ -205,7 +205,7 @@ def _read(path: Path, file: str, kind: str) -> Any:
                 raise InputError(f"{file} is not a Recurra {kind} file: it holds another program's tensors.")
             if label.get("kind") != kind:
                 raise InputError(f"{file} is a Recurra {label.get('kind')} file, not a {kind} file.")
-            if label.get("version") not in map(str, range(1, VERSION + 1)):
+            if label.get("version") not in [str(version) for version in range(1, VERSION + 1)]:
                 raise InputError(
                     f"{file} has format version {label.get('version')}, and this Recurra reads up to {VERSION}. "
                     "It is from a newer release: upgrade Recurra."
