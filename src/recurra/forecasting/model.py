@@ -14,7 +14,7 @@ from recurra.data.axis import Time
 from recurra.data.doubts import LEFT_OUT
 from recurra.data.panel import Panel, as_panel
 from recurra.data.schema import Schema
-from recurra.errors import DataWarning, InputError, require_counts
+from recurra.errors import DataWarning, InputError, listing, require_counts
 from recurra.estimator import Estimator
 from recurra.forecasting.checks import checked_levels, checked_seasons
 from recurra.forecasting.history import Answers, History, joined, notes_on_the_gap, starts_of
@@ -229,7 +229,11 @@ class Model(Questions, Estimator):
         return self.pipeline()
 
     def _matching(self, data: object) -> Panel:
-        return self.pipeline().matching(self.data_ if data is None else data)
+        panel = self.pipeline().matching(self.data_ if data is None else data)
+        if new := dict.fromkeys(event.name for event in panel.schema.events if event not in self.schema_.events):
+            message = f"The model has not seen some dates of the events {listing(new)}, so they have no effect."
+            warnings.warn(f"{message} Fit it again with them.", DataWarning, stacklevel=2)
+        return panel
 
     def _require_horizon(self) -> None:
         require_counts(horizon=self.horizon)

@@ -13,7 +13,7 @@ from recurra.data.calendar import warn_of_uncovered_years
 from recurra.data.clock import ranges
 from recurra.data.panel import Panel
 from recurra.data.schema import Schema
-from recurra.errors import DataWarning, FallbackWarning, InputError, counted, listing
+from recurra.errors import FallbackWarning, InputError, counted, listing
 from recurra.forecasting.distribution import Distribution, Probabilities, bound_names, bound_probabilities
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.bounded import Bounded
@@ -63,9 +63,6 @@ class Pipeline:
         """`data` as a panel like the training data, or an error that says how it differs."""
         fitted = self.schema
         panel = Panel.like(data, fitted)
-        if new := dict.fromkeys(event.name for event in panel.schema.events if event not in fitted.events):
-            message = f"The model has not seen some dates of the events {listing(new)}, so they have no effect."
-            warnings.warn(f"{message} Fit it again with them.", DataWarning, stacklevel=2)
         if str(panel.axis) != str(fitted.axis):
             raise InputError(
                 f"The model was fitted on data {fitted.axis}, but this is {panel.axis}. Set its freq, or fit again."
