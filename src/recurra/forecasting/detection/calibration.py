@@ -4,12 +4,23 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from recurra.forecasting.detection.evidence import TAIL_SHARE, pooled, weighed, without_echo
+from recurra.forecasting.detection.evidence import (
+    FALSE_ALARM_RATE,
+    POOLS,
+    SPREADS,
+    TAIL_SHARE,
+    pooled,
+    threshold_for,
+    weighed,
+    without_echo,
+)
 from recurra.forecasting.detection.fitting import mean_of, quantiles, winsorised
 from recurra.forecasting.detection.normal import Normal
 from recurra.forecasting.detection.views import VIEWS, Signals, distances, references_of
-from recurra.forecasting.detection.windows import delayed, moving_max
+from recurra.forecasting.detection.windows import delayed
+from recurra.forecasting.predictors.tensors import known
 
 _WIDTHS = torch.tensor([view.width for view in VIEWS])
 _FINEST = 1e-3  # of a channel's range; a smaller distance is never much evidence, however regular the data
@@ -18,7 +29,8 @@ _BLOCKS = 64  # the stretches whose means show whether it wanders
 _WANDERING = 0.8
 _NARROWEST_TAIL = torch.tensor([[0.2], [0.2], [0.2], [0.1]])  # for data that nearly always scores the same
 _GROSS = 10  # spreads beyond the start of the tail
-_FEW, _STEPS_PER_INCIDENT = 3, 500  # the incidents that normal data may hold: a few, and one more for so many steps
+_STRETCH = 32  # steps; what happens within one is a single event
+_STEPS_FOR_AN_INCIDENT = 48  # normal data of this length may hold one, and four times as much may hold two
 # Each pool's tail is taken to fall as a power law, with an exponent of 1 / shape. The third pool's is heavier:
 # a common value has a close match among the normal windows, but a rare one has none.
 _USUAL_SHAPE = torch.tensor([[0.18], [0.18], [0.36], [0.18]])
@@ -75,29 +87,41 @@ def _tail(sizes: Tensor) -> Tensor:
     steps = _count(~sizes.isnan())
     middle, start = quantiles(sizes, 1 - 5 * TAIL_SHARE, 1 - TAIL_SHARE)
     below = (start - middle).clamp(min=_NARROWEST_TAIL)
-    # Values far beyond the rest are incidents if they come in a few bursts, and part of the data if they keep coming.
-    gross = sizes > start + _GROSS * below
-    recurring = gross & (_bursts(gross, lull=8) > _FEW + steps // _STEPS_PER_INCIDENT)
-    (high,) = quantiles(sizes.masked_fill(gross & ~recurring, math.nan), 1 - TAIL_SHARE / 5)
+    reached = _reached_repeatedly(sizes, steps)
+    incident = (sizes > start + _GROSS * below) & (sizes > reached)
+    (high,) = quantiles(sizes.masked_fill(incident, math.nan), 1 - TAIL_SHARE / 5)
     above = (high - start).clamp(min=_NARROWEST_TAIL)
 
     shape = (_USUAL_SHAPE + _TRUST_IN_SHAPE * (above / below).log() / math.log(5)).clamp(0.03, 0.8)
-    # The tail passes through the highest quantile, or is wider if it takes that to reach the recurring values.
-    (reached,) = quantiles((sizes - start).masked_fill(~recurring, math.nan), 0.9)
-    rarer = (TAIL_SHARE * steps / (0.1 * _count(recurring).clamp(min=1))).clamp(min=5)
-    scale = shape * torch.maximum(above / (5**shape - 1), reached / (rarer**shape - 1))
+    # The tail passes through the highest quantile, or is wider if it takes that to reach what recurs.
+    rarer = (TAIL_SHARE * steps / _count(sizes >= reached).clamp(min=1)).clamp(min=5)
+    scale = shape * torch.maximum(above / (5**shape - 1), (reached - start) / (rarer**shape - 1))
 
     beyond = sizes > start
-    visits = TAIL_SHARE * steps * (1 + _bursts(beyond, lull=1)) / (1 + _count(beyond))
+    visits = TAIL_SHARE * steps * (1 + _bursts(beyond)) / (1 + _count(beyond))
     doubt = _DOUBT / (1 + visits)
-    spread = torch.maximum(torch.maximum(below, above), reached / 2) * (1 + doubt)
+    # A score that grows with the size must not reach the default threshold before the tail itself does.
+    alarming = scale / shape * ((TAIL_SHARE * POOLS / FALSE_ALARM_RATE) ** shape - 1)
+    least = alarming / (SPREADS * threshold_for(FALSE_ALARM_RATE))
+    spread = torch.maximum(torch.maximum(below, above), least) * (1 + doubt)
     return torch.cat([start.clamp(min=_NARROWEST_TAIL), spread, scale, shape + doubt], dim=2)
+
+
+def _reached_repeatedly(sizes: Tensor, steps: Tensor) -> Tensor:
+    """The largest size that more stretches reach than could hold an incident, or 0.
+
+    Their number grows as the root of the steps, so that an ever smaller share of the data is set aside.
+    """
+    stretches = F.pad(known(sizes), (0, _STRETCH + -sizes.shape[-1] % _STRETCH)).unflatten(-1, (-1, _STRETCH))
+    peaks = stretches.amax(dim=-1).sort(descending=True).values
+    incidents = (steps / _STEPS_FOR_AN_INCIDENT).sqrt().long()
+    return peaks.gather(-1, incidents.clamp(max=peaks.shape[-1] - 1))
 
 
 def _count(marked: Tensor) -> Tensor:
     return marked.sum(dim=-1, keepdim=True)
 
 
-def _bursts(marked: Tensor, lull: int) -> Tensor:
-    """How many marked steps have no other among the `lull` steps before them."""
-    return _count(marked & (delayed(moving_max(marked.float(), lull), 1) == 0))
+def _bursts(marked: Tensor) -> Tensor:
+    """How many marked steps follow an unmarked one."""
+    return _count(marked & (delayed(marked.float(), 1) == 0))

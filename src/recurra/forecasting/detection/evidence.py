@@ -18,12 +18,15 @@ from recurra.forecasting.predictors.tensors import known
 
 FALSE_ALARM_RATE = 0.001
 TAIL_SHARE = 0.1  # of normal steps, that the tail of the calibration starts at
-_SPREADS = 2.75  # of the tail, for each point of a very high score
+SPREADS = 2.75  # of the tail, for each point of a high score
+SLOWER = 6  # past the default threshold, so that a rate ten times as low takes twice the size, as a heavy tail needs
 _AROUND = 48
 HINDSIGHT = WIDEST + _AROUND  # the later steps that `in_hindsight` reads
-_NARROW = sum(view.width == 1 for view in VIEWS)  # these come first
-POOLS = _NARROW + 1
-_SURPRISE, _LEVEL = 0, 1
+NARROW = sum(view.width == 1 for view in VIEWS)  # these come first
+POOLS = NARROW + 1
+_SURPRISE, _LEVEL, _LATEST = 0, 1, 2
+# The pools that compare a step with the despiked ones before it. They see a jump twice, since despiking lags a step.
+ONSETS = torch.tensor([[pool in (_SURPRISE, _LATEST)] for pool in range(POOLS)])
 _DISAGREEMENT = torch.tensor([[view.kind == "disagreement"] for view in VIEWS])
 
 
@@ -35,14 +38,18 @@ class Evidence(NamedTuple):
     silent: Tensor
 
 
-def weighed(normal: Normal, distances: Tensor) -> Evidence:
-    """Each distance in units of what normal data scores, on a logarithmic scale so that no view drowns the others."""
+def weighed(normal: Normal, distances: Tensor, growth: Tensor | float = 1.0) -> Evidence:
+    """Each distance in units of what normal data scores, on a logarithmic scale so that no view drowns the others.
+
+    Args:
+        growth: What each distance is divided by before it counts as firm.
+    """
     unit = normal.unit[..., None]
     silent = distances.isnan() | (unit == 0)
-    excess = known(distances - normal.typical[..., None]).masked_fill(silent, 0)
     found = []
-    for own in (excess, excess - normal.leeway[..., None]):
-        units = own.clamp(min=0) / unit.clamp(min=1e-30)
+    for own in (distances, distances / growth - normal.leeway[..., None]):
+        excess = known(own - normal.typical[..., None]).masked_fill(silent, 0)
+        units = excess.clamp(min=0) / unit.clamp(min=1e-30)
         # A faulty channel spoils the estimates of all the others, but it disagrees the most itself.
         share = units / units.amax(dim=1, keepdim=True).clamp(min=1e-30)
         found.append((1 + torch.where(_DISAGREEMENT, units * share**8, units)).log())
@@ -59,14 +66,14 @@ def pooled(evidence: Tensor) -> Tensor:
 
     Each pool has its own calibration, so that the other views do not dilute a spike that only one can see.
     """
-    return torch.cat([evidence[:, :, :_NARROW], overall(evidence[:, :, _NARROW:])], dim=2)
+    return torch.cat([evidence[:, :, :NARROW], overall(evidence[:, :, NARROW:])], dim=2)
 
 
 def without_echo(firm: Tensor, sharp_before: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """The firm evidence that belongs to each step, judged from no later one.
 
-    A window stays odd for as long as it holds a sharp incident that is over. So each wide view loses as much evidence
-    as the narrow ones have lost since their peak within its window.
+    A window stays odd for as long as it holds a sharp incident that is over. So each view with a window loses as much
+    evidence as the narrower ones have lost since their peak within that window.
 
     Args:
         sharp_before: The narrow views' evidence at the `CONTEXT` earlier steps, if there were any.
@@ -74,16 +81,21 @@ def without_echo(firm: Tensor, sharp_before: Tensor | None = None) -> tuple[Tens
     Returns:
         Also that evidence, continued over these steps.
     """
-    now = firm[:, :, :_NARROW].amax(dim=2)
-    sharp = F.pad(now, (CONTEXT, 0)) if sharp_before is None else torch.cat([sharp_before, now], dim=2)
-    peaks, width = {1: now}, 1
-    peak = moving_max(sharp, 3)  # despiking reads two steps more
+    narrow = firm[:, :, :NARROW]
+    sharp = F.pad(narrow, (CONTEXT, 0)) if sharp_before is None else torch.cat([sharp_before, narrow], dim=3)
+    single = sharp[:, :, :_LATEST].amax(dim=2, keepdim=True)
+    lost = moving_max(single, VIEWS[_LATEST].reach) - single
+    latest = (narrow[:, :, _LATEST:] - lost[..., CONTEXT:]).clamp(min=0)
+    narrow = torch.cat([narrow[:, :, :_LATEST], latest], dim=2)
+
+    peaks, width = {}, 1
+    peak = moving_max(sharp.amax(dim=2), 3)  # despiking reads two steps more
     while width < WIDEST:
         peak = torch.maximum(peak, delayed(peak, width))
         width *= 2
         peaks[width] = peak[..., CONTEXT:]
-    echo = torch.stack([peaks[view.width] - now for view in VIEWS], dim=2)
-    return (firm - echo).clamp(min=0), sharp
+    echo = torch.stack([peaks[view.width] for view in VIEWS[NARROW:]], dim=2) - narrow.amax(dim=2, keepdim=True)
+    return torch.cat([narrow, (firm[:, :, NARROW:] - echo).clamp(min=0)], dim=2), sharp
 
 
 def in_hindsight(evidence: Evidence) -> tuple[Tensor, Tensor]:
@@ -130,7 +142,9 @@ def scored(normal: Normal, evidence: Tensor) -> Tensor:
     excess = (size - start).clamp(min=0)
     rarity = -math.log(TAIL_SHARE) * (size / start).clamp(max=1) + (1 + shape * excess / scale).log() / shape
     rarity = (rarity.amax(dim=2) - math.log(POOLS)).clamp(min=0)  # every pool has had its chance
-    return torch.maximum(_deviations(rarity), (excess / (_SPREADS * spread)).amax(dim=2))
+    far = (excess / (SPREADS * spread)).amax(dim=2)
+    usual = threshold_for(FALSE_ALARM_RATE)
+    return torch.maximum(_deviations(rarity), torch.minimum(far, usual + (far - usual).clamp(min=0) / SLOWER))
 
 
 def _deviations(rarity: Tensor) -> Tensor:

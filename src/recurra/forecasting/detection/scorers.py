@@ -8,11 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from recurra.errors import InputError
 from recurra.forecasting.detection.evidence import (
     FALSE_ALARM_RATE,
+    NARROW,
+    ONSETS,
     POOLS,
+    SLOWER,
     Evidence,
     expected,
     overall,
@@ -26,8 +30,8 @@ from recurra.forecasting.detection.evidence import (
 from recurra.forecasting.detection.inputs import DetectorInputs
 from recurra.forecasting.detection.learning import learned
 from recurra.forecasting.detection.normal import Normal, Readings, padded
-from recurra.forecasting.detection.views import CONTEXT, Viewpoint, distances, references_of, signals_of
-from recurra.forecasting.detection.windows import moving_max, moving_mean
+from recurra.forecasting.detection.views import CONTEXT, Viewpoint, distances, growth, references_of, signals_of
+from recurra.forecasting.detection.windows import moving_max
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, State, Steps
 
@@ -55,7 +59,7 @@ class Judgement(NamedTuple):
 def judged(normal: Normal, references: dict[Viewpoint, Tensor], readings: Readings, first: int) -> Judgement:
     """Compare the steps from `first` on with what is normal. Those before it are their context."""
     signals = signals_of(normal, readings)
-    evidence = weighed(normal, distances(normal, references, signals, first))
+    evidence = weighed(normal, distances(normal, references, signals, first), growth(normal, signals, first))
     return Judgement(evidence, expected(normal, signals, evidence))
 
 
@@ -80,7 +84,7 @@ class Scorer(Predictor):
             "readings": torch.zeros(self._channels, self._kept, dtype=torch.float64),
             "phases": torch.zeros(len(self.inputs.periods.lengths), self._kept, dtype=torch.int32),
             "terms": torch.zeros(self.inputs.term_count, self._kept, dtype=torch.float64),
-            "sharp": torch.zeros(self._channels, CONTEXT, dtype=torch.float32),
+            "sharp": torch.zeros(self._channels, NARROW, CONTEXT, dtype=torch.float32),
         }
 
     def workload(self) -> tuple[int, int]:
@@ -198,20 +202,33 @@ def _continued(normal: Normal, readings: Readings, before: State, threshold: flo
 
     The steps since the last lesson are a series' past too, and count in two ways. Their mean evidence is taken off, so
     that a lasting change becomes the rule. And a score keeps less of its excess over the threshold when it
-    follows a high one, so that one incident does not take all the highest ranks.
+    follows a high one, so that one incident does not take all the highest ranks. The step after a jump is no new jump.
     """
     found = judged(normal, references_of(normal.memory, normal.ends, normal.resolution), readings, CONTEXT)
     firm, sharp = without_echo(found.evidence.firm, before["sharp"])
     firm = pooled(firm)
     evidence = torch.cat([before["evidence"], firm], dim=3)
     ordinary = normal.tail[:, None, :, :1].log1p()
-    habit = (moving_mean(evidence, _RECENT)[..., _RECENT - 1 : -1] - ordinary).clamp(min=0)
-    scores = scored(normal, (firm - habit).clamp(min=0))
+    habit = (_recent_mean(evidence, normal.length) - ordinary).clamp(min=0)
+    repeated = ONSETS & (scored(normal, evidence[..., _RECENT - 1 : -1]) > threshold)[:, :, None]
+    scores = scored(normal, (firm - habit).clamp(min=0).masked_fill(repeated, 0))
 
     now = (scores - threshold).clamp(min=0)
     excess = torch.cat([before["excess"], now], dim=2)
     earlier = moving_max(excess, _RECENT)[..., _RECENT - 1 : -1]
-    kept = torch.maximum(now / (1 + earlier) ** 4, now.tanh() / 1000)  # some of it, so that it stays unusual
+    kept = torch.maximum(now / (1 + SLOWER * earlier) ** 4, now.tanh() / 1000)  # some of it, so that it stays unusual
     scores = torch.where(now > 0, threshold + kept, scores)
     after = {"sharp": sharp[..., -CONTEXT:], "evidence": evidence[..., -_RECENT:], "excess": excess[..., -_RECENT:]}
     return found.results(scores), after
+
+
+def _recent_mean(evidence: Tensor, learned_from: Tensor) -> Tensor:
+    """The mean evidence before each step after the first `_RECENT`, over at most a quarter of the steps learned.
+
+    A short past says little about what is rare, so a change outweighs it sooner.
+    """
+    width = (learned_from // 4).clamp(1, _RECENT)[:, :, None, None]
+    sums = F.pad(evidence.double().cumsum(dim=3), (1, 0))
+    latest = sums[..., _RECENT:-1]
+    firsts = torch.arange(_RECENT, evidence.shape[3]) - width
+    return ((latest - sums.gather(3, firsts.expand_as(latest))) / width).float()

@@ -181,6 +181,19 @@ def distances(
     return torch.stack(found, dim=2)
 
 
+def growth(normal: Normal, signals: Signals, first: int) -> Tensor:
+    """`(batch, channels, 1, time)`: how many times a wandering channel has outgrown the normal data, or 1.
+
+    What grows by a share of itself outruns any fixed leeway. Both its level and its changes grow, unlike those of a
+    shifted or a noisy reading. They are measured some way back, so that the start of an incident excuses nothing.
+    """
+    changes = changes_of(signals.values) / (normal.roughness + normal.resolution + _ROUNDING)
+    sizes = moving_mean(torch.stack([signals.remainder.abs(), changes]), WIDEST // 4)
+    ratio = delayed(sizes.amin(dim=0), WIDEST // 2)[..., first:].clamp(min=1)
+    wanders = normal.leeway.amax(dim=2, keepdim=True) > 0
+    return torch.where(wanders, ratio, 1.0)[:, :, None]
+
+
 def changes_of(values: Tensor) -> Tensor:
     """The size of each step's change, leaving out lone spikes."""
     smooth = despiked(values)
