@@ -116,7 +116,8 @@ def test_a_saved_model_and_its_stream_keep_the_hours(tmp_path):
     model = rc.load(tmp_path / "m")
     expected = rc.SeasonalNaive(9).fit(table).predict()
     for newer in (table[-9:], rc.Panel(table[-9:])):  # one day shows no closed time
-        pd.testing.assert_frame_equal(model.predict(newer)[["time", "forecast"]], expected[["time", "forecast"]])
+        with pytest.warns(rc.DataWarning, match="36 steps between are missing"):
+            pd.testing.assert_frame_equal(model.predict(newer)[["time", "forecast"]], expected[["time", "forecast"]])
     assert list(model.stream().update(table[-45:]).time) == list(expected.time)
     with pytest.raises(rc.InputError, match=r"20:00:00 .* is off the grid"):
         model.predict(rows([*SHOP, pd.Timestamp("2024-03-29 20:00")]))
