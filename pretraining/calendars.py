@@ -21,8 +21,8 @@ def time_of_year(draws: Draws, steps: int, length: int, noise: float, week: floa
 def days_off(draws: Draws, season: int, days: int, length: int) -> tuple[np.ndarray, np.ndarray]:
     """The day of the week at each step, and whether it is at the weekend or on a holiday."""
     day = (np.arange(length) + draws.integers(days * season)) // season
-    holidays = draws.random(day[-1] + 1) < 0.03 * draws.chance(0.6)
-    if draws.chance(0.1):  # a shutdown, as between Christmas and New Year
+    holidays = draws.random(day[-1] + 1) < 0.025 * draws.chance(0.5)
+    if draws.chance(0.05):  # a shutdown, as between Christmas and New Year
         first = draws.integers(len(holidays))
         holidays[first : first + round(draws.between(3, 16))] = True
     return day % days, (day % days >= days - min(days - 1, draws.pick(1, 1, 2, 2, 2, 2, 2, 2, 2, 3, 6))) | holidays[day]

@@ -92,7 +92,6 @@ def loss(network: PretrainedNetwork, examples: Examples) -> Tensor:
     """The quantile loss and the squared error of the mean, each in units of the forecast's own width."""
     origin, ahead, nonnegative, actual = examples
     quantiles, mean, scores = network(origin, ahead, nonnegative)
-    scores.register_hook(partial(_clipped, of_the_mean=network.sizes[-1]))
     scored, actual = ~actual.isnan(), actual.nan_to_num()
     # A 0 counts as a little less, so that the quantiles which stand for it come out as exactly 0 once they are floored.
     floor = torch.where(nonnegative[..., None], zero_in_frame(origin) - _MARGIN, -torch.inf)
@@ -107,18 +106,19 @@ def loss(network: PretrainedNetwork, examples: Examples) -> Tensor:
     width = 0.3 * width + 0.7 * width.mean(dim=1, keepdim=True) + 0.1
     # The mean need not allow for a value far beyond both the history and the forecast.
     reach = origin.limits[:, None, 1:2] - origin.limits[:, None, :1]
-    sale = reach * (origin.quantiles[:, None, -4:-3] <= floor + 1.01 * _MARGIN)  # nearly all of its values are 0
-    reach = reach.minimum(30 * width + sale) + 3 * width
+    sparse = origin.quantiles[:, None, -4:-3] <= floor + 1.01 * _MARGIN  # nearly all of its values are 0
+    scores.register_hook(partial(_clipped, spared=sparse))
+    reach = reach.minimum(30 * width + sparse * reach) + 3 * width
     miss = (actual.maximum(floored[..., :1] - reach).minimum(floored[..., -1:] + reach) - mean) / (width + reach / 10)
     losses = (pinball / width).clamp(max=1e4) + _MEAN_WEIGHT * miss.square()
     return (losses * scored).mean() + _SCORE_PENALTY * scores.square().sum(dim=2).mean()
 
 
-def _clipped(gradient: Tensor, of_the_mean: int) -> Tensor:
+def _clipped(gradient: Tensor, spared: Tensor) -> Tensor:
     """One example in a thousand would otherwise make up half of a batch's gradient.
 
-    The last scores are left as they are: they are those of the mean, which rare sales must be able to raise.
+    Slow sellers are `spared`, since their rare sales are all that can raise their upper quantiles and their mean.
     """
-    sizes = gradient[..., :-of_the_mean].norm(dim=2, keepdim=True)
+    sizes = gradient.norm(dim=2, keepdim=True)
     factors = (_LARGEST_GRADIENT * sizes.median() / sizes.clamp(min=1e-30)).clamp(max=1)
-    return torch.cat([gradient[..., :-of_the_mean] * factors, gradient[..., -of_the_mean:]], dim=2)
+    return gradient * factors.masked_fill(spared, 1)
