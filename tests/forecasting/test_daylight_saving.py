@@ -55,12 +55,12 @@ def test_a_stream_of_a_loaded_model_agrees_across_the_change(autumn, tmp_path):
 def test_onnx_agrees_across_the_change(autumn, tmp_path):
     table, model = autumn
     rc.export_onnx(model, tmp_path / "m.onnx")
-    run, seen = Runner(tmp_path / "m.onnx", 1), 500
+    run, seen = Runner(tmp_path / "m.onnx", 1), 0
     clock = table.ds.dt.tz_localize(None).to_numpy("datetime64[us]").astype(np.int64)
     for end in (880, 892, 925):
         inputs = {f"target.{name}": table[name].to_numpy()[None, seen:end] for name in ("y", "twice")}
         outputs, seen = run(inputs | {"time": clock[None, seen : end + 40]}), end
-        np.testing.assert_allclose(outputs["hi_80"].ravel(), model.predict(table[500:end]).hi_80, rtol=1e-4)
+        np.testing.assert_allclose(outputs["hi_80"].ravel(), model.predict(table[:end]).hi_80, rtol=1e-4)
 
 
 def test_a_change_of_the_clock_is_no_anomaly_and_hides_none():
