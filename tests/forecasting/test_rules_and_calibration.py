@@ -103,8 +103,8 @@ def test_any_level_can_be_asked_of_a_trained_network():
 
 
 def test_further_training_is_gentler_than_the_first_however_little_data_there_is():
-    for first in Recipes(rc.Training(), 10**6, 1, 12, False).to_try:
-        further = Recipes(rc.Training(), 1000, 1, 12, False).of(first.hidden).finish
+    for first in Recipes(rc.Training(), 10**6, 1, 12).to_try:
+        further = Recipes(rc.Training(), 1000, 1, 12).of(first.hidden).finish
         assert further.learning_rate < first.training.learning_rate
 
 
