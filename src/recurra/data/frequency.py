@@ -173,6 +173,8 @@ def _days_of_month(days: np.ndarray) -> str:
 
 def offset_of(freq: object) -> offsets.BaseOffset | None:
     """The frequency that pandas knows by this name, by its older name or by a plain word; None if there is none."""
+    if freq is None:
+        return None
     name = re.sub(r"[A-Za-z]+", lambda word: _WORDS.get(word[0], word[0]), str(freq), count=1)
     try:
         return to_offset(name.upper() if "-" in name else name)
