@@ -38,6 +38,7 @@ def data_sets() -> Iterator[tuple[str, pd.DataFrame, dict]]:
 def forecasts(rows: pd.DataFrame, task: dict, origins: int, steps: int | None) -> Iterator[pd.DataFrame]:
     """From each origin, the forecast beside the actual values and the range of the history."""
     horizon, future = task["horizon"], task["future"]
+    rows = rows.assign(**{name: rows.groupby("unique_id")[name].ffill().bfill() for name in future})
     from_end = rows.groupby("unique_id").cumcount(ascending=False)
     spaced = np.linspace(horizon, max(horizon, 0.7 * rows.groupby("unique_id").size().median()), origins).astype(int)
     for cut in task.get("cuts", np.unique(spaced)):
