@@ -9,9 +9,9 @@ from recurra.data.panel import Panel
 
 # Errors are counted in a series' usual mean absolute error, which is 0.8 standard deviations if they are
 # normal. The slacks and limits give under one false alarm in 100,000 steps of such errors.
-_CAP = 4.0  # no single error counts for more, so an alarm takes at least six steps
-_SIZE_SLACK, _SIZE_LIMIT = 2.0, 10.0
-_BIAS_SLACK, _BIAS_LIMIT = 1.25, 15.0
+# No single error counts for more than a cap, so an alarm takes at least six steps, or five that are all on one side.
+_SIZE_SLACK, _SIZE_CAP, _SIZE_LIMIT = 2.0, 4.0, 10.0
+_BIAS_SLACK, _BIAS_CAP, _BIAS_LIMIT = 1.25, 5.0, 15.0
 # A sum can run this far past its limit, and an alarm lasts until it is as far below. So one alarm does not flicker, and
 # it does not outlast its cause for long.
 _MARGIN = 0.25
@@ -28,12 +28,12 @@ def drift(errors: np.ndarray, run: int) -> np.ndarray:
         run: How many consecutive errors are worth one independent error. Each counts for that much less.
     """
     sums = []
-    for values, slack, limit in (
-        (np.abs(errors), _SIZE_SLACK, _SIZE_LIMIT),
-        (errors, _BIAS_SLACK, _BIAS_LIMIT),
-        (-errors, _BIAS_SLACK, _BIAS_LIMIT),
+    for values, slack, cap, limit in (
+        (np.abs(errors), _SIZE_SLACK, _SIZE_CAP, _SIZE_LIMIT),
+        (errors, _BIAS_SLACK, _BIAS_CAP, _BIAS_LIMIT),
+        (-errors, _BIAS_SLACK, _BIAS_CAP, _BIAS_LIMIT),
     ):
-        steps = ((values - slack) / run).clip(-_CAP - slack, _CAP - slack) / limit
+        steps = ((values - slack) / run).clip(-cap - slack, cap - slack) / limit
         sums.append(list(accumulate(steps.tolist(), _bounded_sum, initial=0.0)))
     return np.max(sums, axis=0)[1:]
 

@@ -67,7 +67,7 @@ def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.Da
     # smaller of its errors from the history as it is and from the history without its spikes.
     calm = _scaled(actual, _without_spikes(model, panel, steps, earliest, forecasts, unusual), usual)
     runs = np.array([[_run_length(each, model.horizon) for each in own.T] for own in before])
-    runs = runs.clip(max=2 * model.horizon - 1)[steps.series]  # only the errors of forecasts that overlap count as one
+    runs = runs.clip(max=2 * model.horizon)[steps.series]  # longer runs are persistence that the model misses
     columns = {"actual": actual, "usual": usual, "error": errors, "unusual": unusual, "run": runs}
     columns["counted"] = np.where(np.abs(calm) < np.abs(errors), calm, errors)
     table = table.assign(**{name: column.ravel() for name, column in columns.items()})
