@@ -89,9 +89,12 @@ def recorded(draws: Draws, y: np.ndarray, season: int) -> tuple[np.ndarray, bool
 
 
 def _counts(draws: Draws, y: np.ndarray) -> np.ndarray:
-    """Sales in whole pieces, from a few in a year to hundreds in a step."""
+    """Sales in whole pieces, up to hundreds in a step.
+
+    The rates reach below one sale in the whole series. If they did not, a single sale would stand for a higher rate.
+    """
     length = len(y)
-    rate = draws.between(min(0.08, 4 / length), 3) if draws.chance(0.65) else draws.between(3, 200)
+    rate = draws.between(0.3 / length, 3) if draws.chance(0.65) else draws.between(3, 200)
     if draws.chance(0.3):  # demand that does not change at all
         return draws.poisson(rate, length).astype(float)
     mean = (y * rate).clip(max=1e6)

@@ -43,7 +43,7 @@ ARCHITECTURE = Architecture(
     hidden=192,
     layers=3,
 )
-STEPS = 27_000
+STEPS = 60_000
 _BATCH = 4 * ROWS
 _POOL = 100  # jobs whose examples are shuffled together, so that each batch mixes many kinds
 _PASSES = 2  # over a pool; drawing an example takes longer than learning from it
