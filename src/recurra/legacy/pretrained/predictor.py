@@ -15,7 +15,6 @@ from recurra.legacy.pretrained.network import PROBABILITIES, FirstNetwork
 from recurra.legacy.pretrained.statistics import Cycles, advance_statistics, blank_statistics
 from recurra.store.records import stored
 
-_MEMORY = 1024  # steps; what the LSTM read longer ago than this no longer shows in a forecast
 _SERIES = ("values", "levels")
 
 
@@ -95,14 +94,11 @@ class FirstPretrained(Predictor):
             ticks = self._ticks(state, steps)
             state, shifts = state | {"ticks": self._series(ticks)}, ticks - torch.arange(self.cycles.reach + time)
         statistics, after = advance_statistics(before, self._rows(steps.y), self.cycles, shifts)
-        if (read := min(time, time - steps.lead + _MEMORY)) > 0:
-            origins = describe(statistics, self.cycles, read)
-            memory, (h, c) = self.network.read(
-                origins.inputs, (self._rows(state["h"])[None], self._rows(state["c"])[None])
-            )
-            after |= {"h": h[0], "c": c[0]}
-            for key, latest in (("frame", origins.frame), ("features", torch.cat([*origins[1:], memory], dim=2))):
-                after[key] = torch.cat([self._rows(state[key]).expand(-1, 1 + time - read, -1), latest], dim=1)
+        origins = describe(statistics, self.cycles, time)
+        memory, (h, c) = self.network.read(origins.inputs, (self._rows(state["h"])[None], self._rows(state["c"])[None]))
+        after |= {"h": h[0], "c": c[0]}
+        for key, latest in (("frame", origins.frame), ("features", torch.cat([*origins[1:], memory], dim=2))):
+            after[key] = torch.cat([self._rows(state[key]), latest], dim=1)
         return state | {key: self._series(value) for key, value in after.items()}
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
