@@ -10,14 +10,15 @@ from samples import frame, quick, seasonal
 from scipy import stats
 
 import recurra as rc
-from recurra.forecasting.predictors.calibration import best_power, grid_with, quantile_factors, trust
 from recurra.forecasting.predictors.held_out import independent_cases
 from recurra.forecasting.predictors.neural.calendar import cycle_features
+from recurra.forecasting.predictors.neural.calibration import best_power, quantile_factors, trust
 from recurra.forecasting.predictors.neural.learner import Learner
 from recurra.forecasting.predictors.neural.plan import Recipes
 from recurra.forecasting.predictors.neural.rules import simple_rules
 from recurra.forecasting.predictors.neural.settings import Settings
 from recurra.forecasting.predictors.runner import Origins, forecast
+from recurra.forecasting.predictors.statistics import grid_with
 from recurra.training.run import Run
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, State, Steps
-from recurra.forecasting.predictors.calibration import grid_with
+from recurra.forecasting.predictors.statistics import grid_with
 from recurra.forecasting.predictors.tensors import fill_forward, known
 from recurra.store.records import stored
 

@@ -1,6 +1,17 @@
-"""Summaries of arrays that have missing values."""
+"""Summaries of arrays that have missing values, and the probabilities at which a sample's quantiles are taken."""
+
+from collections.abc import Sequence
 
 import numpy as np
+
+from recurra.forecasting.distribution import Probabilities, bound_probabilities
+
+_GRID = (0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99)
+
+
+def grid_with(levels: Sequence[float]) -> Probabilities:
+    """The probabilities of the bounds at these levels, and enough others to interpolate any level."""
+    return tuple(sorted({*_GRID, *bound_probabilities(levels)}))
 
 
 def changes(y: np.ndarray, lag: int) -> np.ndarray:

@@ -14,15 +14,15 @@ from recurra.data.panel import Panel
 from recurra.data.seasons import detect_seasons
 from recurra.errors import InputError
 from recurra.forecasting.distribution import bound_probabilities
-from recurra.forecasting.predictors.calibration import best_power, quantile_factors, trust
 from recurra.forecasting.predictors.held_out import HeldOut, independent_cases
 from recurra.forecasting.predictors.neural import plan
+from recurra.forecasting.predictors.neural.calibration import Calibration, best_power, quantile_factors, trust
 from recurra.forecasting.predictors.neural.dropout import dropout_shares
 from recurra.forecasting.predictors.neural.encoding import LONGEST_SEASON, Encoding
 from recurra.forecasting.predictors.neural.features import Features
 from recurra.forecasting.predictors.neural.network import ForecastNetwork, Layout, new_backbone
 from recurra.forecasting.predictors.neural.objective import Objective
-from recurra.forecasting.predictors.neural.predictor import Calibration, Parts, TrainedNetwork
+from recurra.forecasting.predictors.neural.predictor import Parts, TrainedNetwork
 from recurra.forecasting.predictors.neural.rules import OriginLoss, Rules
 from recurra.forecasting.predictors.neural.settings import Settings
 from recurra.forecasting.predictors.runner import Origins, at_origins

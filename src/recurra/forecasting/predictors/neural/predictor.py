@@ -10,6 +10,7 @@ from torch import Tensor
 from recurra.estimator import portable, rebuilt
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, State, Steps
+from recurra.forecasting.predictors.neural.calibration import Calibration
 from recurra.forecasting.predictors.neural.dropout import thinned
 from recurra.forecasting.predictors.neural.encoding import require_steps_within
 from recurra.forecasting.predictors.neural.history import (
@@ -29,25 +30,6 @@ from recurra.networks.specifications import Network
 from recurra.store.records import stored
 
 LONGEST_WINDOW = 10_000  # steps; training keeps the activations of a whole batch of windows in memory
-
-
-@stored("network calibration")
-class Calibration(NamedTuple):
-    """What held-out origins showed of a network.
-
-    Attributes:
-        weight: The network's share of the forecast. The rest is the rules'.
-        error_ratio: The size of the errors with that share, over that of the rules' alone.
-        power: The power to which the network's widths are taken.
-        widths: Which of those widths each quantile is measured in.
-        factors: `(horizon, probabilities)`: how far each quantile lies from the forecast, in widths times scales.
-    """
-
-    weight: float
-    error_ratio: float
-    power: float
-    widths: Tensor
-    factors: Tensor
 
 
 class Parts(NamedTuple):

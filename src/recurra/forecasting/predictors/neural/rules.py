@@ -12,13 +12,13 @@ from torch import Tensor
 
 from recurra.forecasting.distribution import Distribution, Probabilities
 from recurra.forecasting.predictors.base import Predictor, State, Steps
-from recurra.forecasting.predictors.calibration import grid_with, quantile_factors, trust
 from recurra.forecasting.predictors.held_out import independent_cases
+from recurra.forecasting.predictors.neural.calibration import quantile_factors, trust
 from recurra.forecasting.predictors.neural.encoding import Encoding
 from recurra.forecasting.predictors.neural.history import HISTORIES, advance_history, blank_history, undifferenced
 from recurra.forecasting.predictors.neural.lags import Lags, Window, lags_of
 from recurra.forecasting.predictors.runner import Origins
-from recurra.forecasting.predictors.statistics import mean_over
+from recurra.forecasting.predictors.statistics import grid_with, mean_over
 from recurra.store.records import stored
 
 

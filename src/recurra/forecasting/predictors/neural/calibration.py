@@ -1,20 +1,35 @@
-"""What held-out errors say: where the quantiles must lie, and whether one forecast really beats another."""
+"""What held-out errors say of a named network and the rules: where the quantiles lie, and which forecast is better."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy
+from torch import Tensor
 
-from recurra.forecasting.distribution import Probabilities, bound_probabilities
+from recurra.forecasting.distribution import Probabilities
 from recurra.forecasting.predictors.statistics import mean_over
+from recurra.store.records import stored
 
-_GRID = (0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99)
 _LARGEST = 100.0  # widths; an error after a long calm can be any number of them, and must not set a scale alone
 
 
-def grid_with(levels: Sequence[float]) -> Probabilities:
-    """The probabilities to calibrate: those of these levels, and enough others to interpolate any level."""
-    return tuple(sorted({*_GRID, *bound_probabilities(levels)}))
+@stored("network calibration")
+class Calibration(NamedTuple):
+    """What held-out origins showed of a network.
+
+    Attributes:
+        weight: The network's share of the forecast. The rest is the rules'.
+        error_ratio: The size of the errors with that share, over that of the rules' alone.
+        power: The power to which the network's widths are taken.
+        widths: Which of those widths each quantile is measured in.
+        factors: `(horizon, probabilities)`: how far each quantile lies from the forecast, in widths times scales.
+    """
+
+    weight: float
+    error_ratio: float
+    power: float
+    widths: Tensor
+    factors: Tensor
 
 
 def trust(gains: np.ndarray, cases: float, caution: float) -> float:
