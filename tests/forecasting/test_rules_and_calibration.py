@@ -52,7 +52,7 @@ def test_the_rules_follow_a_trend_and_a_season_but_not_a_random_walk():
     np.testing.assert_allclose(ruled(noise.cumsum(), 7), noise.sum(), atol=1e-4)
 
 
-def test_with_many_cases_the_factors_are_the_quantiles_of_the_errors():
+def test_with_many_errors_the_factors_are_the_quantiles_of_the_errors():
     rng, grid = np.random.default_rng(0), grid_with([50])
     widths, shape = rng.uniform(1, 5, (40_000, 1, 1)), stats.expon(-np.log(2))
     errors = widths * shape.rvs((40_000, 1, 2), rng) * [1, 3]
@@ -60,7 +60,7 @@ def test_with_many_cases_the_factors_are_the_quantiles_of_the_errors():
     np.testing.assert_allclose(factors / [[1], [3]], [shape.ppf(grid)] * 2, rtol=0.04, atol=0.02)
 
 
-def test_with_few_cases_the_intervals_still_cover():
+def test_with_few_errors_the_intervals_still_cover():
     rng = np.random.default_rng(0)
     bounds = [
         quantile_factors(rng.normal(size=(6, 1, 1)), np.ones(1), (0.1, 0.9), 6, growing=False) for _ in range(300)

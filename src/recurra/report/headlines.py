@@ -1,6 +1,6 @@
 """The first screen of a forecast's or a backtest's page, in a manager's words.
 
-Series may be in different units, so each is judged in per cent of itself, and the typical one is the median.
+Series may be in different units, so each is measured in per cent of itself, and the typical one is the median.
 """
 
 import numpy as np

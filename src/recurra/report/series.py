@@ -94,4 +94,4 @@ def picker(
 def history_chart(panel: Panel, series: object, target: str, most: int) -> Chart:
     """The chart of a series that has no results to show."""
     past = plots.history(panel.select(pd.Index(panel.ids).get_indexer([series])), 0, target, most)
-    return Chart([past], plots.title(series, target), note="This series has no values to judge in the period.")
+    return Chart([past], plots.title(series, target), note="This series has no values to score in the period.")

@@ -8,7 +8,7 @@ import pandas as pd
 from recurra.errors import counted
 from recurra.report.text import joined, number
 
-# The rules that need no learning, by their names on the command line. A model is judged against the best of them.
+# The rules that need no learning, by their names on the command line. A model is compared with the best of them.
 BASELINES = ("seasonal-naive", "naive", "mean", "croston")
 NOTHING_SCORED = "Nothing could be scored: the period has no actual values."
 _NOTABLE_SHARE = 0.05  # of a forecast: less from rules does not change whose result it is

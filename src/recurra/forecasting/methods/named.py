@@ -12,8 +12,8 @@ from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.combining import Fallback
 from recurra.forecasting.predictors.held_out import Validation, independent_cases
 from recurra.forecasting.predictors.naive import RandomWalk
-from recurra.forecasting.predictors.neural.learner import Judged, Learner, usable_season
-from recurra.forecasting.predictors.neural.plan import CASES_TO_JUDGE, steps_held_out
+from recurra.forecasting.predictors.neural.learner import Learner, Validated, usable_season
+from recurra.forecasting.predictors.neural.plan import SAMPLE_SIZE_TO_CALIBRATE, steps_held_out
 from recurra.forecasting.predictors.neural.predictor import TrainedNetwork
 from recurra.forecasting.predictors.neural.rules import Rules
 from recurra.forecasting.predictors.neural.settings import Settings
@@ -74,17 +74,17 @@ class NamedMethod:
 
         learner = Learner(panel, rules, settings, self.run, held_out)
         origins = learner.split.later.spaced(learner.most_origins)
-        if learner.can_learn and independent_cases(origins, horizon) >= CASES_TO_JUDGE:
+        if learner.can_learn and independent_cases(origins, horizon) >= SAMPLE_SIZE_TO_CALIBRATE:
             main, validation = self._finished(learner, learner.resume(network) if network else learner.learn())
         elif network:
-            main = learner.resume_unjudged(network)
+            main = learner.resume_without_validation(network)
         result = self._result(learner, main, fitted.backup, validation)
         return result if validation else result._replace(notes=[*result.notes, _KEPT_CALIBRATION])
 
-    def _finished(self, learner: Learner, judged: Judged) -> tuple[Predictor, Validation]:
+    def _finished(self, learner: Learner, validated: Validated) -> tuple[Predictor, Validation]:
         """The network, trained on all the data, if it is of any use. Otherwise the rules."""
-        validation = Validation.of(learner.panel, judged.held_out, "network", self.settings.levels)
-        return learner.finish(judged) if judged.predictor.calibration.weight else learner.rules, validation
+        validation = Validation.of(learner.panel, validated.held_out, "network", self.settings.levels)
+        return learner.finish(validated) if validated.predictor.calibration.weight else learner.rules, validation
 
     def _result(self, learner: Learner, main: Predictor, naive: Predictor, validation: Validation | None) -> FitResult:
         warning = f"Used the naive forecast for {{}} with fewer than {counted(learner.encoding.fewest_steps, 'step')}"

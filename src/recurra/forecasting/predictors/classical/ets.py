@@ -67,9 +67,9 @@ class FittedEts:
     def moments(self, states: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         (alpha, beta, gamma, phi), season, steps = self.smoothing, self.size - 2, np.arange(1, x.shape[1] + 1)
         damping = np.cumsum(phi**steps)
-        echoes = np.r_[0, np.cumsum((alpha + beta * damping + gamma * (steps % season == 0)) ** 2)[:-1]]
+        carried_variance = np.r_[0, np.cumsum((alpha + beta * damping + gamma * (steps % season == 0)) ** 2)[:-1]]
         line, cycle = states[:, :1] + damping * states[:, 1:2], states[:, 2 + (steps - 1) % season]
-        deviation = self.deviation * np.sqrt(1 + echoes)
+        deviation = self.deviation * np.sqrt(1 + carried_variance)
         if self.seasonal == "multiplicative":
             return line * cycle, deviation * np.abs(line * cycle)
         return line + cycle, np.broadcast_to(deviation, line.shape)

@@ -32,17 +32,18 @@ class Calibration(NamedTuple):
     factors: Tensor
 
 
-def trust(gains: np.ndarray, cases: float, caution: float) -> float:
-    """From 0 to 1: how surely the mean of `gains`, which are worth `cases` independent ones, is above zero.
+def trust(gains: np.ndarray, sample_size: float, caution: float) -> float:
+    """From 0 to 1: how surely the mean of `gains`, with this effective sample size, is above zero.
 
     It is 0 up to a significance of about 10%, and 1 from about 0.5%. In a short series one lucky trend can pass that,
-    so under 100 cases it asks for up to `caution` more standard deviations.
+    so under a sample size of 100 it asks for up to `caution` more standard errors.
     """
-    if cases <= 1.5 or not gains.mean() > 0:
+    if sample_size <= 1.5 or not gains.mean() > 0:
         return 0.0
-    doubt = scipy.special.stdtr(cases - 1, -gains.mean() / max(gains.std(), 1e-12) * np.sqrt(cases - 1))
-    needed = 1.3 + caution * max(0, 1 - cases / 100)
-    return float(np.clip((-scipy.special.ndtri(doubt) - needed) / 1.2, 0, 1))
+    t_statistic = gains.mean() / max(gains.std(), 1e-12) * np.sqrt(sample_size - 1)
+    p_value = scipy.special.stdtr(sample_size - 1, -t_statistic)
+    needed = 1.3 + caution * max(0, 1 - sample_size / 100)
+    return float(np.clip((-scipy.special.ndtri(p_value) - needed) / 1.2, 0, 1))
 
 
 def best_power(sizes: np.ndarray, log_widths: np.ndarray) -> float:
@@ -57,31 +58,33 @@ def best_power(sizes: np.ndarray, log_widths: np.ndarray) -> float:
 
 
 def quantile_factors(
-    errors: np.ndarray, widths: np.ndarray, probabilities: Probabilities, cases: float, *, growing: bool
+    errors: np.ndarray, widths: np.ndarray, probabilities: Probabilities, sample_size: float, *, growing: bool
 ) -> np.ndarray:
     """`(steps, probabilities)`: how many widths each quantile lies from the forecast, which is taken as the median.
 
-    Quantiles are taken at each step ahead. With few cases they lean on the pool of all steps, then on a symmetric
-    shape, and then on Student's t, each of which needs fewer cases than the one before.
+    Quantiles are taken at each step ahead. With few errors they lean on the pool of all steps, then on a symmetric
+    shape, and then on Student's t, each of which needs fewer errors than the one before.
 
     Args:
         errors: `(origins, targets, steps)`: the actual values less the forecast.
         widths: What the errors are measured in. They broadcast to the errors' shape.
-        cases: How many independent errors the origins are worth.
+        sample_size: The effective one: how many independent errors the origins are worth.
         growing: Whether the widths already grow with the step, so that all steps should need about the same factor.
     """
     steps, p = errors.shape[2], np.array(probabilities)
-    cases = max(1, cases * errors.shape[1] ** 0.5)  # the targets of a series tend to err together
+    sample_size = max(1, sample_size * errors.shape[1] ** 0.5)  # the targets of a series tend to err together
     relative = (errors / np.where(widths > 0, widths, np.nan)).reshape(-1, steps).clip(-_LARGEST, _LARGEST)
     scales = _step_scales(relative)
     if growing:
-        scales = _lean(scales, scales.mean(), cases, 30)
+        scales = _lean(scales, scales.mean(), sample_size, 30)
     shapes = relative / np.where(scales > 0, scales, np.nan)
     if not len(pool := shapes[~np.isnan(shapes)]):
         return np.zeros((steps, len(p)))
-    beyond = cases * np.minimum(p, 1 - p)  # the cases expected beyond each quantile, at one step
+    beyond = sample_size * np.minimum(p, 1 - p)  # the errors expected beyond each quantile, at one step
     pooled = beyond * min(4, steps**0.5)  # and at all steps, whose errors are far from independent
-    student = scipy.special.stdtrit(max(2, cases), p) * np.sqrt(np.pi / 2 * (1 + 1 / cases))  # in mean absolute errors
+    student = scipy.special.stdtrit(max(2, sample_size), p) * np.sqrt(
+        np.pi / 2 * (1 + 1 / sample_size)
+    )  # in mean absolute errors
     symmetric = _lean(np.sign(p - 0.5) * np.quantile(np.abs(pool), np.abs(2 * p - 1)), student, pooled, 1.5)
     common, own = _lean(np.quantile(pool, p), symmetric, pooled, 15), _column_quantiles(shapes, p)
     factors = scales[:, None] * _lean(np.where(np.isnan(own), common, own), common, beyond, 25)
@@ -90,7 +93,7 @@ def quantile_factors(
 
 
 def _step_scales(errors: np.ndarray) -> np.ndarray:
-    """The mean size of `(cases, steps)` errors at each step. Steps with few cases grow as a random walk would."""
+    """The mean size of `(origins, steps)` errors at each step. Steps with few errors grow as a random walk would."""
     scales, counts = mean_over(np.abs(errors), 0), (~np.isnan(errors)).sum(axis=0)
     for step in np.flatnonzero((counts < min(5, counts.max())) | np.isnan(scales)):
         scales[step] = np.fmax(scales[step], scales[step - 1] * np.sqrt(1 + 1 / step) if step else 1)
@@ -106,5 +109,5 @@ def _column_quantiles(values: np.ndarray, probabilities: np.ndarray) -> np.ndarr
 
 
 def _lean(estimate: np.ndarray, prior: np.ndarray, evidence: np.ndarray | float, needed: float) -> np.ndarray:
-    """Between an estimate and a prior: halfway if the estimate rests on as many cases as are `needed`."""
+    """Between an estimate and a prior: halfway if the estimate rests on as many errors as are `needed`."""
     return prior + (estimate - prior) * evidence / (evidence + needed)

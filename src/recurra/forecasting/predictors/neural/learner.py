@@ -1,4 +1,4 @@
-"""Fits the rules, trains a network to correct them, judges it on held-out origins, and finishes it on all the data."""
+"""Fits the rules, trains a network to correct them, validates it, and finishes it on all the data."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -31,14 +31,14 @@ from recurra.training.run import Run
 from recurra.training.settings import Training
 
 _REMEMBERED = 0.5  # the share of `finish`'s narrowing that comes from learning the data by heart
-_AMPLE_CASES = 500  # independent ones to train on; with so many, a network is seldom worse than the rules
+_AMPLE_SAMPLE_SIZE = 500  # independent errors to train on; with so many, a network is seldom worse than the rules
 _STEPS_PER_SAMPLE = 100  # of mapped data, which takes about as long to prepare as these steps take
 _STEPS_AT_EACH_ORIGIN = 500  # ahead; past this many, fewer origins have a loss, so that training costs little more
 _VALIDATED_STEPS = 8192  # with a loss, in each check during training
 _LARGEST_ERROR = 50.0  # scales; one after a long calm must not decide the network's share alone
 
 
-class Judged(NamedTuple):
+class Validated(NamedTuple):
     """A calibrated network that has not seen the held-out steps, and what it forecast of them.
 
     Attributes:
@@ -106,7 +106,7 @@ class Learner:
         return Encoding.fit(self.panel, season, lags, log=log, difference=difference, calendar=settings.calendar)
 
     def _rules(self) -> Rules:
-        """Rules are judged where their lags are mostly real, if that leaves enough origins."""
+        """Rules are scored where their lags are mostly real, if that leaves enough origins."""
         lengths, encoding = self.panel.lengths, self.encoding
         span = plan.Span(np.maximum(encoding.fewest_steps - 1, np.minimum(encoding.reach, lengths // 3)), lengths)
         return self.features.fitted_rules(
@@ -139,8 +139,8 @@ class Learner:
         rule, base = self.rules.rule[:, :steps], self._base[:steps]
         return Objective(self.features, rule, self.window, stride, recurrent, settings.loss, base, bounds)
 
-    def learn(self) -> Judged:
-        """Train a new network on the earlier side of the split, and judge it on the later side."""
+    def learn(self) -> Validated:
+        """Train a new network on the earlier side of the split, and validate it on the later side."""
         windows = max(8, _VALIDATED_STEPS // self.encoding.targets // max(self._positions, 8) // self._thinning)
         validate = self.objective.validator(self.split.later, windows)
         trials: list[tuple[list[Check], ForecastNetwork]] = []
@@ -149,26 +149,28 @@ class Learner:
                 network = self._network(recipe)
                 trials.append((self._train(network, recipe.training, "earlier", partial(validate, network)), network))
         self.checks, network = min(trials, key=lambda trial: min(check.validation_loss for check in trial[0]))
-        return self._judged(network)
+        return self._validated(network)
 
-    def resume(self, predictor: TrainedNetwork) -> Judged:
+    def resume(self, predictor: TrainedNetwork) -> Validated:
         """Like `learn`, but go on gently from a copy of a trained network."""
         self.checks = self._further(network := copy.deepcopy(predictor.network), "earlier")
-        return self._judged(network)
+        return self._validated(network)
 
-    def resume_unjudged(self, predictor: TrainedNetwork) -> TrainedNetwork:
+    def resume_without_validation(self, predictor: TrainedNetwork) -> TrainedNetwork:
         """Go on gently on all the data, and keep the calibration."""
         self.checks = self._further(network := copy.deepcopy(predictor.network), "everything")
         return replace(predictor, network=network)
 
-    def finish(self, judged: Judged) -> TrainedNetwork:
+    def finish(self, validated: Validated) -> TrainedNetwork:
         """Train a copy of the network on the held-out steps too, since they are the latest."""
-        self._further(network := copy.deepcopy(judged.predictor.network), "everything")
-        predictor, own = replace(judged.predictor, network=network), judged.predictor.calibration
+        self._further(network := copy.deepcopy(validated.predictor.network), "everything")
+        predictor, own = replace(validated.predictor, network=network), validated.predictor.calibration
         if not own.power:  # the network's widths are not used
             return predictor
         # Having seen these origins the network narrows its widths there, partly from real gain and partly from memory.
-        narrowing = judged.log_widths - self._parts(predictor, judged.held_out.origins).log_widths.mean(dim=(0, 1))
+        narrowing = validated.log_widths - self._parts(predictor, validated.held_out.origins).log_widths.mean(
+            dim=(0, 1)
+        )
         factors = own.factors * (_REMEMBERED * own.power * narrowing[:, own.widths]).exp()
         return replace(predictor, calibration=own._replace(factors=factors))
 
@@ -178,7 +180,7 @@ class Learner:
         )
         return Parts(**{name: part.double() for name, part in found.items()})
 
-    def _judged(self, network: ForecastNetwork) -> Judged:
+    def _validated(self, network: ForecastNetwork) -> Validated:
         settings, probabilities = self.settings, self.rules.probabilities
         origins = self.split.later.spaced(self.most_origins)
         # Under the quantile loss there is a width for each bound, and other quantiles take the nearest bound's.
@@ -195,9 +197,10 @@ class Learner:
         errors = missed - (weight := self.run.ranks.agree(weight)) * (point - rules)
         sizes, before = np.abs(errors) / divisor, np.nansum(np.abs(missed) / divisor)
         power, base = best_power(sizes, log_widths.mean(axis=3)), self._base.numpy()
-        widths, cases = scale * base * np.exp(power * log_widths), independent_cases(origins, settings.horizon)
+        widths = scale * base * np.exp(power * log_widths)
+        sample_size = independent_cases(origins, settings.horizon)
         each = [
-            quantile_factors(errors, widths[..., i], probabilities, cases, growing=True) * base[:, i, None]
+            quantile_factors(errors, widths[..., i], probabilities, sample_size, growing=True) * base[:, i, None]
             for i in range(base.shape[1])
         ]
         factors = torch.from_numpy(np.stack(each, axis=2)[:, np.arange(len(which)), which.numpy()])
@@ -205,10 +208,10 @@ class Learner:
         predictor = replace(predictor, calibration=Calibration(weight, ratio, power, which, factors))
         held_out = HeldOut.of(self.panel, origins, 1, {})
         held_out.forecasts["network"] = predictor.distribution(Parts(*(part[:, :, :1] for part in parts)))
-        return Judged(predictor, held_out, parts.log_widths.mean(dim=(0, 1)))
+        return Validated(predictor, held_out, parts.log_widths.mean(dim=(0, 1)))
 
     def _weight(self, missed: np.ndarray, correction: np.ndarray, origins: Origins) -> float:
-        """The share of the network's `correction` that best makes up for what the rules `missed`, less for doubt."""
+        """The share of the network's `correction` that surely makes up for what the rules `missed`."""
         scored, horizon = ~np.isnan(missed).all(axis=(1, 2)), self.settings.horizon
         if not scored.any():
             return 0.0
@@ -220,10 +223,10 @@ class Learner:
             return loss(missed - share * correction)
 
         best = min(np.linspace(0.1, 1, 10), key=lambda share: losses(share).mean())
-        cases = independent_cases(origins.select(scored), horizon)
-        share = float(best * trust(losses(0) - losses(best), cases, caution=1.2))
+        sample_size = independent_cases(origins.select(scored), horizon)
+        share = float(best * trust(losses(0) - losses(best), sample_size, caution=1.2))
         # With much to learn from, an even mix is the better bet unless it is seen to lose.
-        if self.size / (0.5 + horizon / 2) >= _AMPLE_CASES and losses(0.5).mean() < losses(0).mean():
+        if self.size / (0.5 + horizon / 2) >= _AMPLE_SAMPLE_SIZE and losses(0.5).mean() < losses(0).mean():
             return max(share, 0.5)
         return share
 

@@ -13,7 +13,7 @@ _WIDTH_WEIGHT = 0.1  # low, so that learning the widths takes little of the shar
 def forecast_loss(
     kind: str, error: Tensor, log_width: Tensor, weight: Tensor, share: Tensor, base: Tensor, probabilities: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The loss to train on, and the part of it that judges the forecast.
+    """The loss to train on, and the part of it that scores the forecast.
 
     The point's error is taken in running scales, which change slowly, so that the loss follows
     the same error in the data's own units.
@@ -32,15 +32,15 @@ def forecast_loss(
         each = F.huber_loss(
             error * share, torch.zeros_like(error), reduction="none", delta=_FURTHEST if kind == "mse" else 1.0
         )
-        judged = (each * weight).sum()
+        score = (each * weight).sum()
     else:
-        judged = (size * (share * weight)).sum()
+        score = (size * (share * weight)).sum()
     if kind == "quantile":
         miss = error[..., None] - log_width.exp() * base * (probabilities - 0.5).sign()
         pinball = torch.maximum(probabilities * miss, (probabilities - 1) * miss).sum(dim=-1)
-        judged = judged + 2 * (pinball * (share * weight)).sum()
-        return judged, judged
+        score = score + 2 * (pinball * (share * weight)).sum()
+        return score, score
     # The likelihood of a Laplace distribution, which leaves the point forecast alone.
     log_width = log_width.squeeze(-1)
     surprise = torch.addcmul(log_width, (size.detach() / base[:, 0]).clamp_(max=20), (-log_width).exp())
-    return judged.add((surprise * weight).sum(), alpha=_WIDTH_WEIGHT), judged
+    return score.add((surprise * weight).sum(), alpha=_WIDTH_WEIGHT), score

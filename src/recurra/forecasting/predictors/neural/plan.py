@@ -15,11 +15,11 @@ from recurra.training.loop import Check
 from recurra.training.optimizers import peak_rate
 from recurra.training.settings import Training
 
-CASES_TO_JUDGE = 60  # independent errors among new steps; fewer would calibrate worse than the earlier fit did
+SAMPLE_SIZE_TO_CALIBRATE = 60  # independent errors among new steps; fewer would do worse than the earlier fit did
 MOST_LAGS = 400  # more than a year of days
 _LITTLE, _MUCH = 5000, 40_000  # values to learn from: below the first a network overfits, above the second it may grow
 _LARGE_HIDDEN = 256  # the large recipe's hidden size, by which a fitted network is known to be of that recipe
-_ENOUGH_HELD_OUT = 6000  # values to judge and calibrate by; any more are better spent on training
+_ENOUGH_HELD_OUT = 6000  # values to validate and calibrate by; any more are better spent on training
 _ENOUGH_ERRORS = 400_000  # over all origins, targets and steps ahead. It keeps a long horizon's cost in bounds
 
 

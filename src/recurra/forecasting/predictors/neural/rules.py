@@ -1,6 +1,6 @@
 """A mix of simple rules, such as naive and seasonal naive, which the network corrects and falls back to.
 
-Each rule is linear in the `Lags` and has nothing to fit, so all the data can judge it.
+Each rule is linear in the `Lags` and has nothing to fit, so all the data can validate it.
 """
 
 from dataclasses import dataclass
@@ -64,9 +64,9 @@ class Rules(Predictor):
         """Choose and calibrate by the outcomes of some origins, which are given with and without any differencing."""
         rule, sizes = _best_mix(encoding, origins, lags, differenced, squared)
         point = undifferenced(ruled(lags, rule, encoding), filled, encoding.difference).numpy()
-        probabilities, cases = grid_with(levels), independent_cases(origins, actual.shape[2])
+        probabilities, sample_size = grid_with(levels), independent_cases(origins, actual.shape[2])
         factors = quantile_factors(
-            actual - point, lags.volatility[:, :, 0].numpy(), probabilities, cases, growing=False
+            actual - point, lags.volatility[:, :, 0].numpy(), probabilities, sample_size, growing=False
         )
         return cls(encoding, rule.contiguous(), sizes, probabilities, torch.from_numpy(factors))
 
@@ -170,13 +170,13 @@ def _best_mix(
     scored = ~np.isnan(actual).all(axis=(1, 2))
     if not scored.any():
         return rules["naive"], torch.ones(horizon).float()
-    cases = independent_cases(origins.select(scored), horizon)
+    sample_size = independent_cases(origins.select(scored), horizon)
     # An error after a long calm can be any number of scales, and must not decide alone.
     cap = 3 * np.nanquantile(np.abs(errors["naive"]), 0.99) + 1
     loss = OriginLoss(actual, cap, squared=squared)
     errors = {name: loss.known(error) for name, error in errors.items()}
 
-    margin = 0.9 if cases < 30 else 1  # a short random walk can look seasonal by chance
+    margin = 0.9 if sample_size < 30 else 1  # a short random walk can look seasonal by chance
     seasonal = season > 1 and loss(errors["seasonal naive"]).mean() < margin * loss(errors["naive"]).mean()
     best = "seasonal naive" if seasonal else "naive"
     rule, error = rules[best], errors[best]
@@ -184,7 +184,7 @@ def _best_mix(
         trials = [(name, share) for name in errors for share in (0.25, 0.5, 1.0)]
         losses = [loss(error + share * (errors[name] - error)) for name, share in trials]
         name, share = trials[at := int(np.argmin([each.mean() for each in losses]))]
-        share *= trust(loss(error) - losses[at], cases, caution=0.6)
+        share *= trust(loss(error) - losses[at], sample_size, caution=0.6)
         rule, error = rule + share * (rules[name] - rule), error + share * (errors[name] - error)
     sizes = mean_over(np.where(np.isnan(actual[scored]), np.nan, np.abs(error).clip(max=cap)), (0, 1))
     return rule, torch.tensor(np.nan_to_num(sizes, nan=np.nanmax(sizes)).clip(min=1e-3)).float()
