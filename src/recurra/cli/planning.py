@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from recurra.forecasting.model import Model
 
 Data = Annotated[str | None, Argument(help="New rows or other data; by default the training data.")]
-Paths = Annotated[int, Option("--n", "--paths", help="Paths to draw.", metavar="N")]
-Levels = Annotated[list[float] | None, option("An interval in per cent. May be repeated.", "N")]
-Seed = Annotated[int, Option(help="Fixes the paths.", metavar="N")]
+Paths = Annotated[int, Option("--n", "--paths", help="How many possible futures to draw.", metavar="N")]
+Levels = Annotated[list[float] | None, option("An interval's level in per cent. May be repeated.", "N")]
+Seed = Annotated[int, Option(help="The random seed of the paths.", metavar="N")]
 
 
 def _opened(model: Place, file: str | None, plan: str | None, out: Place | None) -> tuple["Model", "Panel | None"]:
@@ -33,10 +33,12 @@ def _opened(model: Place, file: str | None, plan: str | None, out: Place | None)
 
 def predict(
     model: ModelFile,
-    file: Annotated[str | None, Argument(help="The data; a forecaster goes on from its training data without.")] = None,
+    file: Annotated[str | None, Argument(help="The data; by default, a forecaster's training data.")] = None,
     plan: Plan = None,
     origin: Origin = None,
-    horizon: Annotated[int | None, Option(help="Fewer steps than the model's.", metavar="STEPS", min=1)] = None,
+    horizon: Annotated[
+        int | None, Option(help="Forecast fewer steps than the model's horizon.", metavar="STEPS", min=1)
+    ] = None,
     level: Levels = None,
     quantile: Quantiles = None,
     keep_ended: KeepEnded = False,
@@ -75,7 +77,9 @@ def totals(
     steps: Annotated[str | None, option("Sum this many steps, or as many as a static column says.", "N|COLUMN")] = None,
     period: Annotated[str | None, option("Sum calendar periods, such as W, MS or QS.", "FREQ")] = None,
     level: Levels = None,
-    service: Annotated[list[float] | None, option("A service level in per cent. May be repeated.", "N")] = None,
+    service: Annotated[
+        list[float] | None, option("Add the total that suffices with this chance, in per cent. May be repeated.", "N")
+    ] = None,
     plan: Plan = None,
     origin: Origin = None,
     n: Paths = 1000,
@@ -110,7 +114,7 @@ def sample(
     seed: Seed = 0,
     out: Out = None,
 ) -> None:
-    """Draw joint paths of all the series over the horizon."""
+    """Draw possible futures for all the series together."""
     loaded, panel = _opened(model, file, plan, out)
     output.deliver(loaded.sample_batches(panel, n, future=plan, origin=origin, seed=seed), out)
 
@@ -119,8 +123,13 @@ def crossing(
     model: ModelFile,
     threshold: Annotated[str, option("A number, or a static column that has one for each series.", "N|COLUMN")],
     file: Data = None,
-    direction: Annotated[str | None, option("Which way it is reached; inferred by default.", "above|below")] = None,
-    summed: Annotated[bool, Option("--summed", help="The sum of the steps ahead has to reach it.")] = False,
+    direction: Annotated[
+        str | None,
+        option("Whether the series must rise above it or fall below it; inferred by default.", "above|below"),
+    ] = None,
+    summed: Annotated[
+        bool, Option("--summed", help="Compare the threshold with the running total of the steps ahead.")
+    ] = False,
     plan: Plan = None,
     origin: Origin = None,
     n: Paths = 1000,

@@ -53,7 +53,7 @@ class Questions(ABC):
         Args:
             data: Newer or other data. Rows that continue or overlap the model's history are joined to it.
             future: A second file or frame with the known-ahead values; see `Panel.with_future`.
-            origin: The last time before the horizon, for all series, however late each is.
+            origin: Forecast all series from this time, even those whose values stop earlier.
             horizon: Fewer steps than the model's. Known-ahead values are needed only for these.
             levels: Other intervals than the model's, in per cent.
             quantiles: Probabilities between 0 and 1, which add columns such as `q_0.1`.
@@ -145,7 +145,7 @@ class Questions(ABC):
                 One that is under way includes what has happened, which the column `observed` shows.
             levels: The intervals in per cent; by default the model's.
             service: Service levels in per cent. `service_95` is the total that is enough in 95% of the paths.
-            n, seed: Those of `sample`.
+            n, seed: How many paths to draw, and their random seed.
 
         Returns:
             A table like that of `predict`, with the `by` columns in place of `series`. With `steps` it has a row for
@@ -181,8 +181,8 @@ class Questions(ABC):
             threshold: A number, or a static column that has one for each series.
             direction: "above" for a series that rises to it, or "below". By default it is the side of the threshold
                 that the series has mostly not been on. A series whose last value is there already has a chance of 1.
-            summed: Whether it is the sum of the steps ahead that has to reach it, as sales do a stock.
-            n, seed: Those of `sample`.
+            summed: Compare the threshold with the running total of the steps ahead, such as sales with a stock.
+            n, seed: How many paths to draw, and their random seed.
 
         Returns:
             A table of `series`, `time`, `target`, `probability`, `direction` and `likely_time`. That is the series'
