@@ -82,9 +82,8 @@ def quantile_factors(
         return np.zeros((steps, len(p)))
     beyond = sample_size * np.minimum(p, 1 - p)  # the errors expected beyond each quantile, at one step
     pooled = beyond * min(4, steps**0.5)  # and at all steps, whose errors are far from independent
-    student = scipy.special.stdtrit(max(2, sample_size), p) * np.sqrt(
-        np.pi / 2 * (1 + 1 / sample_size)
-    )  # in mean absolute errors
+    deviation = np.sqrt(np.pi / 2 * (1 + 1 / sample_size))  # in mean absolute errors
+    student = scipy.special.stdtrit(max(2, sample_size), p) * deviation
     symmetric = _lean(np.sign(p - 0.5) * np.quantile(np.abs(pool), np.abs(2 * p - 1)), student, pooled, 1.5)
     common, own = _lean(np.quantile(pool, p), symmetric, pooled, 15), _column_quantiles(shapes, p)
     factors = scales[:, None] * _lean(np.where(np.isnan(own), common, own), common, beyond, 25)

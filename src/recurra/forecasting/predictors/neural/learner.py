@@ -168,9 +168,8 @@ class Learner:
         if not own.power:  # the network's widths are not used
             return predictor
         # Having seen these origins the network narrows its widths there, partly from real gain and partly from memory.
-        narrowing = validated.log_widths - self._parts(predictor, validated.held_out.origins).log_widths.mean(
-            dim=(0, 1)
-        )
+        log_widths = self._parts(predictor, validated.held_out.origins).log_widths.mean(dim=(0, 1))
+        narrowing = validated.log_widths - log_widths
         factors = own.factors * (_REMEMBERED * own.power * narrowing[:, own.widths]).exp()
         return replace(predictor, calibration=own._replace(factors=factors))
 
