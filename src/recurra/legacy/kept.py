@@ -110,6 +110,7 @@ class KeptPlanner(Planner):
 
         fields = kept.series._asdict()
         floor = np.where(fields.pop("nonnegative"), 0, -np.inf)[..., None]
+        dependence = fields.pop("dependence")
         series = Series(
             **fields,
             negative_shares=np.ones(kept.series.whole.shape),
@@ -117,4 +118,4 @@ class KeptPlanner(Planner):
             cap=np.full_like(floor, np.inf),
             cumulative=False,
         )
-        return Paths(series, source, self.pipeline.horizon, n, seed)
+        return Paths(series, dependence, source, self.pipeline.horizon, n, seed)

@@ -23,8 +23,8 @@ def crossing_tables(
     usual, latest = _usual_and_latest(outlook)
     if summed:
         usual = latest = np.zeros(series.whole.shape)
-    chances, rising = np.empty((*series.whole.shape, outlook.horizon)), np.empty(series.whole.shape, bool)
-    for numbers, point, values in paths.batches(np.arange(len(series.ids))):
+    chances, rising = np.zeros((*series.whole.shape, outlook.horizon)), np.empty(series.whole.shape, bool)
+    for numbers, point, _, values in paths.batches(np.arange(len(series.ids))):
         own = thresholds[numbers]
         side = np.where(np.isnan(usual[numbers]), point[..., 0], usual[numbers])
         side = np.where(side == own, latest[numbers], side)
@@ -33,7 +33,8 @@ def crossing_tables(
         values = values.cumsum(axis=2) if summed else values
         reached = signs[..., None, None] * (values - own[..., None, None]) >= 0
         reached[:, :, 0] |= (signs * (latest[numbers] - own) >= 0)[..., None]
-        chances[numbers] = np.logical_or.accumulate(reached, axis=2).mean(axis=3)
+        chances[numbers] += np.logical_or.accumulate(reached, axis=2).sum(axis=3)
+    chances /= paths.n
     for numbers in outlook.parts():
         row, target, step = np.indices(chances[numbers].shape).reshape(3, -1)
         times = schema.axis.times(series.units[numbers][row] + (step + 1) * schema.axis.step)

@@ -11,7 +11,6 @@ import numpy as np
 import scipy
 
 from recurra.forecasting.planning.groups import crossed, summing
-from recurra.forecasting.planning.marginals import FINE, MASSES, finely
 from recurra.forecasting.planning.shapes import CONSTANT, SHAPES, WALK, WHITE, covariances, mixed
 from recurra.store.records import stored
 
@@ -43,60 +42,33 @@ def kinds_of(quantiles: np.ndarray) -> np.ndarray:
 
 
 class Errors(NamedTuple):
-    """Past errors, with a row for each origin, series and target, and a column for each of some steps.
+    """Past errors as `(series, targets, origins, steps)`. All three arrays are 0 where there is none.
 
     Attributes:
-        errors: Actual values less the mean, weighted so that large series count for more but none decides alone.
-        sizes: Their standard deviations, by the forecast.
-        slopes: Their covariances with their normal scores. For counts and other skewed values, these are below `sizes`.
+        steps: The steps ahead, counted from 1.
+        errors: Actual values less the mean.
+        deviations: Their standard deviations, by the forecast.
+        slopes: Their covariances with their normal scores. For counts and other skewed values, these are the smaller.
+        kinds: That of each forecast, as `(series, targets, origins)`.
     """
 
     steps: np.ndarray
     errors: np.ndarray
-    sizes: np.ndarray
+    deviations: np.ndarray
     slopes: np.ndarray
     kinds: np.ndarray
 
-    @classmethod
-    def of(
-        cls,
-        steps: np.ndarray,
-        quantiles: np.ndarray,
-        actual: np.ndarray,
-        kinds: np.ndarray,
-        targets: np.ndarray,
-        whole: np.ndarray,
-    ) -> Self:
-        """From `(rows, steps, scores)` forecasts, as paths are drawn from them.
-
-        Args:
-            kinds, targets, whole: Each row's kind, the number of its target, and whether its values are whole.
-        """
-        values = finely(quantiles)
-        mean = values @ MASSES
-        values -= mean[..., None]
-        seen = np.isfinite(actual - mean)
-        # Whole numbers vary at least as a choice between the two that lie around their mean does.
-        chance = np.where(whole[:, None], mean.round(9) % 1, 0)
-        sizes = np.sqrt(np.maximum(values**2 @ MASSES, chance * (1 - chance)))
-        slopes = np.maximum(
-            values @ (MASSES * FINE), np.exp(-(scipy.special.ndtri(chance) ** 2) / 2) / (2 * np.pi) ** 0.5
-        )
-        errors, sizes, slopes = (np.where(seen, each, 0) for each in (actual - mean, sizes, slopes))
-        weights, spread = np.zeros(errors.shape), sizes > 1e-9 * np.abs(mean) + 1e-100
-        for target in np.unique(targets[spread.any(axis=1)]):
-            rows = targets == target
-            typical = np.exp(np.log(sizes[rows][spread[rows]]).mean())
-            weights[rows] = 1 / np.maximum(typical, sizes[rows] / _HEAVIEST)
-        errors, sizes, slopes = weights * errors, weights * sizes, weights * slopes
+    def weighted(self) -> Self:
+        """In units in which large series count for more, but no series and no single error decides alone."""
+        weights = np.zeros(self.errors.shape)
+        for target, own in enumerate(self.deviations.swapaxes(0, 1)):
+            if own.any():
+                typical = np.exp(np.log(own[own > 0]).mean())
+                weights[:, target] = 1 / np.maximum(typical, own / _HEAVIEST)
+        errors, deviations = weights * self.errors, weights * self.deviations
         # To cut every sale of a slow seller short would leave a bias, which all such series would seem to share.
-        largest = np.maximum(_LARGEST_ERROR * sizes, np.quantile(np.abs(errors), 1 - _RARE))
-        return cls(steps + 1, _as_large_as(sizes, errors.clip(-largest, largest)), sizes, slopes, kinds)
-
-
-def _as_large_as(sizes: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    """The errors, scaled at each step to the variance that was forecast. Only their correlations are wanted."""
-    return errors * np.sqrt((sizes**2).sum(axis=0) / (errors**2).sum(axis=0).clip(min=1e-12))
+        largest = np.maximum(_LARGEST_ERROR * deviations, np.quantile(np.abs(errors), 1 - _RARE))
+        return self._replace(errors=errors.clip(-largest, largest), deviations=deviations, slopes=weights * self.slopes)
 
 
 def _products(values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
@@ -127,62 +99,84 @@ class Dependence(NamedTuple):
 
     @classmethod
     def fit(cls, found: Errors, groupings: Sequence[np.ndarray], horizon: int, season: int, overlap: float) -> Self:
-        """Match the covariances of the groups' total errors.
+        """Match the covariances of the groups' total errors, and then how each series' own errors persist.
 
         Args:
-            groupings: The group of each row in each way of grouping. A group's rows have one origin.
+            groupings: In each way of grouping, the group of each series, target and origin. A group has one origin.
             overlap: How many of the origins' horizons cover each time.
         """
         shapes = np.stack(list(covariances(found.steps[:, None], found.steps, horizon, season)), axis=-1)
-        levels, rest = [*groupings, np.arange(len(found.errors))], found.sizes**2 - found.slopes**2
-        terms, wanted = [], []
-        for level in levels:
-            moments = _products(found.errors, level) - np.diag(rest.sum(axis=0))
-            pairs = np.stack([_products(found.slopes, crossed(level, other)) for other in levels], axis=-1)
-            # Each level is matched to the same relative error, but the single series' is known far better.
-            weight = (3 if level is levels[-1] else 1) / max(np.trace(moments), np.trace(pairs[..., -1]), 1e-12)
-            terms.append(weight * (pairs[..., None] * shapes[:, :, None]).reshape(moments.size, -1))
-            wanted.append(weight * moments.ravel())
-        shared = _mixture(np.concatenate(terms), np.concatenate(wanted)).reshape(-1, SHAPES)[:-1]
-        common, own = shapes @ shared.sum(axis=0), []
-        for kind, prior in enumerate(_PRIORS):
-            pairs = _products(found.slopes[rows := found.kinds == kind])
-            errors = _as_large_as(found.sizes[rows], found.errors[rows])
-            moments = _products(errors) - np.diag(rest[rows].sum(axis=0)) - pairs * common
-            weights = _mixture((pairs[..., None] * shapes).reshape(-1, SHAPES), moments.ravel())
-            steps = (found.sizes[rows] > 0).mean(axis=1).sum() * horizon / overlap
-            prior = prior * max(0.02, 1 - np.diag(common).mean())
-            own.append(prior + (weights - prior) * steps / (steps + _PRIOR_STEPS))
+        errors, deviations, slopes = (each.reshape(-1, len(found.steps)) for each in found[1:4])
+        shared = _shared_parts(errors, slopes, groupings, shapes)
         # A shared part's size rests on few independent periods, so it is widened as Student's t widens an 80% interval.
         periods = np.array([max(3, (each.max() + 1) / overlap) for each in groupings])
-        widening = (scipy.special.stdtrit(periods, 0.9) / scipy.special.ndtri(0.9)) ** 2
-        return cls(season, shared * widening[:, None], np.array(own))
+        shared *= (scipy.special.stdtrit(periods[:, None], 0.9) / scipy.special.ndtri(0.9)) ** 2
+        common, own = shapes @ shared.sum(axis=0), []
+        for kind, prior in enumerate(_PRIORS):
+            rows = found.kinds.ravel() == kind
+            weights = _own_part(errors[rows], deviations[rows], slopes[rows], common, shapes)
+            steps = (deviations[rows] > 0).mean(axis=1).sum() * horizon / overlap
+            prior = prior * max(0.02, 1 - np.diag(common).mean())
+            own.append(prior + (weights - prior) * steps / (steps + _PRIOR_STEPS))
+        return cls(season, shared, np.array(own))
 
     def paired(self, found: Errors, groupings: Sequence[np.ndarray], horizon: int, overlap: float) -> Self:
         """With `mixing`, if there are few series and some pair of them stands out from chance.
 
         Args:
-            found: With the rows as `(series and targets, origins)`.
             groupings: The group of each series and target.
         """
-        if not 1 < (count := len(found.errors)) <= _MOST_PAIRED:
+        count = found.kinds[:, :, 0].size
+        if not 1 < count <= _MOST_PAIRED:
             return self
-        errors, sizes, slopes = (each.reshape(count, -1) for each in found[1:4])
-        squares = errors**2 @ (seen := 1.0 * (sizes > 0)).T
+        errors, deviations, slopes = (each.reshape(count, -1) for each in found[1:4])
+        squares = errors**2 @ (seen := 1.0 * (deviations > 0)).T
         observed = errors @ errors.T / np.sqrt(squares * squares.T).clip(min=1e-12)
-        fading = slopes.sum(axis=1) / sizes.sum(axis=1).clip(min=1e-12)
+        fading = slopes.sum(axis=1) / deviations.sum(axis=1).clip(min=1e-12)
         commonest = self.own[np.bincount(found.kinds.ravel()).argmax()]
         own = mixed(commonest, found.steps[:, None], found.steps, horizon, self.season)
         shares = [mixed(each, found.steps, found.steps, horizon, self.season).mean() for each in self.shared]
         implied = sum(share * np.equal.outer(each, each) for share, each in zip(shares, groupings, strict=True))
         left = observed / np.outer(fading, fading).clip(min=0.1) - implied
-        cases = seen @ seen.T / overlap / max(1, (own**2).sum() / (np.diag(own) ** 2).sum())
-        left *= (np.abs(left) * np.outer(fading, fading) * np.sqrt(cases) > 3) & ~np.eye(count, dtype=bool)
+        sample_sizes = seen @ seen.T / overlap / max(1, (own**2).sum() / (np.diag(own) ** 2).sum())
+        left *= (np.abs(left) * np.outer(fading, fading) * np.sqrt(sample_sizes) > 3) & ~np.eye(count, dtype=bool)
         if not left.any():
             return self
         values, vectors = np.linalg.eigh(np.eye(count) + (left / np.diag(own).mean()).clip(-1, 1))
         mixing = vectors * np.sqrt(values.clip(min=0)) @ vectors.T
         return self._replace(mixing=mixing / np.linalg.norm(mixing, axis=1, keepdims=True))
+
+
+def _shared_parts(
+    errors: np.ndarray, slopes: np.ndarray, groupings: Sequence[np.ndarray], shapes: np.ndarray
+) -> np.ndarray:
+    """The weights of the shapes that give different series in a group the covariances that their errors had.
+
+    A series' products with itself are left out, and the errors keep their size. So intervals that are too wide for
+    single series do not make the shared parts too large as well.
+    """
+    if not groupings:
+        return np.zeros((0, SHAPES))
+    own_moments, own_pairs = _products(errors), _products(slopes)
+    terms, wanted = [], []
+    for groups in groupings:
+        moments = _products(errors, groups)
+        pairs = np.stack([_products(slopes, crossed(groups, other)) - own_pairs for other in groupings], axis=-1)
+        weight = 1 / max(np.trace(moments), np.trace(own_moments), 1e-12)  # each is matched to the same relative error
+        terms.append(weight * (pairs[..., None] * shapes[:, :, None]).reshape(moments.size, -1))
+        wanted.append(weight * (moments - own_moments).ravel())
+    return _mixture(np.concatenate(terms), np.concatenate(wanted)).reshape(-1, SHAPES)
+
+
+def _own_part(
+    errors: np.ndarray, deviations: np.ndarray, slopes: np.ndarray, common: np.ndarray, shapes: np.ndarray
+) -> np.ndarray:
+    """The weights of the shapes that, beside the `common` covariance, give a series' steps their correlations."""
+    # The errors are scaled to the variance that was forecast, or intervals that are too wide would make paths jagged.
+    scales = np.sqrt((deviations**2).sum(axis=0) / (errors**2).sum(axis=0).clip(min=1e-12))
+    moments, pairs = _products(errors * scales), _products(slopes)
+    np.fill_diagonal(moments, np.diag(pairs))  # a normal score has a variance of 1
+    return _mixture((pairs[..., None] * shapes).reshape(-1, SHAPES), (moments - pairs * common).ravel())
 
 
 def _mixture(terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from recurra.data.grid import Grid
 from recurra.data.panel import Panel
 from recurra.data.roles import Roles
 from recurra.errors import InputError
-from recurra.forecasting.distribution import Distribution
+from recurra.forecasting.distribution import Distribution, Probabilities
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.planning.groups import columns_named, group_numbers, summing, traits_of
 from recurra.forecasting.planning.plans import repeated
@@ -41,21 +41,32 @@ def levels_of(hierarchy: object, panel: Panel) -> Levels:
 class Sums:
     """The groups of the series that have one origin. A group of one adds nothing to its series, and is left out.
 
+    Args:
+        sample: The numbers of the origins that stand for them all.
+
     Attributes:
-        matrix: `(groups, origins)`, which adds up each group.
+        matrix: `(groups, sampled origins)`, which adds up each group.
+        sizes: How many series it adds up for each group.
+        scales: How many times more series each group has than that. The `panel` is scaled up by these.
     """
 
-    def __init__(self, panel: Panel, origins: Origins, levels: Levels) -> None:
-        self.source, self.origins = panel, origins
+    def __init__(
+        self, panel: Panel, origins: Origins, levels: Levels, sample: np.ndarray | slice = slice(None)
+    ) -> None:
+        self.source, self.origins = panel, origins.select(sample)
         traits = traits_of(panel).iloc[origins.series]
-        matrices, names = [], list[str]()
+        matrices, names, full_sizes = [], list[str](), []
         for level in levels:
             groups = group_numbers(traits, columns_named(level, traits, "hierarchy"))
             _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
-            matrices.append(summing(groups)[np.flatnonzero(sizes > 1)])
-            labels = traits[list(level)].iloc[firsts[sizes > 1]].to_numpy(object)
+            kept = np.flatnonzero(np.bincount(groups[sample]) > 1)
+            matrices.append(summing(groups)[kept][:, sample])
+            full_sizes.append(sizes[kept])
+            labels = traits[list(level)].iloc[firsts[kept]].to_numpy(object)
             names += [", ".join(map("{}={}".format, level, row)) or "all" for row in labels]
         self.matrix, self.names = scipy.sparse.vstack(matrices, format="csc"), np.array(names, object)
+        self.sizes = self.matrix.sum(axis=1)
+        self.scales = np.concatenate(full_sizes) / self.sizes
 
     def panel(self, pipeline: Pipeline) -> Panel:
         """The sums up to the origin, with the mean of each `future` column, in which large series count for more.
@@ -86,6 +97,7 @@ class Sums:
             if name in weights:
                 total /= np.where(weights[name] > 0, weights[name], np.nan)
             else:
+                total *= self.scales[:, None]
                 total[:, steps:] = np.nan
         return self._laid_out(totals, tuple(weights), steps)
 
@@ -130,11 +142,14 @@ class Hierarchy:
     Attributes:
         reads_plan: Whether it reconciles the forecasts under the plan itself. Otherwise it takes those under the last
             season's `future` values, so that one series' plan, or the end of its rows, moves no other series.
+        size_power: A sum's width is divided by this power of its count of series. At a half, independent series of
+            one size weigh as much as their sum, as in ordinary least squares.
     """
 
     levels: Levels
     predictor: Predictor
     reads_plan: bool = True
+    size_power: float = 0
 
     @classmethod
     def fit(
@@ -142,7 +157,7 @@ class Hierarchy:
     ) -> Self | None:
         """None if no group has several series."""
         sums = Sums(panel, origins, levels)
-        return cls(levels, learn(sums.panel(pipeline)), reads_plan=False) if len(sums.names) else None
+        return cls(levels, learn(sums.panel(pipeline)), reads_plan=False, size_power=0.5) if len(sums.names) else None
 
     def compared(self, panel: Panel, origins: Origins, pipeline: Pipeline, season: int) -> Panel:
         """Series or sums in memory, with the `future` values under which their forecasts are compared."""
@@ -154,9 +169,23 @@ class Hierarchy:
             return own.mean.numpy()
         upper = sums.panel(pipeline)
         upper = self.compared(upper, Origins.ends(upper), pipeline, season)
-        predictor = Bounded(self.predictor, WIDE, pipeline.limits.of_sums(), pipeline.means)
-        totals = forecast(predictor, upper, Origins.ends(upper), pipeline.horizon).distribution
-        return reconciled(sums.matrix.tocsr(), *_means_and_widths(own), *_means_and_widths(totals))
+        totals = forecast(self.bounded(pipeline, WIDE), upper, Origins.ends(upper), pipeline.horizon).distribution
+        return self.reconciled(sums, *_means_and_widths(own), *_means_and_widths(totals))
+
+    def bounded(self, pipeline: Pipeline, probabilities: Probabilities) -> Bounded:
+        """The predictor of the sums, within their limits."""
+        return Bounded(self.predictor, probabilities, pipeline.limits.of_sums(), pipeline.means)
+
+    def reconciled(
+        self, sums: Sums, values: np.ndarray, widths: np.ndarray, totals: np.ndarray, total_widths: np.ndarray
+    ) -> np.ndarray:
+        """The series' values, moved toward their `totals`.
+
+        The forecasts of single series all miss a trend or season that noise hides in each of them. That error does not
+        cancel as they are added up, so a sum's own forecast counts for more the more series it has.
+        """
+        total_widths = total_widths.reshape(len(totals), -1) / sums.sizes[:, None] ** self.size_power
+        return reconciled(sums.matrix.tocsr(), values, widths, totals, total_widths)
 
 
 def _means_and_widths(found: Distribution) -> tuple[np.ndarray, np.ndarray]:
@@ -179,15 +208,16 @@ def reconciled(
     and so trust the sum of their forecasts far more than the forecast of their sum.
     """
     shape, transposed = means.shape, matrix.T.tocsr()
-    means, widths, totals, doubts = (each.reshape(len(each), -1) for each in (means, widths, totals, total_widths))
-    scales = np.sqrt(matrix @ widths + doubts)
+    means, widths = means.reshape(len(means), -1), widths.reshape(len(means), -1)
+    totals, total_widths = totals.reshape(len(totals), -1), total_widths.reshape(len(totals), -1)
+    scales = np.sqrt(matrix @ widths + total_widths)
     scales[scales == 0] = np.inf
 
     def moves(scaled: np.ndarray) -> np.ndarray:
         return widths * (transposed @ (scaled.reshape(scales.shape) / scales))
 
     def product(scaled: np.ndarray) -> np.ndarray:
-        return ((matrix @ moves(scaled) + doubts * scaled.reshape(scales.shape) / scales) / scales).ravel()
+        return ((matrix @ moves(scaled) + total_widths * scaled.reshape(scales.shape) / scales) / scales).ravel()
 
     gaps = ((totals - matrix @ means) / scales).ravel()
     system = scipy.sparse.linalg.LinearOperator((len(gaps),) * 2, product, dtype=float)

@@ -3,6 +3,7 @@
 from statistics import NormalDist
 
 import numpy as np
+import scipy
 import torch
 from torch import Tensor
 
@@ -17,11 +18,26 @@ FINE = np.linspace(SCORES[0], SCORES[-1], 4 * _KNOTS + 1)
 MASSES = np.exp(-(FINE**2) / 2) / np.exp(-(FINE**2) / 2).sum()
 _TO_FINE = np.array([np.interp(FINE, SCORES, row) for row in np.eye(len(SCORES))])
 _TO_MEAN = torch.from_numpy(_TO_FINE @ MASSES)
+# For each shift of the scores by some knots, up to the bounds at 80%: the knots that it takes the quantiles from.
+_SHIFTED = (torch.arange(len(SCORES)) + torch.arange(-4, 5)[:, None]).clamp(0, len(SCORES) - 1)
+_TO_SHIFTED_MEANS = torch.eye(len(SCORES), dtype=torch.float64)[:, _SHIFTED] @ _TO_MEAN
 
 
 def finely(quantiles: np.ndarray) -> np.ndarray:
     """The quantiles at `FINE`."""
     return quantiles @ _TO_FINE
+
+
+def moments(quantiles: np.ndarray, whole: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each distribution's mean, its standard deviation, and the covariance of its values with their normal scores."""
+    values = finely(quantiles)
+    means = values @ MASSES
+    values -= means[..., None]
+    # `whole` numbers vary at least as a choice between the two that lie around their mean does.
+    chances = np.where(whole, means.round(9) % 1, 0)
+    variances = np.maximum(values**2 @ MASSES, chances * (1 - chances))
+    slopes_of_choices = np.exp(-(scipy.special.ndtri(chances) ** 2) / 2) / np.sqrt(2 * np.pi)
+    return means, np.sqrt(variances), np.maximum(values @ (MASSES * FINE), slopes_of_choices)
 
 
 def negative_shares(y: np.ndarray) -> np.ndarray:
@@ -41,19 +57,23 @@ def of_paths(found: Distribution, floor: Tensor, negative_shares: np.ndarray, me
         found = found._replace(quantiles=found.quantiles.maximum(least[:, :, None]))
         floor = torch.where(shares < 1, 0.0, floor)
     if means:
-        found = _raised(found, floor)
+        found = _shifted(found)
         found = moved(found, found.quantiles @ _TO_MEAN, found.mean, floor)
     return found.quantiles.numpy()
 
 
-def _raised(found: Distribution, floor: Tensor) -> Distribution:
-    """Quantiles that average below the mean, raised toward it. Scaling them all would carry the upper bounds too far.
+def _shifted(found: Distribution) -> Distribution:
+    """The quantiles, each taken at a higher or lower normal score, so that they average to the mean or nearly so.
 
-    Those above the mean rise alike, and those below it by less the nearer they are to the floor, at most doubling.
+    This moves a normal distribution and scales a log-normal one. For a slow seller it changes the chance of a sale,
+    and not its size: scaling those quantiles would change the variance by the square of the factor.
     """
-    heights = (found.quantiles.minimum(found.mean[..., None]) - floor[..., None]).nan_to_num(posinf=0).clamp(min=0)
-    shares = ((found.mean - found.quantiles @ _TO_MEAN) / (heights @ _TO_MEAN)).nan_to_num().clamp(0, 1)
-    return found._replace(quantiles=found.quantiles + shares[..., None] * heights)
+    means, wanted = found.quantiles @ _TO_SHIFTED_MEANS, found.mean[..., None]
+    below = (means[..., 1:-1] <= wanted).sum(dim=-1, keepdim=True)
+    low, high = means.gather(-1, below), means.gather(-1, below + 1)
+    shares = ((wanted - low) / (high - low)).nan_to_num().clamp(0, 1)
+    lower, upper = (found.quantiles.gather(-1, _SHIFTED[each[..., 0]]) for each in (below, below + 1))
+    return found._replace(quantiles=lower.lerp(upper, shares))
 
 
 def rounded(values: np.ndarray, scores: np.ndarray, chances: np.ndarray) -> np.ndarray:
@@ -65,19 +85,23 @@ def rounded(values: np.ndarray, scores: np.ndarray, chances: np.ndarray) -> np.n
     wholes = np.floor(values)
     fractions = values - wholes
     counts = np.floor(fractions.sum(axis=1) + chances).astype(int)
-    fractions += 1e-9 * scores.astype(float)
-    limits = np.c_[np.full(len(values), -np.inf), np.sort(fractions)][np.arange(len(values)), -1 - counts]
-    return wholes + (fractions > limits[:, None])
+    fractions += 1e-9 * scores
+    kept = values.shape[1] - counts  # how many are rounded down
+    limits = np.where(kept > 0, np.sort(fractions)[np.arange(len(values)), kept - 1], -np.inf)
+    wholes += fractions > limits[:, None]
+    return wholes
 
 
 def at_scores(quantiles: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The values at normal scores. Each distribution has its own on the last axis."""
-    places = scores.clip(SCORES[0], SCORES[-1]) / _SPACING + _KNOTS
-    below = places.astype(np.intp).clip(max=2 * _KNOTS - 1)
-    places -= below
+    places = (scores / _SPACING + _KNOTS).clip(0, 2 * _KNOTS)
+    knots = np.floor(places)
+    below = knots.astype(np.intp)
     below += len(SCORES) * np.arange(quantiles.size // len(SCORES)).reshape(*quantiles.shape[:-1], 1)
-    slopes = np.diff(quantiles, append=quantiles[..., -1:])
-    return quantiles.ravel()[below] + places * slopes.ravel()[below]
+    values = np.diff(quantiles, append=quantiles[..., -1:]).take(below)
+    values *= places - knots
+    values += quantiles.take(below)
+    return values
 
 
 def moved(found: Distribution, old: Tensor, new: Tensor, floor: Tensor) -> Distribution:

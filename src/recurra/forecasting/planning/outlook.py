@@ -14,19 +14,14 @@ from recurra.data.panel import Panel
 from recurra.forecasting.distribution import Distribution, Probabilities
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.planning import marginals
-from recurra.forecasting.planning.dependence import Dependence, Errors, fitted_steps, kinds_of
-from recurra.forecasting.planning.groups import crossed, traits_of
+from recurra.forecasting.planning.groups import traits_of
 from recurra.forecasting.planning.hierarchy import WIDE, Hierarchy
 from recurra.forecasting.planning.newcomers import MOST_PEERS, Newcomers
 from recurra.forecasting.planning.paths import Series
 from recurra.forecasting.planning.plans import carried_on
 from recurra.forecasting.planning.scope import parts_of
-from recurra.forecasting.predictors.base import State, Steps
 from recurra.forecasting.predictors.limits import Limits
-from recurra.forecasting.predictors.runner import Origins, at_origins, forecast
-
-# The past errors that a dependence is estimated from: about this many values, which take a second or two.
-_ERRORS, _FEWEST_ORIGINS, _MOST_ORIGINS, _FEWEST_SERIES = 200_000, 16, 100, 30
+from recurra.forecasting.predictors.runner import Origins, forecast
 
 
 class FittedModel(NamedTuple):
@@ -177,50 +172,4 @@ class Outlook:
         levels = self.fitted.hierarchy.levels if self.fitted.hierarchy else ()
         floor, cap = (each.numpy() for each in self.floors_and_caps)
         cumulative = self.fitted.pipeline.limits.cumulative
-        series = Series(
-            self.ids, self.units, columns, levels, floor, cap, whole, shares, cumulative, self.fitted.means, None
-        )
-        return series._replace(dependence=self._dependence(series))
-
-    def _dependence(self, series: Series) -> Dependence:
-        """From the errors of some series at origins in the later half of their recent steps."""
-        horizon, targets, count = self.horizon, self.panel.y.shape[1], len(self.origins.series)
-        groupings, steps = series.groupings(), fitted_steps(horizon)
-        forecasts = _ERRORS // (horizon * targets)
-        most = max(_FEWEST_SERIES, forecasts // _FEWEST_ORIGINS)
-        numbers = np.sort(np.random.default_rng(0).permutation(count)[:most])
-        block, (_, ends) = self.block(numbers)
-        wanted = int(np.clip(forecasts // len(numbers), _FEWEST_ORIGINS, _MOST_ORIGINS))
-        lengths = np.minimum(ends, self.fitted.recent_steps - 1)
-        span = max(1, min(int(np.quantile(lengths, 0.75)) // 2, wanted * horizon))
-        backs = np.unique(np.linspace(1, span, wanted).round().astype(int))[::-1]
-        positions, usable = ends[:, None] - backs, backs < (lengths - lengths // 3)[:, None]
-        if not usable.any():
-            return Dependence.assumed(self.fitted.season, len(groupings))
-        origins = Origins(np.nonzero(usable)[0], positions[usable])
-        predictor = (
-            self.fitted.pipeline_for(block, Origins.ends(block)).at((), quantiles=marginals.PROBABILITIES).predictor
-        )
-
-        def read(state: State, ahead: Steps) -> dict[str, Tensor]:
-            floor = predictor.limits.floor_and_cap(state, ahead)[0]
-            quantiles = marginals.of_paths(predictor.predict(state, ahead), floor, np.ones(1), series.means)
-            kinds = kinds_of(quantiles.reshape(-1, *quantiles.shape[2:])).reshape(-1, targets)
-            return {"quantiles": torch.from_numpy(quantiles[:, :, steps]), "kinds": torch.from_numpy(kinds)}
-
-        past = at_origins(predictor, block, origins, horizon, read)
-        kinds = np.zeros((len(numbers), targets, len(backs)), int)
-        quantiles: np.ndarray = np.zeros((*kinds.shape, len(steps), len(marginals.SCORES)))
-        quantiles.swapaxes(1, 2)[usable], kinds.swapaxes(1, 2)[usable] = past["quantiles"], past["kinds"]
-        actual = block.take(block.y, np.arange(len(block))[:, None, None], positions[..., None] + 1 + steps)
-        actual[~usable] = np.nan
-        row, target, origin = np.indices(kinds.shape).reshape(3, -1)
-        quantiles, actual = quantiles.reshape(len(row), len(steps), -1), np.moveaxis(actual, 3, 1).reshape(len(row), -1)
-        found = Errors.of(steps, quantiles, actual, kinds.ravel(), target, series.whole[numbers[row], target])
-        groups = [crossed(each[numbers[row] * targets + target], origin) for each in groupings]
-        overlap = max(1, horizon * len(backs) / (span + horizon))
-        dependence = Dependence.fit(found, groups, horizon, self.fitted.season, overlap)
-        if len(numbers) < count or np.ptp(self.units):
-            return dependence
-        by_row = Errors(found.steps, *(each.reshape(count * targets, len(backs), -1) for each in found[1:]))
-        return dependence.paired(by_row, [each[: count * targets] for each in groupings], horizon, overlap)
+        return Series(self.ids, self.units, columns, levels, floor, cap, whole, shares, cumulative, self.fitted.means)

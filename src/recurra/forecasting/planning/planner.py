@@ -17,6 +17,7 @@ from recurra.forecasting.planning import marginals
 from recurra.forecasting.planning.explanation import explained, explanation_table
 from recurra.forecasting.planning.floor import notes_on_the_floor
 from recurra.forecasting.planning.outlook import Adjustments, FittedModel, Outlook
+from recurra.forecasting.planning.past_errors import dependence_of
 from recurra.forecasting.planning.paths import Paths, require_paths
 from recurra.forecasting.planning.scope import Scope, origin_unit, shares_an_end
 from recurra.forecasting.predictors.runner import Origins
@@ -112,7 +113,8 @@ class PanelPlanner(Planner):
         def source(order: np.ndarray) -> Iterator[tuple[np.ndarray, Distribution]]:
             return ((numbers, outlook.forecast(numbers, marginals.PROBABILITIES)) for numbers in outlook.parts(order))
 
-        return Paths(outlook.series(), source, self.pipeline.horizon, n, seed)
+        series = outlook.series()
+        return Paths(series, dependence_of(outlook, series), source, self.pipeline.horizon, n, seed)
 
 
 class Reconciler:

@@ -1,6 +1,8 @@
 """The tables that are made from joint paths: the paths themselves, and sums over groups and steps."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -11,17 +13,30 @@ from recurra.forecasting.planning.groups import columns_named, group_numbers, su
 from recurra.forecasting.planning.paths import Paths, Series
 from recurra.forecasting.planning.spans import SoFar, Spans
 
+_ROWS_AT_ONCE = 1 << 20
+
+# The number of a group, some of its paths, and what one series adds to them. The point forecast follows the last path.
+_Piece = tuple[int, slice, np.ndarray]
+
 
 def path_tables(paths: Paths, schema: Schema) -> Iterator[pd.DataFrame]:
-    """Some series at a time, with a row for each target, step ahead and path."""
+    """A row for each series, target, step ahead and path, in tables that are light on memory."""
     axis, targets, series = schema.axis, pd.Index(schema.roles.targets), paths.series
-    for numbers, _, values in paths.batches(np.arange(len(series.ids))):
+    for batch in paths.batches(np.arange(len(series.ids))):
+        if batch.paths.start == 0:
+            values = np.empty((*batch.point.shape, paths.n))
+        values[..., batch.paths] = batch.values
+        if batch.paths.stop < paths.n:
+            continue
         row, target, step = np.indices(values.shape[:3]).reshape(3, -1)
-        times = axis.times(series.units[numbers][row] + (step + 1) * axis.step)
-        keys = {"series": pd.Index(series.ids[numbers]).take(row), "time": times, "target": targets.take(target)}
-        which, path = np.divmod(np.arange(values.size), values.shape[3])
-        table = pd.DataFrame(keys).assign(path=0, value=0.0)
-        yield schema.with_id_columns(table).take(which).assign(path=path, value=values.ravel()).reset_index(drop=True)
+        numbers = batch.numbers[row]
+        times = axis.times(series.units[numbers] + (step + 1) * axis.step)
+        keys = {"series": pd.Index(series.ids[numbers]), "time": times, "target": targets.take(target)}
+        table = schema.with_id_columns(pd.DataFrame(keys).assign(path=0, value=0.0))
+        for first in range(0, values.size, _ROWS_AT_ONCE):
+            rows = np.arange(first, min(first + _ROWS_AT_ONCE, values.size))
+            which, path = np.divmod(rows, paths.n)
+            yield table.take(which).assign(path=path, value=values.take(rows)).reset_index(drop=True)
 
 
 class Totals:
@@ -42,9 +57,9 @@ class Totals:
         """A row for each group, target and span, or step ahead if there are no spans."""
         probabilities = np.array([*bound_probabilities(levels), *(each / 100 for each in service), 0.5])
         # The least value that at least this share of the paths stay within, so counts have whole bounds.
-        ranks = np.ceil(probabilities * paths.shape[1] - 1e-9).astype(int).clip(1) - 1
-        sums = self._sums(paths)
-        values = np.concatenate([np.concatenate([s[..., :1], np.sort(s[..., 1:])[..., ranks]], -1) for s in sums])
+        ranks = np.ceil(probabilities * paths.n - 1e-9).astype(int).clip(1) - 1
+        groups = groupby(self._pieces(paths), itemgetter(0))
+        values = np.array([_summary(pieces, paths.n, ranks) for _, pieces in groups])
         names = ["forecast", *bound_names(levels), *(f"service_{each:g}" for each in service), "median"]
         if self.spans and self.spans.observed:
             values, names = self._with_observed(values, self.spans.observed), ["observed", *names]
@@ -71,20 +86,25 @@ class Totals:
             found[:, :, 0] += (np.equal.outer(*np.split(numbers, [len(self.keys)])) @ ended)[..., None]
         return found
 
-    def _sums(self, paths: Paths) -> Iterator[np.ndarray]:
-        """Some groups at a time, with the point forecast before the paths. Only one unfinished group is ever held."""
-        held, last = None, -1
-        for numbers, point, values in paths.batches(np.argsort(self.groups, kind="stable")):
-            values, groups = np.concatenate([point[..., None], values], axis=-1), self.groups[numbers]
+    def _pieces(self, paths: Paths) -> Iterator[_Piece]:
+        """What each series adds to its group, one group after the other."""
+        for batch in paths.batches(np.argsort(self.groups, kind="stable")):
+            point, values = batch.point[..., None], batch.values
             if self.spans is not None:
-                values = self.spans.sums(numbers, values)
-            edges = np.flatnonzero(np.diff(groups)) + 1
-            sums = np.array([own.sum(axis=0) for own in np.split(values, edges)])
-            if held is not None and groups[0] == last:
-                sums[:1] += held
-            elif held is not None:
-                yield held
-            yield sums[:-1]
-            held, last = sums[-1:], groups[-1]
-        assert held is not None
-        yield held
+                point, values = self.spans.sums(batch.numbers, point), self.spans.sums(batch.numbers, values)
+            for i, group in enumerate(self.groups[batch.numbers]):
+                if batch.paths.start == 0:
+                    yield group, slice(paths.n, None), point[i]
+                yield group, batch.paths, values[i]
+
+
+def _summary(pieces: Iterable[_Piece], n: int, ranks: np.ndarray) -> np.ndarray:
+    """A group's point forecast, and then its sums at these ranks. They are the only array with room for all paths."""
+    sums = None
+    for _, paths, values in pieces:
+        if sums is None:
+            sums = np.zeros((*values.shape[:2], n + 1))
+        sums[..., paths] += values
+    assert sums is not None
+    sums[..., :n].sort()
+    return sums[..., np.r_[n, ranks]]
