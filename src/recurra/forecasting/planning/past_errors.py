@@ -83,8 +83,8 @@ def _errors(
         found[usable] = values
         return found.swapaxes(1, 2)
 
-    parts = (by_origin(np.where(known, each, 0)) for each in (errors, deviations, slopes))
-    return Errors(steps + 1, *parts, by_origin(past["kinds"].numpy()))
+    errors, deviations, slopes = (by_origin(np.where(known, each, 0)) for each in (errors, deviations, slopes))
+    return Errors(steps + 1, errors, deviations, slopes, by_origin(past["kinds"].numpy()))
 
 
 def _reconciled(outlook: Outlook, hierarchy: Hierarchy, sample: np.ndarray, backs: np.ndarray, own: Errors) -> Errors:
