@@ -13,6 +13,7 @@ import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
 from recurra.data import slicing, summary
+from recurra.data.arrays import is_array, named_arrays
 from recurra.data.axis import Axis, Time
 from recurra.data.doubts import warn_if_unfinished
 from recurra.data.events import steps_within
@@ -36,7 +37,8 @@ class Panel:
 
     Args:
         data: A path or URL of a file or a folder of Parquet, a glob, "-" for standard input, or a pandas, Polars or
-            PyArrow table. With `query`, the SQLAlchemy URL of a database.
+            PyArrow table. With `query`, the SQLAlchemy URL of a database. Or a pandas Series, an array of `(steps,)`
+            or `(steps, targets)`, or a list with such an array for each series.
         time: The column of dates or whole numbers, or a date and a time-of-day column.
         target: The column or columns to forecast.
         id: The column or columns that name each series. `ds`, `y` and `unique_id` need no naming, and
@@ -97,6 +99,10 @@ class Panel:
         encoding: str | None = None,
         mapped: bool | None = None,
     ) -> None:
+        if is_array(data):
+            if time or target or id:
+                raise InputError("An array has no columns to name. Leave out time, target and id, or give a frame.")
+            data, time, target, id = named_arrays(data, wide)
         if isinstance(freq, datetime.timedelta | pd.offsets.BaseOffset):
             freq = to_offset(freq).freqstr
         named = None if freq is None else str(freq)
@@ -111,7 +117,7 @@ class Panel:
         """Newer data for a model with this schema. A table gets its roles, and any data its zone and open times."""
         if not isinstance(data, Panel):
             panel = cls.__new__(cls)
-            panel._read(data, schema.reading, None, schema.of_table, newer=True)
+            panel._read(schema.named(data), schema.reading, None, schema.of_table, newer=True)
             return panel
         if data.roles.censored and not schema.roles.censored:
             raise InputError("The model was fitted without a censored flag, so it would ignore this one. Fit it again.")

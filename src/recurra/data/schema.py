@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from recurra.data.arrays import cells_of, is_array, is_several, with_steps
 from recurra.data.axis import NAMED_SEASONS, Axis
 from recurra.data.clock import DAY, HOUR, centred, local_clock
 from recurra.data.doubts import notes_on_unused_columns, require_absence_is_clear, require_no_strays
@@ -52,9 +53,25 @@ class Schema:
     events: tuple[Event, ...] = ()
     interpolates: bool = False
 
+    def named(self, data: object) -> object:
+        """Other data, with the names of the targets if it has only values, as an array has."""
+        counted = "counted" in self.settled
+        if isinstance(data, pd.Series) and len(self.given.targets) == 1 and (counted or data.name is None):
+            return data.rename(self.given.targets[0])
+        if not is_array(data):
+            return data
+        if not counted:
+            raise InputError(
+                f"The model was fitted on data with times, which an array lacks. Give a table with the column "
+                f"'{self.given.time}'."
+            )
+        if is_several(data) and not self.given.id:
+            raise InputError("The model was fitted on one series, so give it one array at a time.")
+        return cells_of([np.asanyarray(data)] if self.given.id and not is_several(data) else data, self.given.targets)
+
     def table(self, data: object) -> Table:
         """The cells of other data."""
-        table = data if isinstance(data, Table) else read_table(data, self.reading)
+        table = data if isinstance(data, Table) else read_table(self.named(data), self.reading)
         table.reading, table.settled = self.reading, dict(self.settled)
         if self.axis.zone is not None:
             table.settled["offsets"] = "zone"
@@ -74,6 +91,8 @@ class Schema:
 
     def of_table(self, table: Table) -> "Schema":
         """This schema for another table, which it gives its roles."""
+        if "counted" in self.settled and table.cells.shape[1] > 1 and not table.has(self.given.time):
+            table.cells = with_steps(table.cells)
         given = self.assign(self.table(table))
         return replace(self, given=given, id_types=id_types(table, given.keys))
 
@@ -147,6 +166,19 @@ class Schema:
         ids, at = self.id_table(table[column]).set_axis(table.index), table.columns.get_loc(column) + 1
         ids = ids.rename(columns=lambda name: f"{name}_id" if name in table else name)
         return pd.concat([table.iloc[:, :at], ids, table.iloc[:, at:]], axis=1)
+
+    def with_own_names(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A result with the data's own id and time columns in place of `series` and `time`.
+
+        A column keeps its name if the table uses the data's for something else, or if the data had no one such column.
+        """
+        roles = self.roles
+        names = {"series": roles.id}
+        if roles.keys or not roles.id:
+            table = table.drop(columns="series", errors="ignore")
+        if not self.settled.keys() & {"counted", "parts", "clock"}:
+            names["time"] = roles.time
+        return table.rename(columns={ours: own for ours, own in names.items() if own not in table})
 
 
 def moved(grid: Grid, roles: Roles, axis: Axis, source: str) -> Grid:

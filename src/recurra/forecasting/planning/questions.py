@@ -27,6 +27,7 @@ class Questions(ABC):
         future: A second file or frame with the known-ahead values; see `Panel.with_future`.
         origin: The last time before the horizon, for all series. One that is late has missing values up to there,
             and what was observed after it is not used. By default each series is forecast from its end.
+        keep_names: Whether the data's own id and time columns take the place of `series` and `time`.
     """
 
     horizon: int
@@ -45,6 +46,7 @@ class Questions(ABC):
         levels: Numbers = None,
         quantiles: Numbers = None,
         keep_ended: bool = False,
+        keep_names: bool = False,
     ) -> Any:
         """Forecast from the end of each series, or from the `origin`.
 
@@ -58,12 +60,13 @@ class Questions(ABC):
             levels: Other intervals than the model's, in per cent.
             quantiles: Probabilities between 0 and 1, which add columns such as `q_0.1`.
             keep_ended: Whether a series that has ended is forecast from its own end.
+            keep_names: Whether the data's own id and time columns take the place of `series` and `time`.
 
         Returns:
             A table of `series`, `time`, `target`, `forecast`, `lo_80`, `hi_80` and so on, and `median`.
         """
         planner, tables = self._forecasts(data, future, origin, horizon, levels, quantiles, keep_ended)
-        return planner.joined(tables)
+        return planner.joined(_named(tables, planner, keep_names))
 
     def predict_batches(
         self,
@@ -75,9 +78,11 @@ class Questions(ABC):
         levels: Numbers = None,
         quantiles: Numbers = None,
         keep_ended: bool = False,
+        keep_names: bool = False,
     ) -> Iterator[pd.DataFrame]:
         """What `predict` gives, some series at a time, for data that is larger than memory."""
-        return self._forecasts(data, future, origin, horizon, levels, quantiles, keep_ended)[1]
+        planner, tables = self._forecasts(data, future, origin, horizon, levels, quantiles, keep_ended)
+        return _named(tables, planner, keep_names)
 
     def _forecasts(
         self,
@@ -99,7 +104,14 @@ class Questions(ABC):
         return planner, planner.forecasts(asked, steps, keep_ended)
 
     def sample(
-        self, data: object = None, n: int = 1000, *, future: object = None, origin: Time | None = None, seed: int = 0
+        self,
+        data: object = None,
+        n: int = 1000,
+        *,
+        future: object = None,
+        origin: Time | None = None,
+        seed: int = 0,
+        keep_names: bool = False,
     ) -> Any:
         """Draw `n` joint paths, whose errors persist over time and move together across series as past errors did.
 
@@ -113,14 +125,21 @@ class Questions(ABC):
                 f"These paths would have {rows:,} rows; the limit in memory is {MOST_VALUES:,}. "
                 "Lower n, use totals, or take the rows as they come from sample_batches."
             )
-        return planner.joined(path_tables(paths, planner.schema))
+        return planner.joined(_named(path_tables(paths, planner.schema), planner, keep_names))
 
     def sample_batches(
-        self, data: object = None, n: int = 1000, *, future: object = None, origin: Time | None = None, seed: int = 0
+        self,
+        data: object = None,
+        n: int = 1000,
+        *,
+        future: object = None,
+        origin: Time | None = None,
+        seed: int = 0,
+        keep_names: bool = False,
     ) -> Iterator[pd.DataFrame]:
         """What `sample` gives, some series at a time."""
         planner = self._planner(data, future, origin, False, self.horizon)
-        return path_tables(planner.paths(n, seed), planner.schema)
+        return _named(path_tables(planner.paths(n, seed), planner.schema), planner, keep_names)
 
     def totals(
         self,
@@ -135,6 +154,7 @@ class Questions(ABC):
         service: Numbers = (),
         n: int = 1000,
         seed: int = 0,
+        keep_names: bool = False,
     ) -> Any:
         """Forecast sums over groups of series, over time, or both. The intervals come from joint paths.
 
@@ -161,7 +181,8 @@ class Questions(ABC):
         paths = planner.paths(n, seed, together)
         if steps is not None:
             spans = Spans.of_steps(steps, paths.series, planner.schema.axis, self.horizon)
-        return planner.joined([Totals(paths.series, by, spans).table(paths, planner.schema, shown, service)])
+        table = Totals(paths.series, by, spans).table(paths, planner.schema, shown, service)
+        return planner.joined(_named(iter([table]), planner, keep_names))
 
     def crossing(
         self,
@@ -174,6 +195,7 @@ class Questions(ABC):
         origin: Time | None = None,
         n: int = 1000,
         seed: int = 0,
+        keep_names: bool = False,
     ) -> Any:
         """The chance that each series has reached a threshold by each step, at that step or an earlier one.
 
@@ -191,19 +213,28 @@ class Questions(ABC):
         if direction is not None:
             require_choice("direction", direction, DIRECTIONS)
         planner = self._planner(data, future, origin, False, self.horizon)
-        return planner.joined(crossing_tables(planner.joint(), planner.paths(n, seed), threshold, direction, summed))
+        tables = crossing_tables(planner.joint(), planner.paths(n, seed), threshold, direction, summed)
+        return planner.joined(_named(tables, planner, keep_names))
 
-    def explain(self, data: object = None, *, future: object = None, origin: Time | None = None) -> Any:
+    def explain(
+        self, data: object = None, *, future: object = None, origin: Time | None = None, keep_names: bool = False
+    ) -> Any:
         """Split each forecast into its level and trend, each cycle, the holidays and each `future` column.
 
         Returns:
             A table of `series`, `time`, `target`, `part` and `effect`. A step's effects add up to its `forecast`.
         """
         planner = self._planner(data, future, origin, False, self.horizon)
-        return planner.joined(planner.explanations())
+        return planner.joined(_named(planner.explanations(), planner, keep_names))
 
     def explain_batches(
-        self, data: object = None, *, future: object = None, origin: Time | None = None
+        self, data: object = None, *, future: object = None, origin: Time | None = None, keep_names: bool = False
     ) -> Iterator[pd.DataFrame]:
         """What `explain` gives, some series at a time."""
-        return self._planner(data, future, origin, False, self.horizon).explanations()
+        planner = self._planner(data, future, origin, False, self.horizon)
+        return _named(planner.explanations(), planner, keep_names)
+
+
+def _named(tables: Iterator[pd.DataFrame], planner: Planner, keep_names: bool) -> Iterator[pd.DataFrame]:
+    """The tables, with the data's own names for the id and the time if those are to be kept."""
+    return map(planner.schema.with_own_names, tables) if keep_names else tables
