@@ -11,8 +11,8 @@ from recurra.data.axis import Time
 from recurra.data.clock import ranges
 from recurra.data.panel import Panel, as_panel
 from recurra.errors import FallbackWarning, InputError, counted, require_counts
+from recurra.forecasting.evaluation.foreign import adopted
 from recurra.forecasting.evaluation.vintages import Vintages
-from recurra.forecasting.model import Model
 from recurra.forecasting.planning.planner import Reconciler
 from recurra.forecasting.predictors.runner import Origins
 from recurra.forecasting.predictors.statistics import changes, mean_over
@@ -20,7 +20,7 @@ from recurra.io.files import to_backend
 from recurra.training.ranks import fan_out
 
 MOST_ROWS = 50_000_000
-Models = Model | Sequence[Model] | Mapping[str, Model]
+Models = object  # a model of ours, of sktime or of statsforecast, a list of them, or a dict of them by name
 
 
 def backtest(
@@ -35,13 +35,16 @@ def backtest(
     gap: int = 0,
     future: object = None,
     jobs: int | None = None,
+    horizon: int | None = None,
+    keep_names: bool = False,
 ) -> Any:
     """Forecast from past origins, each time from the data up to that origin alone.
 
     Copies of the models are fitted on the data up to the first origin; the models given are not changed.
 
     Args:
-        models: By name, or one or a list to be named by their classes.
+        models: By name, or one or a list to be named by their classes. Those of sktime and statsforecast may be
+            among them.
         start, end: The first and last time to forecast. Only origins whose whole horizon lies
             between them are used. By default the latest fifth of the time, in whole horizons.
         every: Steps from one origin to the next; the horizon by default.
@@ -52,14 +55,17 @@ def backtest(
             `origin` or `issued` of the time at which each row became known. Each origin takes the latest by then.
         jobs: Processes to fit in, through joblib; -1 for one per core. By default one, or what
             `joblib.parallel_config` says.
+        horizon: That of the models of other libraries; by default the longest of ours.
+        keep_names: Whether the data's own id and time columns take the place of `series` and `time`.
 
     Returns:
         A table of `model`, `series`, `origin`, `time`, `step`, `target`, `forecast`, the bounds, `median`,
         `actual`, `mase_scale` and `rmsse_scale`. The scales are the mean absolute and the root mean squared error of
         the seasonal naive forecast up to the first origin, at the data's season.
     """
-    test = Backtest(models, as_panel(data), start, end, every, windows, gap, future)
-    return to_backend(test.run(refit, jobs), test.panel.backend)
+    test = Backtest(models, as_panel(data), start, end, every, windows, gap, future, horizon)
+    rows = test.run(refit, jobs)
+    return to_backend(test.panel.schema.with_own_names(rows) if keep_names else rows, test.panel.backend)
 
 
 def backtest_batches(
@@ -73,9 +79,13 @@ def backtest_batches(
     windows: int | None = None,
     gap: int = 0,
     future: object = None,
+    horizon: int | None = None,
+    keep_names: bool = False,
 ) -> Iterator[pd.DataFrame]:
     """The rows of `backtest` as they come, for data that is larger than memory. `score` takes them so too."""
-    return Backtest(models, as_panel(data), start, end, every, windows, gap, future).batches(refit)
+    test = Backtest(models, as_panel(data), start, end, every, windows, gap, future, horizon)
+    batches = test.batches(refit)
+    return map(test.panel.schema.with_own_names, batches) if keep_names else batches
 
 
 class Backtest:
@@ -98,11 +108,10 @@ class Backtest:
         windows: int | None = None,
         gap: int = 0,
         future: object = None,
+        horizon: int | None = None,
     ) -> None:
-        self.models, self.panel, self.gap = _named(models), panel, gap
+        self.models, self.panel, self.gap = adopted(_named(models), horizon), panel, gap
         self.notes, self.rule_shares = dict[str, list[str]](), dict[str, float]()
-        for model in self.models.values():
-            require_counts(horizon=model.horizon)
         require_counts(**{name: n for name, n in {"every": every, "windows": windows}.items() if n is not None})
         if isinstance(gap, bool) or not _is_count(gap):
             raise InputError(f"gap must be a whole number of steps from 0 up, not {gap!r}.")
@@ -240,7 +249,7 @@ def _scales(panel: Panel, lengths: np.ndarray, season: int) -> np.ndarray:
     return scales
 
 
-def _named(models: Models) -> dict[str, Model]:
+def _named(models: Models) -> dict[str, object]:
     if not isinstance(models, Mapping):
         listed = list(models) if isinstance(models, Sequence) else [models]
         kinds = [type(model).__name__ for model in listed]
@@ -248,6 +257,4 @@ def _named(models: Models) -> dict[str, Model]:
             kind + (f" {kinds[: i + 1].count(kind)}" if kinds.count(kind) > 1 else ""): listed[i]
             for i, kind in enumerate(kinds)
         }
-    if not models or not all(isinstance(model, Model) for model in models.values()):
-        raise InputError("Give the models first, as in backtest({'lstm': Forecaster(14)}, data).")
     return dict(models)
