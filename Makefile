@@ -5,14 +5,14 @@ BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(wildcard csrc/*)
 # One worker for each core and one thread for each worker. A file's tests stay together, since they share fits.
 PYTEST := pytest -n logical --dist loadfile
-test test-slow test-oldest: export OMP_NUM_THREADS := 1
-test test-slow test-oldest: export MKL_NUM_THREADS := 1
-test test-slow test-oldest: export OPENBLAS_NUM_THREADS := 1
+test test-slow test-oldest test-adapters: export OMP_NUM_THREADS := 1
+test test-slow test-oldest test-adapters: export MKL_NUM_THREADS := 1
+test test-slow test-oldest test-adapters: export OPENBLAS_NUM_THREADS := 1
 
 # The tests of the code that leans most on other libraries.
 OLDEST_TESTS := tests/cli tests/data tests/runtime tests/service $(wildcard tests/io tests/*/test_contract.py tests/report/test_figures.py)
 
-.PHONY: demo test test-slow test-builds test-oldest lint bench clean
+.PHONY: demo test test-slow test-builds test-oldest test-adapters lint bench clean
 
 demo: $(VENV)/.package
 	$(BIN)/recurra demo
@@ -29,8 +29,14 @@ test-builds: $(VENV)/.tools
 
 # Some quick tests, with each dependency but PyTorch at the oldest version that pyproject.toml allows.
 test-oldest: $(VENV)/.tools
-	$(BIN)/python .ci/oldest_environment.py $(VENV)/oldest
+	$(BIN)/python .ci/environment.py $(VENV)/oldest --oldest
 	$(VENV)/oldest/bin/python -m $(PYTEST) $(OLDEST_TESTS) -m "not slow"
+
+# sktime, statsforecast, fev and MLflow. All but sktime are in an environment of their own, with an older pandas.
+test-adapters: $(VENV)/.tools
+	$(BIN)/pytest tests/adapters/test_sktime.py
+	$(BIN)/python .ci/environment.py $(VENV)/adapters -r .ci/adapters_requirements.txt
+	$(VENV)/adapters/bin/python -m $(PYTEST) $(filter-out %/test_sktime.py,$(wildcard tests/adapters/test_*.py))
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -34,8 +34,9 @@ def blocks(text, language):
 
 
 def pages_with(language):
-    """The guides and the developer's example have tests of their own."""
-    pages = (page for page in PAGES if page.name not in (*GUIDES, "development.md"))
+    """The guides, the developer's example and the pages that need other libraries have tests of their own."""
+    apart = (*GUIDES, "development.md", "adapters.md", "translations.md")
+    pages = (page for page in PAGES if page.name not in apart)
     return [pytest.param(page, id=page.name) for page in pages if blocks(page.read_text(), language)]
 
 

@@ -1,4 +1,5 @@
 # The public names. `lazy_loader` reads this file, and so do type checkers.
+from . import adapters as adapters
 from . import kernels as kernels
 from . import nn as nn
 from .data.batches import Batching as Batching
