@@ -33,7 +33,7 @@ from recurra.io.table import Reading, Table
 
 
 class Panel:
-    """Series on a regular time axis, checked once, on entry.
+    """One or many time series, read from a table, checked, and put on a regular time axis.
 
     Args:
         data: A path or URL of a file or a folder of Parquet, a glob, "-" for standard input, or a pandas, Polars or
@@ -56,8 +56,13 @@ class Panel:
         categorical: Covariates whose numbers are labels. Text columns are categorical anyway.
         wide: Whether each target column is a series of its own.
         aggregate: "sum" or "mean", to combine irregular rows to `freq`.
-        date_format, timezone, decimal, missing, sheet, encoding: See `Reading`.
-        mapped: Whether to prepare a file in bounded memory and map it from scratch files; by default if it is large.
+        date_format: A `strptime` format, such as "%d/%m/%Y".
+        timezone: The zone of times that have none. Other times are converted to it.
+        decimal: The decimal mark, "." or ",".
+        missing: More values to read as missing, such as -200.
+        sheet: The sheet of a workbook.
+        encoding: The encoding of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
+        mapped: Whether to keep the data in scratch files instead of in memory; by default, if the file is large.
 
     Attributes:
         notes: What was dropped or inferred, in sentences.

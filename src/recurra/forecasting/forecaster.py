@@ -40,25 +40,25 @@ class Forecaster(Model):
     Args:
         horizon: Steps to forecast.
         network: `Recurrent`, `WaveNet`, `Dense`, `Linear`, or your own module.
-        training: The budget, optimiser and so on. With `steps=0` the default takes no gradient steps.
+        training: How long and how to train. With `Training(steps=0)`, the default skips its training.
         season: Steps per cycle, or a list of them; inferred if None.
-        levels: The intervals, in per cent.
-        seed: Fixes the result.
+        levels: The levels of the prediction intervals, in per cent.
+        seed: The random seed.
         strategy: "sequence" takes the loss at every step of a window, and "direct" at its last.
             "recursive" learns `block` steps and feeds its forecasts back. "encoder-decoder" unrolls
             a second recurrent layer over the horizon. If None, "sequence" for a causal network and
             otherwise "direct".
         block: Steps that the recursive strategy forecasts at a time.
-        window: Steps that the network runs over in training.
-        lags: Seasonal changes that each of those steps sees, besides the last season.
+        window: The number of steps in a training window.
+        lags: How many recent seasonal differences each step sees, besides the last season's values.
         loss: "mae", "mse", "huber" or "quantile". With one of these, `forecast` is what the loss asks for: the median
             under "mae". If None, `forecast` is the mean.
         calendar: Whether the dates are read, for the time of day and of year, the weekday and special days.
         transform: "log" to model the targets' logarithm.
         difference: A lag at which to difference the targets.
-        intervals: Their width is "learned", or the deviation under Monte Carlo "dropout". Either is then
+        intervals: How their width is estimated: "learned", or by Monte Carlo "dropout". Either is then
             calibrated on held-out origins.
-        fallback: Whether to lean toward simple rules as far as held-out data shows no gain over them.
+        fallback: Whether to blend in simple rules, such as seasonal naive, where validation shows that they help.
         nonnegative: Whether a series that has never been negative gets no negative forecast or bound.
         bounds: A floor and a cap that every forecast keeps to. Each is a number, None or a static column. A dict gives
             a pair for each target.

@@ -43,8 +43,8 @@ def backtest(
     Copies of the models are fitted on the data up to the first origin; the models given are not changed.
 
     Args:
-        models: By name, or one or a list to be named by their classes. Those of sktime and statsforecast may be
-            among them.
+        models: A dict of models by name. Or one model or a list of them, which are named after their classes.
+            Those of sktime and statsforecast may be among them.
         start, end: The first and last time to forecast. Only origins whose whole horizon lies
             between them are used. By default the latest fifth of the time, in whole horizons.
         every: Steps from one origin to the next; the horizon by default.

@@ -49,7 +49,7 @@ def search(
         grid: Values to try by setting, or a list of such grids. A dotted name such as
             "network.hidden" or "training.steps" reaches inside a setting.
         start, end, every, refit, windows, gap, future, jobs: As for `backtest`.
-        metric: The column of `score` to minimise.
+        metric: The score to minimise: "mase", "mae", "mse", "rmse", "mape", "smape" or "pinball".
     """
     require_choice("metric", metric, _METRICS)
     panel, combinations = as_panel(data), []
