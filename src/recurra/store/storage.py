@@ -39,9 +39,9 @@ class _Encoder:
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
 
-    def keep(self, tensor: Tensor) -> str:
+    def keep(self, copy: Tensor) -> str:
         name = str(len(self.tensors))
-        self.tensors[name] = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        self.tensors[name] = copy
         return name
 
     def __call__(self, value: object) -> object:
@@ -55,7 +55,7 @@ class _Encoder:
             case None | bool() | int() | float() | str():
                 return value
             case Tensor():
-                return {"tensor": self.keep(value)}
+                return {"tensor": self.keep(value.detach().cpu().clone(memory_format=torch.contiguous_format))}
             case np.ndarray() if value.dtype.kind in "biuf":
                 return {"array": self.keep(torch.from_numpy(value.copy()))}
             case np.ndarray() if value.ndim > 1:
