@@ -292,3 +292,41 @@ def test_a_dict_for_the_only_series_has_the_result_or_the_error_of_its_frame(lon
             outcome = str(error)
         outcomes.append((outcome, stream.changes(), stream.contents()))
     np.testing.assert_equal(*outcomes)
+
+
+@settings(max_examples=20)
+@given(st.lists(st.tuples(st.sampled_from([None, ["a"], ["c", "b"]]), st.integers(1, 170), st.booleans()), max_size=4))
+def test_steps_without_a_forecast_are_read_once_one_is_asked_for(runs):
+    rng = np.random.default_rng(0)
+    values = {name: list(rng.normal(size=length)) for name, length in zip("abc", (3, 40, 140), strict=True)}
+
+    def rows():
+        return pd.concat(frame(y, name) for name, y in values.items())
+
+    model = rc.Mean(2).fit(rows())  # its forecast depends on every value
+    stream = model.stream()
+    for series, count, asked in runs:
+        for step in range(count):
+            new = rng.normal(size=len(series or values))
+            forecast = asked and step == count - 1
+            assert (stream.step(new, series, forecast=forecast) is not None) == forecast
+            for name, value in zip(series or values, new, strict=True):
+                values[name].append(value)
+    assert_same(stream.predict(), model.predict(rows()))
+
+
+def test_steps_without_a_forecast_need_no_future_values_and_are_saved(model, tmp_path):
+    stream = model.stream(ROWS[ROWS.ds <= "2020-02-29"])
+    for _, day in ROWS[ROWS.ds.between("2020-03-01", "2020-03-09")].groupby("ds"):
+        stream.step({name: day[name].to_numpy() for name in ("y", "visits", "promo", "price")}, forecast=False)
+    stream.save(tmp_path / "state")
+    found = model.stream(resume=tmp_path / "state").update(ROWS[ROWS.ds > "2020-03-09"])
+    assert_same(found, model.predict(ROWS))
+
+
+def test_a_value_that_the_model_cannot_read_is_refused_at_once_without_a_forecast_too(lone):
+    stream = lone.stream()
+    before = stream.contents()
+    with pytest.raises(rc.InputError, match="negative"):
+        stream.step({"y": -1, "visits": 3}, forecast=False)
+    np.testing.assert_equal(stream.contents(), before)

@@ -61,9 +61,20 @@ class Slots:
         if names is None:
             exact = len(arrays[next(iter(arrays))]) == len(self.rows)
             return arrays if exact else {key: array[: len(self.rows)] for key, array in arrays.items()}
-        self._reserve(len(self.rows) + 1)  # the row after the last is blank
-        rows = np.array([self.rows.get(name, len(self.rows)) for name in names], np.intp)
+        rows = self.positions(names)
         return {key: self._arrays[key].take(rows, 0) for key in arrays}
+
+    def positions(self, names: Sequence[Hashable] | None) -> np.ndarray:
+        """Where these series lie in `arrays`. One that has no state gets the row after the last, which is blank."""
+        if names is None:
+            return np.arange(len(self.rows))
+        self._reserve(len(self.rows) + 1)
+        return np.array([self.rows.get(name, len(self.rows)) for name in names], np.intp)
+
+    @property
+    def arrays(self) -> Arrays:
+        """The state of all series and some spare rows, to change in place. A call with names may replace them."""
+        return self._arrays
 
     def value(self, name: Hashable, key: str) -> Any:
         """One entry of the state of a series that has one."""

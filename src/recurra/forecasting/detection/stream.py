@@ -24,7 +24,7 @@ _Chunks = dict[Hashable, list[tuple[int, np.ndarray]]]  # by series: each chunk'
 class AnomalyStream(Stream):
     """A stream that answers with the scores of the rows that it is given."""
 
-    _reruns_repeats = True
+    _answers_as_it_advances = True
 
     def __init__(self, pipeline: Pipeline, identity: Callable[[], str], threshold: float) -> None:
         super().__init__(pipeline, identity)
@@ -61,7 +61,7 @@ class AnomalyStream(Stream):
         return self.update(rows, revise=revise, repeats=repeats)
 
     @one_at_a_time
-    def step(
+    def step(  # type: ignore[override]
         self,
         values: ArrayLike | Mapping[str, ArrayLike],
         series: Names = None,

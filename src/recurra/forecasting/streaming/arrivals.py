@@ -1,6 +1,7 @@
 """Turns what a stream is given, rows or plain values, into arrays."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -28,6 +29,16 @@ class Rows(NamedTuple):
     first: int
     values: np.ndarray
     static: np.ndarray
+
+
+def stacked(series: Mapping[Hashable, Rows]) -> Iterator[tuple[list[Hashable], np.ndarray, np.ndarray, np.ndarray]]:
+    """For each group of series with equally many rows: their names, and an array of each field of their `Rows`."""
+    alike = defaultdict(list)
+    for name, rows in series.items():
+        alike[len(rows.values)].append(name)
+    for names in alike.values():
+        firsts, values, static = map(np.array, zip(*(series[name] for name in names), strict=True))
+        yield names, firsts, values, static
 
 
 class Arrived(NamedTuple):

@@ -1,6 +1,8 @@
 """`StreamForecasts`: the forecasts of a stream's series."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,6 @@ from recurra.forecasting.streaming.states import SeriesStates
 from recurra.forecasting.streaming.stepping import COUNT, NEXT, STATIC, Stepping
 from recurra.store.slots import Arrays
 
-_SERIES_AT_ONCE = 1024
 Forecasted = dict[Hashable, tuple[int, np.ndarray]]  # by series, the origin and the values
 
 
@@ -29,31 +30,21 @@ class StreamForecasts:
         self._states = states
         self._slots = states.slots
 
-    def of(self, names: Sequence[Hashable], state: Arrays, waiting: Mapping[Hashable, Rows]) -> Forecasted:
-        """The forecasts of some series from this state, with the `future` values of these waiting rows."""
-        values, fallbacks = self._stepping.forecast(state, self.ahead(names, state, waiting), names)
-        warn_of_fallbacks(fallbacks, names)
-        return dict(zip(names, zip(state[NEXT] - self._axis.step, values, strict=True), strict=True))
-
     def possible(self, names: Sequence[Hashable]) -> Forecasted:
         """The forecast of each of these series that can have one, from its own last step."""
         known = ~np.isnan(self._future(names, self._states.waiting)).any(axis=(1, 2))
         started = self._slots.get(names, COUNT)[COUNT] > 0
         names = [names[i] for i in np.flatnonzero(known & started).tolist()]
-        found = Forecasted()
-        for at in range(0, len(names), _SERIES_AT_ONCE):
-            some = names[at : at + _SERIES_AT_ONCE]
-            found |= self.of(some, self._slots.get(some, *self._stepping.blank), self._states.waiting)
-        return found
+        batches = (names[part] for part in self._stepping.parts(len(names)))
+        states = ((some, self._states.current(some, *self._stepping.blank)) for some in batches)
+        return self._of(states, self._states.waiting)
 
-    def current(self, names: Sequence[Hashable], known: Forecasted) -> Forecasted:
-        """What `predict` would give for these series. Those that are `known` need not be worked out again."""
+    def current(self, names: Sequence[Hashable]) -> Forecasted:
+        """What `predict` would give for these series."""
         lagging = self._lagging(names)
-        found = {name: each for name, each in known.items() if name not in lagging}
-        rest = [name for name in names if name not in found and name not in lagging]
-        return found | self.possible(rest) | self._caught_up(lagging)
+        return self.possible([name for name in names if name not in lagging]) | self._caught_up(lagging)
 
-    def ahead(self, names: Sequence[Hashable], state: Arrays, waiting: Mapping[Hashable, Rows]) -> np.ndarray:
+    def ahead(self, names: Sequence[Hashable], dues: np.ndarray, waiting: Mapping[Hashable, Rows]) -> np.ndarray:
         """`(series, horizon, future columns)`, or an error that names a value that is not known."""
         pipeline = self._pipeline
         rows = self._future(names, waiting)
@@ -61,7 +52,7 @@ class StreamForecasts:
             i, step, column = np.argwhere(np.isnan(rows))[0]
             raise InputError(
                 f"Future column '{pipeline.future[column]}' has no value for "
-                f"{self._axis.label(state[NEXT][i] + step * self._axis.step)} "
+                f"{self._axis.label(dues[i] + step * self._axis.step)} "
                 f"in series '{names[i]}', which is within the horizon of {counted(pipeline.horizon, 'step')}. "
                 "Send a row for that time with an empty target, first or with this one."
             )
@@ -109,7 +100,17 @@ class StreamForecasts:
             waiting[name] = Rows(due + count * self._axis.step, rows[count:], static)
             if not np.isnan(self._future([name], waiting)).any():
                 moves[name] = Rows(due, rows[:count], static)
+        return self._of(self._checkpoints.advanced(moves, self._states.current), waiting)
+
+    def _of(self, batches: Iterable[tuple[list[Hashable], Arrays]], waiting: Mapping[Hashable, Rows]) -> Forecasted:
+        """The forecasts from some series' states at a time, with the `future` values of these waiting rows."""
         found = Forecasted()
-        for names, state in self._checkpoints.advanced(moves, self._slots.get):
-            found |= self.of(names, state, waiting)
+        fallen_back = defaultdict(list)
+        for names, state in batches:
+            values, fallbacks = self._stepping.forecast(state, self._future(names, waiting), names)
+            found.update(zip(names, zip(state[NEXT] - self._axis.step, values, strict=True), strict=True))
+            for message, rows in fallbacks.items():
+                fallen_back[message] += compress(names, rows)
+        for message, names in fallen_back.items():
+            warn_of_fallbacks({message: np.ones(len(names), bool)}, names)
         return found

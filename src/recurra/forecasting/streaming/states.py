@@ -1,10 +1,11 @@
 """`SeriesStates`: all that a stream remembers of its series, and the form in which files hold it."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
 
-from recurra.forecasting.streaming.arrivals import Rows
-from recurra.forecasting.streaming.checkpoints import ROWS, SINCE, Checkpoints
+import numpy as np
+
+from recurra.forecasting.streaming.arrivals import Rows, stacked
+from recurra.forecasting.streaming.checkpoints import REVISABLE, ROWS, SINCE, Checkpoints
 from recurra.forecasting.streaming.placing import Jump
 from recurra.forecasting.streaming.stepping import COUNT, NEXT, STATIC
 from recurra.store import format1_forecasters
@@ -27,8 +28,32 @@ class SeriesStates:
         self.slots = Slots(checkpoints.blank)
         self.waiting: dict[Hashable, Rows] = {}
         self.doubted: dict[Hashable, tuple[Jump, dict]] = {}
-        self._journaled: dict[Hashable, int] = {}  # the steps before each checkpoint that `changes` has given
-        self._unfinished: dict[Hashable, None] = {}  # the series of which `replay` has taken only the rows
+        # The steps of each series when `changes` last gave it, for as long as it has only gone on from there.
+        self._journaled: dict[Hashable, int] = {}
+
+    def current(self, names: Sequence[Hashable] | None, *keys: str) -> Arrays:
+        """Like `Slots.get`, once the predictor's states have read all their rows."""
+        at = self.slots.positions(names)
+        self._checkpoints.catch_up(self.slots.arrays, at, list(self.slots.rows) if names is None else names)
+        return self.slots.get(names, *keys)
+
+    def append(self, names: Sequence[Hashable], at: np.ndarray, rows: np.ndarray) -> None:
+        """Take the next `(series, steps, columns)` rows of the series `at` these positions, for `current` to read."""
+        for first in range(0, rows.shape[1], REVISABLE):
+            self._checkpoints.append(self.slots.arrays, at, rows[:, first : first + REVISABLE], names)
+        self.slots.touch(names)
+
+    def extend(self, moves: Mapping[Hashable, Rows]) -> None:
+        """Like `append`, for series that may be new or have unequally many rows."""
+        for names, firsts, rows, static in stacked(moves):
+            self.slots.put(names, {NEXT: firsts, STATIC: static})
+            self.append(names, self.slots.positions(names), rows)
+
+    def replace(self, names: Sequence[Hashable], state: Arrays) -> None:
+        """Take on states in which earlier steps have changed."""
+        self.slots.put(names, state)
+        for name in names:
+            self._journaled.pop(name, None)
 
     def due(self, name: Hashable) -> int | None:
         """The unit of a series' next step, or None if it has had none."""
@@ -81,7 +106,7 @@ class SeriesStates:
         doubted = {name: self.doubted[name] for name in names if name in self.doubted}
         return {
             "series": started,
-            "state": self.slots.get(started, *(self.slots.blank if revisable else self._plain)),
+            "state": self.current(started, *(self.slots.blank if revisable else self._plain)),
             "waiting": self._waiting_of(names),
             "before_jump": {name: before | {"jump": tuple(jump)} for name, (jump, before) in doubted.items()},
         }
@@ -94,7 +119,7 @@ class SeriesStates:
             contents = contents | {"state": self._checkpoints.started(contents["state"])}
         self.slots.restore(contents)
         for name in contents["series"]:
-            for table in (self.waiting, self.doubted, self._journaled, self._unfinished):
+            for table in (self.waiting, self.doubted, self._journaled):
                 table.pop(name, None)
         self.settle((), {name: Rows(*rows) for name, rows in contents["waiting"].items()})
         for name, before in contents["before_jump"].items():
@@ -103,20 +128,21 @@ class SeriesStates:
     def changes(self) -> dict:
         """What has changed since the last call, for a journal.
 
-        A state is far larger than its rows. So while a series' checkpoint stays where it is, only its rows are given.
+        A state is far larger than its rows. So of a series that has only gone on, only the new rows are given.
         """
         names = self.slots.changed()
         counts, since = self.slots.get(names, COUNT, SINCE).values()
-        whole, brief = [], []
-        for name, steps in zip(names, (counts - since).tolist(), strict=True):
-            if self._journaled.get(name) == steps:
-                brief.append(name)
+        whole, added = [], {}
+        for name, count, kept in zip(names, counts.tolist(), since.tolist(), strict=True):
+            if name in self._journaled and count - self._journaled[name] <= kept:
+                added[name] = count - self._journaled[name]
             else:
                 whole.append(name)
             if name in self.slots.rows:
-                self._journaled[name] = steps
-        arrays = self.slots.get(brief, COUNT, NEXT, STATIC, ROWS, SINCE)
-        changes: dict[str, Any] = {"rows": {"series": brief, "state": arrays, "waiting": self._waiting_of(brief)}}
+                self._journaled[name] = count
+        brief, sizes = list(added), np.array(list(added.values()), np.int64)
+        rows = {"series": brief, "sizes": sizes, "values": self._latest(brief, sizes)}
+        changes = {"rows": rows | self.slots.get(brief, NEXT, STATIC) | {"waiting": self._waiting_of(brief)}}
         return changes | self.contents(whole) if whole else changes
 
     def replay(self, entries: Iterable[dict]) -> None:
@@ -125,24 +151,27 @@ class SeriesStates:
             if "series" in entry:
                 self.restore(entry)
             if rows := entry.get("rows"):
-                self.slots.put(rows["series"], rows["state"])
-                self._unfinished |= dict.fromkeys(rows["series"])
-                for name in rows["series"]:
+                names = rows["series"]
+                firsts = rows[NEXT] - rows["sizes"] * self._step
+                moves = map(Rows, firsts, _by_series(rows["values"], rows["sizes"]), rows[STATIC])
+                self.extend(dict(zip(names, moves, strict=True)))
+                for name in names:
                     self.waiting.pop(name, None)
                 self.waiting |= {name: Rows(*each) for name, each in rows["waiting"].items()}
-        names = list(self._unfinished)
-        self._unfinished.clear()
-        moves = dict(zip(names, self.latest_rows(names), strict=True))
-        for some, state in self._checkpoints.advanced(moves, self.rewound):
-            self.slots.put(some, state)
+        self.current(None)  # a stream that answers as it advances expects no unread rows
 
     def latest_rows(self, names: Sequence[Hashable]) -> list[Rows]:
         """The rows of each of these series since its checkpoint."""
-        return self._checkpoints.rows(self.slots.get(names, NEXT, SINCE, ROWS, STATIC))
+        dues, since, static = self.slots.get(names, NEXT, SINCE, STATIC).values()
+        return list(map(Rows, dues - since * self._step, _by_series(self._latest(names, since), since), static))
 
     def rewound(self, names: Sequence[Hashable]) -> Arrays:
         """The states of these series at their checkpoints."""
         return self._checkpoints.rewound(self.slots.get(names))
+
+    def _latest(self, names: Sequence[Hashable], counts: np.ndarray) -> np.ndarray:
+        at = self.slots.positions(names)
+        return self._checkpoints.latest(self.slots.arrays, at, counts)
 
     def _waiting_of(self, names: Sequence[Hashable]) -> dict[Hashable, tuple]:
         return {name: tuple(self.waiting[name]) for name in names if name in self.waiting}
@@ -153,3 +182,7 @@ class SeriesStates:
         # Version 0.2 kept a jump in doubt only until the next row.
         landed = self.slots.value(name, NEXT) - self._step
         return Jump(before["state"][NEXT][0], landed, far=False)
+
+
+def _by_series(rows: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+    return [rows[end - size : end] for size, end in zip(sizes.tolist(), sizes.cumsum().tolist(), strict=True)]

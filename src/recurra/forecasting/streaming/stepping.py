@@ -38,16 +38,20 @@ class Stepping:
             STATIC: np.zeros(len(pipeline.static)),
         }
 
+    def check(self, rows: np.ndarray, names: Sequence[Hashable]) -> None:
+        """Raise if `advance` cannot take these rows."""
+        if self._pipeline.reads.logarithm and (negative := rows[..., : len(self._pipeline.targets)] < 0).any():
+            name = names[np.argwhere(negative)[0, 0]]
+            raise InputError(f"transform='log' needs values of 0 or more, but series '{name}' has a negative one.")
+
     @torch.inference_mode()
     def advance(self, state: Arrays, rows: np.ndarray, names: Sequence[Hashable]) -> Arrays:
         """The state after `(series, steps, columns)` rows of the targets and the `past` and `future` columns."""
         pipeline = self._pipeline
         y, covariates = np.split(rows, [len(pipeline.targets)], axis=2)
-        if pipeline.reads.logarithm and (y < 0).any():
-            name = names[np.argwhere(y < 0)[0, 0]]
-            raise InputError(f"transform='log' needs values of 0 or more, but series '{name}' has a negative one.")
+        self.check(rows, names)
         found = []
-        for part in self._parts(names):
+        for part in self.parts(len(names)):
             steps = self._steps(state, names, y, covariates, (*pipeline.past, *pipeline.future), part)
             found.append(self._predictor.trimmed(self._predictor.advance(self._tensors(state, part), steps)))
         after = {key: _joined([each[key] for each in found]) for key in found[0]}
@@ -59,7 +63,7 @@ class Stepping:
         """`Bounded.columns` of the forecast and `Predictor.fallbacks`, given `(series, horizon, future columns)`."""
         y = np.empty((len(names), 0, len(self._pipeline.targets)))
         values, fallbacks = [], Arrays()
-        for part in self._parts(names):
+        for part in self.parts(len(names)):
             own = self._tensors(state, part)
             ahead = self._steps(state, names, y, future, self._pipeline.future, part)
             values.append(self._predictor.columns(self._predictor.predict(own, ahead)))
@@ -67,8 +71,9 @@ class Stepping:
                 fallbacks.setdefault(message, np.zeros(len(names), bool))[part] = rows.numpy()
         return _joined(values), fallbacks
 
-    def _parts(self, names: Sequence[Hashable]) -> list[slice]:
-        return [slice(first, first + self._series_at_once) for first in range(0, len(names), self._series_at_once)]
+    def parts(self, series: int) -> list[slice]:
+        """Cut so many series into the batches in which they are run."""
+        return [slice(first, first + self._series_at_once) for first in range(0, series, self._series_at_once)]
 
     def _tensors(self, state: Arrays, part: slice) -> State:
         return {key: torch.from_numpy(state[key][part]) for key in self.keys}

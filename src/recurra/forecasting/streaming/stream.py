@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from recurra.data.panel import Panel
 from recurra.errors import DataWarning, InputError, suggestion
 from recurra.forecasting.pipeline import Pipeline
-from recurra.forecasting.streaming.arrivals import Arrivals, Arrived, Rows
-from recurra.forecasting.streaming.checkpoints import Checkpoints
-from recurra.forecasting.streaming.forecasts import Forecasted, StreamForecasts
+from recurra.forecasting.streaming.arrivals import Arrivals, Arrived, Rows, stacked
+from recurra.forecasting.streaming.checkpoints import REVISABLE, Checkpoints
+from recurra.forecasting.streaming.forecasts import StreamForecasts
 from recurra.forecasting.streaming.placing import Placing, merged
 from recurra.forecasting.streaming.states import SeriesStates
 from recurra.forecasting.streaming.stepping import COUNT, NEXT, STATIC, Stepping
@@ -27,13 +27,14 @@ Names = Hashable | Sequence[Hashable] | np.ndarray
 class Stream:
     """A forecaster's state for any number of series. A step's time and memory do not grow with their history.
 
-    A call that raises leaves the state as it was. Threads may share a stream, and then take turns.
+    A call that is refused leaves the state as it was. Threads may share a stream, and then take turns.
 
     Args:
         identity: Gives that of the model, which a saved state is marked with.
     """
 
-    _reruns_repeats = False  # whether repeated rows pass through `_advance` again, for an answer that is made there
+    # Whether the answer is made in `_advance`. Then no row is left unread, and repeated ones pass there again.
+    _answers_as_it_advances = False
 
     def __init__(self, pipeline: Pipeline, identity: Callable[[], str]) -> None:
         self._pipeline = pipeline
@@ -64,8 +65,8 @@ class Stream:
             repeats: Whether a row that only repeats one of those steps is passed over, and not refused.
         """
         arrived = self._read(rows, revise, repeats)
-        known = self._take(arrived, answer=True)
-        return to_backend(self._forecasts.table(self._forecasts.current(self.series, known)), arrived.backend)
+        self._take(arrived, answer=True)
+        return to_backend(self._forecasts.table(self._forecasts.current(self.series)), arrived.backend)
 
     @one_at_a_time
     def feed(self, rows: object, *, revise: bool = False, repeats: bool = False) -> Any:
@@ -79,8 +80,8 @@ class Stream:
         """The forecast as things stand, for all series whose `future` values are known, or for those named."""
         names = self.series if series is None else self._named(series)
         if series is not None:
-            self._forecasts.ahead(names, self._slots.get(names, NEXT), self._states.waiting)
-        return self._forecasts.table(self._forecasts.current(names, {}))
+            self._forecasts.ahead(names, self._slots.get(names, NEXT)[NEXT], self._states.waiting)
+        return self._forecasts.table(self._forecasts.current(names))
 
     @one_at_a_time
     def step(
@@ -88,7 +89,9 @@ class Stream:
         values: ArrayLike | Mapping[str, ArrayLike],
         series: Names = None,
         future: Mapping[str, ArrayLike] | None = None,
-    ) -> np.ndarray:
+        *,
+        forecast: bool = True,
+    ) -> Any:
         """The fast way: advance by one step from plain values, with no times to read and no table to build.
 
         Args:
@@ -96,22 +99,24 @@ class Stream:
                 value, or one for each series.
             series: A name or a list of them; by default all, in the order of `series`.
             future: By name, a column's values over the horizon after this step, if they are not known yet.
+            forecast: False only takes the values, which is far faster. `predict` or a later step gives the forecast.
 
         Returns:
-            `(series, targets, horizon, forecast and bounds)`, in the order of a table's columns.
+            `(series, targets, horizon, forecast and bounds)`, in the order of a table's columns; or None.
         """
         chosen = None if series is None else self._named(series)
         names = chosen or self.series
         if not names:
             raise InputError("The stream has no series yet. Start one with update, which takes times.")
-        state = self._slots.get(chosen)
+        state = self._slots.get(chosen, NEXT, STATIC)
         rows, waiting = self._plain_rows(values, future, names, state)
-        state = self._checkpoints.recorded(self._advance(state, rows, names), rows, names)
-        columns = self._stepping.forecast(state, self._forecasts.ahead(names, state, waiting), names)[0]
-        self._slots.put(chosen, state)
-        self._slots.touch(names)
+        self._stepping.check(rows, names)
+        ahead = self._forecasts.ahead(names, state[NEXT] + self._axis.step, waiting) if forecast else None
+        self._states.append(names, self._slots.positions(chosen), rows)
         self._states.settle(names, waiting)
-        return columns[..., :-1]
+        if ahead is None:
+            return None
+        return self._stepping.forecast(self._states.current(chosen, *self._stepping.blank), ahead, names)[0][..., :-1]
 
     @one_at_a_time
     def reset(self, series: Names = None) -> None:
@@ -187,12 +192,17 @@ class Stream:
                 raise InputError(f"step needs a value for '{name}', or NaN.{suggestion(name, given)}")
         rows = arrivals.plain(given, arrivals.columns, (len(names),))[:, None]
         waiting = {}
-        if self._states.waiting or future:
+        if future or not self._states.waiting.keys().isdisjoint(names):
             later = arrivals.plain(future or {}, pipeline.future, (len(names), pipeline.horizon if future else 0))
-            for i, (name, own) in enumerate(zip(names, np.concatenate([rows, later], axis=1), strict=True)):
+            joined = np.concatenate([rows, later], axis=1)
+            for i, name in enumerate(names):
                 if name in self._states.waiting:
-                    own = merged(self._states.waiting[name].values, own, 0)
-                rows[i] = own[:1]
+                    own = merged(self._states.waiting[name].values, joined[i], 0)
+                    rows[i] = own[:1]
+                elif future:
+                    own = joined[i]
+                else:
+                    continue
                 waiting[name] = Rows(state[NEXT][i] + self._axis.step, own[1:], state[STATIC][i])
         return rows, waiting
 
@@ -206,7 +216,7 @@ class Stream:
             )
         return arrived._replace(revise=revise, repeats=repeats)
 
-    def _take(self, arrived: Arrived, answer: bool) -> Forecasted:
+    def _take(self, arrived: Arrived, answer: bool) -> None:
         """Like `_move`, but first undo the jumps that the rows show to be mistyped, and make their revisions."""
         doubted = {name: self._states.doubted[name] for name in self._states.doubted.keys() & arrived.series.keys()}
         mistyped = {
@@ -216,12 +226,13 @@ class Stream:
         }
         going_back = list(dict.fromkeys([*mistyped, *self._behind(arrived)]))
         if not going_back:
-            return self._move(arrived, answer, doubting=True)
+            self._move(arrived, answer, doubting=True)
+            return
         kept = self.contents(going_back)
         try:
             for name in mistyped:
                 self.restore(doubted[name][1])
-            found = self._move(self._revise(arrived), answer, doubting=True)
+            self._move(self._revise(arrived), answer, doubting=True)
         except BaseException:
             self.restore(kept)
             raise
@@ -231,7 +242,6 @@ class Stream:
             if last != first:
                 rows = f"rows of series '{name}' from {first} to {last}"
             warnings.warn(f"Dropped the {rows} as mistyped: the next row goes on from before.", DataWarning, 4)
-        return found
 
     def _behind(self, arrived: Arrived) -> list[Hashable]:
         """The series whose rows begin before they are due, if such rows are welcome."""
@@ -247,37 +257,40 @@ class Stream:
         names = self._behind(arrived)
         latest = dict(zip(names, self._states.latest_rows(names), strict=True))
         revised, rest = self._placing.revisions(arrived, latest, self._slots.get(names, COUNT)[COUNT])
-        again = latest | revised if self._reruns_repeats else revised
+        again = latest | revised if self._answers_as_it_advances else revised
         for some, state in self._checkpoints.advanced(again, self._states.rewound, self._advance):
-            self._slots.put(some, state)
+            self._states.replace(some, state)
         for name in revised.keys() & self._states.doubted.keys():
             if arrived.series[name].first < self._states.doubted[name][0].landed:  # to undo it would lose the revision
                 self._states.accept(name)
         return rest
 
-    def _move(self, arrived: Arrived, answer: bool, doubting: bool) -> Forecasted:
-        """Advance by new rows. If asked to `answer`, return the forecasts of the series that have moved."""
+    def _move(self, arrived: Arrived, answer: bool, doubting: bool) -> None:
+        """Take new rows. If asked to `answer`, refuse them unless the series that move can then be forecast."""
         if not arrived.series:
-            return {}
+            return
         states = self._states
         before = self._slots.get(list(arrived.series), COUNT, NEXT, STATIC)
         moves, waiting, jumps = self._placing.place(arrived, before, states.waiting, states.now())
-        done = list(self._checkpoints.advanced(moves, self._slots.get, self._advance))
-        found = Forecasted()
-        for names, state in done if answer else ():
-            found |= self._forecasts.of(names, state, waiting)
+        for names, firsts, rows, _ in stacked(moves):
+            self._stepping.check(rows, names)
+            if answer:
+                self._forecasts.ahead(names, firsts + rows.shape[1] * self._axis.step, waiting)
+        most_unread = -1 if self._answers_as_it_advances else REVISABLE
+        read_now = {name: rows for name, rows in moves.items() if len(rows.values) > most_unread}
+        done = list(self._checkpoints.advanced(read_now, states.current, self._advance))
         doubts = []
         for name, (jump, earlier, later) in jumps.items() if doubting else ():
-            _, state = next(self._checkpoints.advanced({name: earlier}, self._slots.get))
+            _, state = next(self._checkpoints.advanced({name: earlier}, states.current))
             doubts.append((name, jump, state, later))
         self._slots.add(list(moves))
         for names, state in done:
             self._slots.put(names, state)
+        states.extend({name: rows for name, rows in moves.items() if name not in read_now})
         states.settle(moves, waiting)
         for doubt in doubts:
             states.doubt(*doubt)
-        return found
 
     def _advance(self, state: Arrays, rows: np.ndarray, names: Sequence[Hashable]) -> Arrays:
-        """Each step that the stream is given, or revises, passes through here."""
+        """The state after some rows. See `_answers_as_it_advances`."""
         return self._stepping.advance(state, rows, names)
