@@ -17,10 +17,12 @@ from recurra.io.places import name_of
 ALARM = 3  # the exit code
 ModelFile = Annotated[str, Argument(metavar="MODEL", help="A file from --save.")]
 State = Annotated[Path | None, option("Keep the state in this file, and go on from it if it exists.", "FILE")]
-History = Annotated[str | None, option("Read this data first, unless there is a state.", "FILE")]
+History = Annotated[str | None, option("Read this data first, unless a saved state exists.", "FILE")]
 
-Window = Annotated[str | None, option("The latest steps that a classifier or regressor reads, or all.", "STEPS")]
-Stride = Annotated[int | None, option("The steps between its predictions; 1 by default.", "STEPS")]
+Window = Annotated[str | None, option("How many of the latest steps a classifier or regressor reads, or all.", "STEPS")]
+Stride = Annotated[
+    int | None, option("Steps between a classifier's or regressor's predictions; 1 by default.", "STEPS")
+]
 
 
 def _settings(window: str | None, stride: int | None) -> dict[str, object]:
@@ -79,7 +81,7 @@ def serve(
         str | None,
         Option(
             "--token",
-            help="The bearer token that requests must carry. The variable keeps it out of the list of processes.",
+            help="The bearer token that requests must carry. Prefer RECURRA_TOKEN, which other users cannot see.",
             envvar="RECURRA_TOKEN",
             metavar="SECRET",
             show_default=False,
@@ -103,7 +105,8 @@ def export(
     model: ModelFile,
     out: Annotated[str, Argument(help="The ONNX file to write.")],
     no_state: Annotated[
-        bool, Option("--no-state", help="For whole windows of a classifier or regressor, in float32.")
+        bool,
+        Option("--no-state", help="Export a classifier or regressor that reads whole float32 windows, with no state."),
     ] = False,
 ) -> None:
     """Write a saved model as ONNX."""
@@ -122,7 +125,7 @@ def monitor(
         Option("--start", "--from", help="The first time to judge; by default after training.", metavar="TIME"),
     ] = None,
     until: Annotated[str | None, option("Ignore observations after this time.", "TIME")] = None,
-    recent: Annotated[int, Option(help="Observations that the summary covers.", metavar="STEPS")] = 28,
+    recent: Annotated[int, Option(help="How many recent observations the summary covers.", metavar="STEPS")] = 28,
     out: Out = None,
     report: Report = None,
     chart: Charts = None,

@@ -20,7 +20,7 @@ def load(file: storage.File | IO[bytes], network: Network | None = None, *, fram
     """Read a model that `save` wrote. No code in the file is run.
 
     Args:
-        network, frames: If the model was fitted with your own module as this setting, one like it.
+        network, frames: If the model was fitted with your own module as this setting, one of the same architecture.
             Its weights come from the file.
     """
     content = storage.read(file, "model")

@@ -93,7 +93,9 @@ def _when(time: object) -> str:
 
 
 def monitor(model: Model, data: object, start: Time | None = None, recent: int = 28) -> Monitoring:
-    """Forecast each new observation from a whole horizon before, and judge the errors.
+    """Check a forecaster for drift and silent series.
+
+    Each new observation is compared with the forecast that was made a whole horizon earlier.
 
     Args:
         data: The new observations, after any history that the model does not keep.

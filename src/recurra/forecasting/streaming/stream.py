@@ -70,7 +70,7 @@ class Stream:
 
     @one_at_a_time
     def feed(self, rows: object, *, revise: bool = False, repeats: bool = False) -> Any:
-        """Like `update`, but return only the series that `rows` name, and let one wait for its `future` values."""
+        """Like `update`, but forecast only the series in `rows`, and skip any whose `future` values are unknown."""
         arrived = self._read(rows, revise, repeats)
         self._take(arrived, answer=False)
         return to_backend(self._forecasts.table(self._forecasts.possible(list(arrived.series))), arrived.backend)
