@@ -202,7 +202,9 @@ def series_of(feed: Feed, rows: Sequence[Cells]) -> list[str]:
     found = np.full(len(rows), "", object)
     for columns, positions in alike.items():
         try:
-            id_columns = list(map(Table(pd.DataFrame(columns=columns)).find, feed.id_columns(columns)))
+            id_columns = feed.id_columns(columns)
+            if not set(id_columns) <= set(columns):  # they may be spelled otherwise
+                id_columns = list(map(Table(pd.DataFrame(columns=columns)).find, id_columns))
         except InputError:  # the stream will say so of each row
             continue
         ids = [np.array([_label(rows[at][name]) for at in positions], object) for name in id_columns]

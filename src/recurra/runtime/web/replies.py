@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,7 +122,7 @@ class Replies:
                 columns[name] = self._service.time_texts(times)[codes].tolist()
             else:
                 columns[name] = column.tolist()
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))
 
 
 def _is_row(row: object) -> bool:

@@ -8,9 +8,14 @@ from typing import Any
 from recurra.runtime.web.bodies import MOST_OBSERVATIONS, ObservationsBody
 from recurra.runtime.web.replies import Replies, Reply
 
+# A batch's fixed cost is that of dozens of rows. So under load the next batch starts this many seconds after the last,
+# in which the replies go out and their clients' next requests come in. Otherwise the clients would form two groups
+# that take turns.
+_PAUSE = 0.001
+
 
 class Worker:
-    """The observations that arrive while it is busy make its next batch. It never waits for more."""
+    """The observations that arrive while it is busy make its next batch. A lone client is never kept waiting."""
 
     def __init__(self, replies: Replies) -> None:
         self._replies = replies
@@ -45,6 +50,8 @@ class Worker:
             else:
                 for future, reply in zip(futures, replies, strict=True):
                     future.set_result(reply)
+            if len(requests) + len(self._waiting) > 1:
+                await asyncio.sleep(_PAUSE)
 
     def _next_batch(self) -> list[tuple[ObservationsBody, asyncio.Future[Reply]]]:
         batch = []
