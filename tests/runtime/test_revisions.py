@@ -139,6 +139,31 @@ def test_rows_with_next_years_date_are_undone_by_the_next_good_row(freq, wrong, 
     assert_same(found, model.predict(expected))
 
 
+@pytest.mark.parametrize("resent", [False, True])
+@pytest.mark.parametrize(
+    ("freq", "good", "wrong", "months"),
+    [("D", 40, 2, 1), ("D", 45, 9, 3), ("D", 30, 2, 1), ("B", 45, 2, 1), ("h", 60, 30, 1), ("12h", 41, 5, 2)],
+)
+def test_rows_with_a_wrong_month_are_undone_by_the_next_good_row(freq, good, wrong, months, resent):
+    rows = dated(100, freq=freq)
+    model = rc.Mean(2).fit(rows[:good])
+    stream = model.stream()
+    mistyped = rows[good : good + wrong].assign(y=999)
+    mistyped["ds"] += pd.DateOffset(months=months)
+    for i in range(wrong):
+        stream.update(mistyped[i : i + 1])
+    with pytest.warns(rc.DataWarning, match="Dropped the rows of series 'a' from"):
+        found = stream.update(rows[good if resent else good + wrong :])
+    assert_same(found, model.predict(rows if resent else rows.assign(y=rows.y.drop(mistyped.index))))
+
+
+def test_a_revision_fills_a_gap_of_a_whole_month_and_drops_nothing(mean):
+    rows, stream = dated(61), mean.stream()
+    stream.update(rows[30:31])
+    stream.update(rows[59:])  # February is missing
+    assert_same(stream.update(rows[31:59], revise=True), mean.predict(rows))
+
+
 def test_a_new_series_that_starts_with_next_years_date_starts_again(mean):
     rows, stream = dated(34, "new")[30:], mean.stream()
     for i in range(2):

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from recurra.data.calendar import YEAR, mean_span
 from recurra.data.clock import JITTER
@@ -34,7 +35,8 @@ class Jump(NamedTuple):
 
     Attributes:
         expected, landed: The units at which the row was expected and at which it came.
-        far: Whether the gap is half a year or more. A wrong year is often kept up for several rows.
+        far: Whether it looks like a wrong year or month, which is often kept up for several rows: the gap is half a
+            year or more, or it is whole months.
     """
 
     expected: int
@@ -135,9 +137,9 @@ class Placing:
 
     def undoes(self, arrived: Arrived, name: Hashable, jump: Jump, before: Arrays) -> bool:
         """Whether a series has a new value that goes on from its state `before` a jump, in the gap's first half."""
-        if arrived.revise and not jump.far:
-            return False
         step = self._axis.step
+        if arrived.revise and jump.landed - jump.expected < min(self._far_gap, REVISABLE) * step:
+            return False  # the value can fill the gap, and nothing need be dropped
         units = arrived.series[name].first + step * np.flatnonzero(self._observed(arrived.given(name)))
         if before[COUNT][0]:
             units = units[units >= before[NEXT][0] - step // 2]
@@ -190,13 +192,22 @@ class Placing:
             expected = np.maximum(expected, now)
         if now is not None and not started:
             expected[0] = now
-        for i in np.flatnonzero(landed - expected >= self._far_gap * step):
+        long = np.flatnonzero(landed - expected >= self._doubtful_gap * step)
+        for i in long[self._far(expected[long], landed[long])] if len(long) else ():
             jump = Jump(expected[i], landed[i], far=True)
             if not jump.confirmed(landed[-1] + step, step):
                 return jump, starts[i], seen[i]
         if seen[-1] - starts[-1] >= self._doubtful_gap:
             return Jump(first + step * starts[-1], landed[-1], far=False), starts[-1], seen[-1]
         return None
+
+    def _far(self, expected: np.ndarray, landed: np.ndarray) -> np.ndarray:
+        """`Jump.far` for each of some gaps."""
+        far = landed - expected >= self._far_gap * self._axis.step
+        before, after = self._axis.times(expected), self._axis.times(landed)
+        if isinstance(before, pd.DatetimeIndex) and isinstance(after, pd.DatetimeIndex):
+            far |= (after.day == np.minimum(before.day, after.days_in_month)) & (after.time == before.time)
+        return far
 
     def _parted(self, rows: Rows, start: int, end: int, stop: int | None) -> tuple[Rows, Rows]:
         """The rows from `start` up to `end`, and those from there up to `stop` without any empty ones at their end."""
