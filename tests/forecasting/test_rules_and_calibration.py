@@ -10,7 +10,7 @@ from samples import frame, quick, seasonal
 from scipy import stats
 
 import recurra as rc
-from recurra.forecasting.predictors.held_out import independent_cases
+from recurra.forecasting.predictors.held_out import effective_sample_size
 from recurra.forecasting.predictors.neural.calendar import cycle_features
 from recurra.forecasting.predictors.neural.calibration import best_power, quantile_factors, trust
 from recurra.forecasting.predictors.neural.learner import Learner
@@ -93,7 +93,7 @@ def test_the_power_of_the_widths_is_found(power):
 
 
 def test_overlapping_origins_count_for_less():
-    assert independent_cases(Origins(np.array([0, 0, 0, 1, 1]), np.array([3, 4, 5, 0, 50])), 7) == 1.5 + 2
+    assert effective_sample_size(Origins(np.array([0, 0, 0, 1, 1]), np.array([3, 4, 5, 0, 50])), 7) == 1.5 + 2
 
 
 def test_any_level_can_be_asked_of_a_trained_network():

@@ -122,7 +122,7 @@ def monitor(
     file: File,
     start: Annotated[
         str | None,
-        Option("--start", "--from", help="The first time to judge; by default after training.", metavar="TIME"),
+        Option("--start", "--from", help="The first time to score; by default after training.", metavar="TIME"),
     ] = None,
     until: Annotated[str | None, option("Ignore observations after this time.", "TIME")] = None,
     recent: Annotated[int, Option(help="How many recent observations the summary covers.", metavar="STEPS")] = 28,

@@ -83,8 +83,8 @@ def silences(panel: Panel, first: int, now: int) -> list[tuple[object, ...]]:
     long before `first` had ended, so its alarm is not ongoing.
     """
     rows, step = [], panel.axis.step
-    doubtful = (now - panel.ends) // step > _SHORTEST_SILENCE
-    for i in np.flatnonzero(doubtful | (len(panel.roles.targets) > 1)).tolist():
+    overdue = (now - panel.ends) // step > _SHORTEST_SILENCE
+    for i in np.flatnonzero(overdue | (len(panel.roles.targets) > 1)).tolist():
         for target, y in zip(panel.roles.targets, panel.history(i).T, strict=True):
             if not len(seen := np.flatnonzero(~np.isnan(y))):
                 continue

@@ -99,7 +99,7 @@ def monitor(model: Model, data: object, start: Time | None = None, recent: int =
 
     Args:
         data: The new observations, after any history that the model does not keep.
-        start: The first time to judge; by default the first after the training data.
+        start: The first time to score; by default the first after the training data.
         recent: How many of each series' last observations the summary covers.
     """
     if not isinstance(model, Model):

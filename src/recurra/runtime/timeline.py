@@ -42,7 +42,7 @@ def reference_steps(model: Model, panel: Panel) -> int:
 
 def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.DataFrame:
     """`Monitoring.timeline` from the unit `first` on, with each series' `usual` error. The panel is in memory."""
-    # A series is judged once the model has two seasons of it to go by.
+    # A series is scored once the model has two seasons of it to go by.
     earliest = np.minimum(2 * model.season_ + 2, panel.lengths // 2).clip(min=1)
     firsts = np.maximum(_positions(panel, first), earliest)
     counts = (panel.lengths - firsts).clip(min=0)

@@ -10,7 +10,7 @@ from recurra.errors import counted
 from recurra.forecasting.methods.result import FitResult
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.combining import Fallback
-from recurra.forecasting.predictors.held_out import Validation, independent_cases
+from recurra.forecasting.predictors.held_out import Validation, effective_sample_size
 from recurra.forecasting.predictors.naive import RandomWalk
 from recurra.forecasting.predictors.neural.learner import Learner, Validated, usable_season
 from recurra.forecasting.predictors.neural.plan import SAMPLE_SIZE_TO_CALIBRATE, steps_held_out
@@ -74,7 +74,7 @@ class NamedMethod:
 
         learner = Learner(panel, rules, settings, self.run, held_out)
         origins = learner.split.later.spaced(learner.most_origins)
-        if learner.can_learn and independent_cases(origins, horizon) >= SAMPLE_SIZE_TO_CALIBRATE:
+        if learner.can_learn and effective_sample_size(origins, horizon) >= SAMPLE_SIZE_TO_CALIBRATE:
             main, validation = self._finished(learner, learner.resume(network) if network else learner.learn())
         elif network:
             main = learner.resume_without_validation(network)

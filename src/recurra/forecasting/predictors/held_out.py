@@ -13,7 +13,7 @@ from recurra.forecasting.predictors.statistics import mean_change
 from recurra.store.records import stored
 
 
-def independent_cases(origins: Origins, horizon: int) -> float:
+def effective_sample_size(origins: Origins, horizon: int) -> float:
     """About how many of these origins' errors do not overlap. Those half a horizon apart count as independent."""
     _, firsts, counts = np.unique(origins.series, return_index=True, return_counts=True)
     spans = np.maximum.reduceat(origins.positions, firsts) - np.minimum.reduceat(origins.positions, firsts)
@@ -38,11 +38,6 @@ class HeldOut(NamedTuple):
         actual = panel.actual(origins.series[:, None], origins.positions[:, None] + 1 + np.arange(horizon))
         forecasts = {name: forecast(each, panel, origins, horizon).distribution for name, each in predictors.items()}
         return cls(origins, actual.swapaxes(1, 2), forecasts)
-
-    @property
-    def cases(self) -> float:
-        """About how many independent errors the origins are worth."""
-        return independent_cases(self.origins, self.actual.shape[2])
 
 
 @stored("validation")

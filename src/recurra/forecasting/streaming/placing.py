@@ -16,7 +16,7 @@ from recurra.forecasting.streaming.checkpoints import REVISABLE
 from recurra.forecasting.streaming.stepping import COUNT, NEXT, STATIC
 from recurra.store.slots import Arrays
 
-_DOUBTFUL_GAP = 14  # steps; a wrong month or year skips more, and a row that merely came early skips fewer
+_SUSPECT_GAP = 14  # steps; a wrong month or year skips more, and a row that merely came early skips fewer
 
 
 class MisplacedRows(InputError):
@@ -71,8 +71,8 @@ class Placing:
         self._targets = len(pipeline.targets)
         self._sums = pipeline.schema.aggregate == "sum"
         steps_in_a_year = round(YEAR / (mean_span(self._axis) or 1))
-        self._doubtful_gap = max(2, min(_DOUBTFUL_GAP, steps_in_a_year - 1))
-        self._far_gap = max(self._doubtful_gap, steps_in_a_year // 2)
+        self._suspect_gap = max(2, min(_SUSPECT_GAP, steps_in_a_year - 1))
+        self._far_gap = max(self._suspect_gap, steps_in_a_year // 2)
 
     def place(self, arrived: Arrived, state: Arrays, waiting: Mapping[Hashable, Rows], now: int | None) -> Placed:
         """Sort rows that go on from each series' `state` and `waiting` rows. `now` is the stream's own time."""
@@ -180,7 +180,7 @@ class Placing:
         placed.moves[name], placed.waiting[name] = self._parted(joined, start, end, None)
 
     def _jump(self, first: int, seen: np.ndarray, started: bool, now: int | None) -> tuple[Jump, int, int] | None:
-        """The first far jump among the `seen` positions that is in doubt, or else any jump to the last of them.
+        """The first far jump among the `seen` positions that is not confirmed, or else any jump to the last of them.
 
         Returns:
             The jump, and the positions at which its gap starts and stops.
@@ -192,12 +192,12 @@ class Placing:
             expected = np.maximum(expected, now)
         if now is not None and not started:
             expected[0] = now
-        long = np.flatnonzero(landed - expected >= self._doubtful_gap * step)
+        long = np.flatnonzero(landed - expected >= self._suspect_gap * step)
         for i in long[self._far(expected[long], landed[long])] if len(long) else ():
             jump = Jump(expected[i], landed[i], far=True)
             if not jump.confirmed(landed[-1] + step, step):
                 return jump, starts[i], seen[i]
-        if seen[-1] - starts[-1] >= self._doubtful_gap:
+        if seen[-1] - starts[-1] >= self._suspect_gap:
             return Jump(first + step * starts[-1], landed[-1], far=False), starts[-1], seen[-1]
         return None
 

@@ -13,11 +13,11 @@ from recurra.store.slots import Arrays, Slots
 
 
 class SeriesStates:
-    """The arrays of each series, its rows that wait, and any jump in its time that is still in doubt.
+    """The arrays of each series, its rows that wait, and any jump in its time that is not yet confirmed.
 
     Attributes:
         waiting: The rows after each series' last target value.
-        doubted: By series, a `Jump` and the `contents` from before it.
+        unconfirmed: By series, a `Jump` and the `contents` from before it.
     """
 
     def __init__(self, checkpoints: Checkpoints, plain: Arrays, step: int) -> None:
@@ -27,7 +27,7 @@ class SeriesStates:
         self._step = step
         self.slots = Slots(checkpoints.blank)
         self.waiting: dict[Hashable, Rows] = {}
-        self.doubted: dict[Hashable, tuple[Jump, dict]] = {}
+        self.unconfirmed: dict[Hashable, tuple[Jump, dict]] = {}
         # The steps of each series when `changes` last gave it, for as long as it has only gone on from there.
         self._journaled: dict[Hashable, int] = {}
 
@@ -61,18 +61,18 @@ class SeriesStates:
         return self.slots.value(name, NEXT) if started else None
 
     def now(self) -> int | None:
-        """The latest unit that any series is due at, leaving out far jumps that are in doubt. None if there is none."""
+        """The latest unit that any series is due at, leaving out far jumps that are not confirmed. None if there is none."""
         counts, dues = self.slots.get(None, COUNT, NEXT).values()
         dues = dues.copy()
-        for name, (jump, _) in self.doubted.items():
+        for name, (jump, _) in self.unconfirmed.items():
             if jump.far:
                 dues[self.slots.rows[name]] = jump.expected
         return dues[counts > 0].max() if counts.any() else None
 
     def settle(self, moved: Iterable[Hashable], waiting: Mapping[Hashable, Rows]) -> None:
         """Accept the jumps that these series' latest steps confirm, and keep the rows that wait."""
-        for name in self.doubted.keys() & moved if self.doubted else ():
-            if self.doubted[name][0].confirmed(self.due(name), self._step):
+        for name in self.unconfirmed.keys() & moved if self.unconfirmed else ():
+            if self.unconfirmed[name][0].confirmed(self.due(name), self._step):
                 self.accept(name)
         self.slots.touch(waiting)
         for name, rows in waiting.items():
@@ -80,21 +80,21 @@ class SeriesStates:
             if not len(rows.values):
                 del self.waiting[name]
 
-    def doubt(self, name: Hashable, jump: Jump, state: Arrays, waiting: Rows) -> None:
-        """Remember a series as it was before a jump, unless an earlier jump is still in doubt."""
+    def remember_jump(self, name: Hashable, jump: Jump, state: Arrays, waiting: Rows) -> None:
+        """Remember a series as it was before a jump, unless an earlier jump is not yet confirmed."""
         before = {"series": [name], "state": state, "waiting": {name: tuple(waiting)}, "before_jump": {}}
-        self.doubted.setdefault(name, (jump, before))
+        self.unconfirmed.setdefault(name, (jump, before))
         self._journaled.pop(name, None)
 
     def accept(self, name: Hashable) -> None:
         """Take a series' jump to be real."""
-        del self.doubted[name]
+        del self.unconfirmed[name]
         self._journaled.pop(name, None)
 
     def forget(self, names: Sequence[Hashable] | None) -> None:
         """Forget these series, or all."""
         self.slots.drop(names)
-        for table in (self.waiting, self.doubted, self._journaled):
+        for table in (self.waiting, self.unconfirmed, self._journaled):
             for name in list(table) if names is None else names:
                 table.pop(name, None)
 
@@ -103,12 +103,12 @@ class SeriesStates:
         if names is None:
             names = list(dict.fromkeys([*self.slots.rows, *self.waiting]))
         started = [name for name in names if name in self.slots.rows]
-        doubted = {name: self.doubted[name] for name in names if name in self.doubted}
+        unconfirmed = {name: self.unconfirmed[name] for name in names if name in self.unconfirmed}
         return {
             "series": started,
             "state": self.current(started, *(self.slots.blank if revisable else self._plain)),
             "waiting": self._waiting_of(names),
-            "before_jump": {name: before | {"jump": tuple(jump)} for name, (jump, before) in doubted.items()},
+            "before_jump": {name: before | {"jump": tuple(jump)} for name, (jump, before) in unconfirmed.items()},
         }
 
     def restore(self, contents: dict) -> None:
@@ -119,11 +119,11 @@ class SeriesStates:
             contents = contents | {"state": self._checkpoints.started(contents["state"])}
         self.slots.restore(contents)
         for name in contents["series"]:
-            for table in (self.waiting, self.doubted, self._journaled):
+            for table in (self.waiting, self.unconfirmed, self._journaled):
                 table.pop(name, None)
         self.settle((), {name: Rows(*rows) for name, rows in contents["waiting"].items()})
         for name, before in contents["before_jump"].items():
-            self.doubted[name] = self._jump(name, before), before
+            self.unconfirmed[name] = self._jump(name, before), before
 
     def changes(self) -> dict:
         """What has changed since the last call, for a journal.
@@ -179,7 +179,7 @@ class SeriesStates:
     def _jump(self, name: Hashable, before: dict) -> Jump:
         if "jump" in before:
             return Jump(*before["jump"])
-        # Version 0.2 kept a jump in doubt only until the next row.
+        # Version 0.2 kept a jump on trial only until the next row.
         landed = self.slots.value(name, NEXT) - self._step
         return Jump(before["state"][NEXT][0], landed, far=False)
 

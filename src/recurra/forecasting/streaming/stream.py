@@ -153,7 +153,7 @@ class Stream:
     def read_history(self, panel: Panel) -> None:
         """Take the series of a panel, which may be mapped, without forecasting."""
         for _, block in panel.blocks():
-            self._move(self._read(block), answer=False, doubting=False)
+            self._move(self._read(block), answer=False, undoable=False)
 
     @one_at_a_time
     def overlapping(self, rows: object) -> tuple[list[Hashable], list[Hashable]]:
@@ -218,21 +218,21 @@ class Stream:
 
     def _take(self, arrived: Arrived, answer: bool) -> None:
         """Like `_move`, but first undo the jumps that the rows show to be mistyped, and make their revisions."""
-        doubted = {name: self._states.doubted[name] for name in self._states.doubted.keys() & arrived.series.keys()}
+        unconfirmed = {name: self._states.unconfirmed[name] for name in self._states.unconfirmed.keys() & arrived.series.keys()}
         mistyped = {
             name: (jump.landed, self._slots.value(name, NEXT) - self._axis.step)
-            for name, (jump, before) in doubted.items()
+            for name, (jump, before) in unconfirmed.items()
             if self._placing.undoes(arrived, name, jump, before["state"])
         }
         going_back = list(dict.fromkeys([*mistyped, *self._behind(arrived)]))
         if not going_back:
-            self._move(arrived, answer, doubting=True)
+            self._move(arrived, answer, undoable=True)
             return
         kept = self.contents(going_back)
         try:
             for name in mistyped:
-                self.restore(doubted[name][1])
-            self._move(self._revise(arrived), answer, doubting=True)
+                self.restore(unconfirmed[name][1])
+            self._move(self._revise(arrived), answer, undoable=True)
         except BaseException:
             self.restore(kept)
             raise
@@ -260,13 +260,18 @@ class Stream:
         again = latest | revised if self._answers_as_it_advances else revised
         for some, state in self._checkpoints.advanced(again, self._states.rewound, self._advance):
             self._states.replace(some, state)
-        for name in revised.keys() & self._states.doubted.keys():
-            if arrived.series[name].first < self._states.doubted[name][0].landed:  # to undo it would lose the revision
+        for name in revised.keys() & self._states.unconfirmed.keys():
+            if arrived.series[name].first < self._states.unconfirmed[name][0].landed:  # to undo it would lose the revision
                 self._states.accept(name)
         return rest
 
-    def _move(self, arrived: Arrived, answer: bool, doubting: bool) -> None:
-        """Take new rows. If asked to `answer`, refuse them unless the series that move can then be forecast."""
+    def _move(self, arrived: Arrived, answer: bool, undoable: bool) -> None:
+        """Take new rows.
+
+        Args:
+            answer: Whether to refuse them unless the series that move can then be forecast.
+            undoable: Whether to remember the state before a jump in time, in case that is mistyped.
+        """
         if not arrived.series:
             return
         states = self._states
@@ -279,17 +284,17 @@ class Stream:
         most_unread = -1 if self._answers_as_it_advances else REVISABLE
         read_now = {name: rows for name, rows in moves.items() if len(rows.values) > most_unread}
         done = list(self._checkpoints.advanced(read_now, states.current, self._advance))
-        doubts = []
-        for name, (jump, earlier, later) in jumps.items() if doubting else ():
+        remembered = []
+        for name, (jump, earlier, later) in jumps.items() if undoable else ():
             _, state = next(self._checkpoints.advanced({name: earlier}, states.current))
-            doubts.append((name, jump, state, later))
+            remembered.append((name, jump, state, later))
         self._slots.add(list(moves))
         for names, state in done:
             self._slots.put(names, state)
         states.extend({name: rows for name, rows in moves.items() if name not in read_now})
         states.settle(moves, waiting)
-        for doubt in doubts:
-            states.doubt(*doubt)
+        for each in remembered:
+            states.remember_jump(*each)
 
     def _advance(self, state: Arrays, rows: np.ndarray, names: Sequence[Hashable]) -> Arrays:
         """The state after some rows. See `_answers_as_it_advances`."""

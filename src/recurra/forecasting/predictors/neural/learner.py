@@ -14,7 +14,7 @@ from recurra.data.panel import Panel
 from recurra.data.seasons import detect_seasons
 from recurra.errors import InputError
 from recurra.forecasting.distribution import bound_probabilities
-from recurra.forecasting.predictors.held_out import HeldOut, independent_cases
+from recurra.forecasting.predictors.held_out import HeldOut, effective_sample_size
 from recurra.forecasting.predictors.neural import plan
 from recurra.forecasting.predictors.neural.calibration import Calibration, best_power, quantile_factors, trust
 from recurra.forecasting.predictors.neural.dropout import dropout_shares
@@ -197,7 +197,7 @@ class Learner:
         sizes, before = np.abs(errors) / divisor, np.nansum(np.abs(missed) / divisor)
         power, base = best_power(sizes, log_widths.mean(axis=3)), self._base.numpy()
         widths = scale * base * np.exp(power * log_widths)
-        sample_size = independent_cases(origins, settings.horizon)
+        sample_size = effective_sample_size(origins, settings.horizon)
         each = [
             quantile_factors(errors, widths[..., i], probabilities, sample_size, growing=True) * base[:, i, None]
             for i in range(base.shape[1])
@@ -222,7 +222,7 @@ class Learner:
             return loss(missed - share * correction)
 
         best = min(np.linspace(0.1, 1, 10), key=lambda share: losses(share).mean())
-        sample_size = independent_cases(origins.select(scored), horizon)
+        sample_size = effective_sample_size(origins.select(scored), horizon)
         share = float(best * trust(losses(0) - losses(best), sample_size, caution=1.2))
         # With much to learn from, an even mix is the better bet unless it is seen to lose.
         if self.size / (0.5 + horizon / 2) >= _AMPLE_SAMPLE_SIZE and losses(0.5).mean() < losses(0).mean():

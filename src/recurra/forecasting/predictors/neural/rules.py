@@ -12,7 +12,7 @@ from torch import Tensor
 
 from recurra.forecasting.distribution import Distribution, Probabilities
 from recurra.forecasting.predictors.base import Predictor, State, Steps
-from recurra.forecasting.predictors.held_out import independent_cases
+from recurra.forecasting.predictors.held_out import effective_sample_size
 from recurra.forecasting.predictors.neural.calibration import quantile_factors, trust
 from recurra.forecasting.predictors.neural.encoding import Encoding
 from recurra.forecasting.predictors.neural.history import HISTORIES, advance_history, blank_history, undifferenced
@@ -64,7 +64,7 @@ class Rules(Predictor):
         """Choose and calibrate by the outcomes of some origins, which are given with and without any differencing."""
         rule, sizes = _best_mix(encoding, origins, lags, differenced, squared)
         point = undifferenced(ruled(lags, rule, encoding), filled, encoding.difference).numpy()
-        probabilities, sample_size = grid_with(levels), independent_cases(origins, actual.shape[2])
+        probabilities, sample_size = grid_with(levels), effective_sample_size(origins, actual.shape[2])
         factors = quantile_factors(
             actual - point, lags.volatility[:, :, 0].numpy(), probabilities, sample_size, growing=False
         )
@@ -170,7 +170,7 @@ def _best_mix(
     scored = ~np.isnan(actual).all(axis=(1, 2))
     if not scored.any():
         return rules["naive"], torch.ones(horizon).float()
-    sample_size = independent_cases(origins.select(scored), horizon)
+    sample_size = effective_sample_size(origins.select(scored), horizon)
     # An error after a long calm can be any number of scales, and must not decide alone.
     cap = 3 * np.nanquantile(np.abs(errors["naive"]), 0.99) + 1
     loss = OriginLoss(actual, cap, squared=squared)
