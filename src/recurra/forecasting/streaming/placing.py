@@ -138,8 +138,9 @@ class Placing:
     def undoes(self, arrived: Arrived, name: Hashable, jump: Jump, before: Arrays) -> bool:
         """Whether a series has a new value that goes on from its state `before` a jump, in the gap's first half."""
         step = self._axis.step
-        if arrived.revise and jump.landed - jump.expected < min(self._far_gap, REVISABLE) * step:
-            return False  # the value can fill the gap, and nothing need be dropped
+        fillable = jump.landed - jump.expected < min(self._far_gap, REVISABLE) * step
+        if arrived.revise and (fillable or not jump.far):
+            return False
         units = arrived.series[name].first + step * np.flatnonzero(self._observed(arrived.given(name)))
         if before[COUNT][0]:
             units = units[units >= before[NEXT][0] - step // 2]
