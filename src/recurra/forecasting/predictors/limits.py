@@ -14,7 +14,7 @@ from recurra.errors import InputError, counted, listing, suggestion
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Reads, State, Steps
 from recurra.forecasting.predictors.runner import Resumable, Starts
-from recurra.forecasting.predictors.tensors import fill_forward, possibly
+from recurra.forecasting.predictors.tensors import fill_forward, negatives_so_far
 
 Bound = float | str | None  # a number, a static column, or no bound
 Bounds = Sequence[Bound] | Mapping[str, Sequence[Bound]] | None
@@ -72,9 +72,7 @@ class Limits(Resumable):
         return state
 
     def advance(self, state: State, steps: Steps) -> State:
-        counts = state[_NEGATIVES]
-        if possibly(negative := steps.y < 0):
-            counts = torch.cat([counts, counts + negative.long().cumsum(dim=1)], dim=1)
+        counts = negatives_so_far(state[_NEGATIVES], steps.y)
         if self.cumulative:
             return {_NEGATIVES: counts, _LATEST: fill_forward(state[_LATEST], steps.y)}
         return {_NEGATIVES: counts}

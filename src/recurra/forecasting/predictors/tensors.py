@@ -19,6 +19,12 @@ def counted_on(count: Tensor, steps: int) -> Tensor:
     return count + torch.arange(steps + 1)
 
 
+def negatives_so_far(counts: Tensor, y: Tensor) -> Tensor:
+    """A `(batch, 1, targets)` history of how many values have been negative, continued over `y`."""
+    negative = y < 0
+    return torch.cat([counts, counts + negative.long().cumsum(dim=1)], dim=1) if possibly(negative) else counts
+
+
 def fill_forward(earlier: Tensor, x: Tensor) -> Tensor:
     """`earlier` and then `x` along the axis of time, with the gaps in `x` filled.
 
