@@ -128,13 +128,13 @@ class Limits(Resumable):
     def notes(self, panel: Panel) -> list[str]:
         """Which series have not kept to these limits so far."""
         outside, fallen = np.zeros((2, len(panel)), bool)
-        firsts = panel.grid.offsets[:-1]
-        for name, (floor, cap) in zip(panel.roles.targets, self.pairs, strict=True):
-            if (floor, cap) != (None, None):
-                outside |= np.fmin.reduceat(panel.grid.values[name], firsts) < _by_series(floor, panel)
-                outside |= np.fmax.reduceat(panel.grid.values[name], firsts) > _by_series(cap, panel)
-        if self.cumulative:
-            fallen = np.array([(np.diff(panel.history(i), axis=0) < 0).any() for i in range(len(panel))])
+        for series, block in panel.blocks() if self._has_bounds or self.cumulative else ():
+            firsts = block.grid.offsets[:-1]
+            for name, (floor, cap) in zip(block.roles.targets, self.pairs, strict=True):
+                outside[series] |= np.fmin.reduceat(block.grid.values[name], firsts) < _by_series(floor, block)
+                outside[series] |= np.fmax.reduceat(block.grid.values[name], firsts) > _by_series(cap, block)
+            if self.cumulative:
+                fallen[series] = [(np.diff(block.history(i), axis=0) < 0).any() for i in range(len(block))]
         found = (
             (outside, "The history of {} goes outside the bounds, which the forecast keeps to"),
             (fallen, "The history of {} falls at times, but the forecast of a running total never does"),
