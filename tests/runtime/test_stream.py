@@ -1,6 +1,7 @@
 """How a forecaster's stream takes rows."""
 
 import copy
+import io
 import pickle
 import subprocess
 import sys
@@ -330,3 +331,12 @@ def test_a_value_that_the_model_cannot_read_is_refused_at_once_without_a_forecas
     with pytest.raises(rc.InputError, match="negative"):
         stream.step({"y": -1, "visits": 3}, forecast=False)
     np.testing.assert_equal(stream.contents(), before)
+
+
+def test_a_state_is_saved_to_a_buffer_or_a_url(model):
+    stream, buffer = model.stream(), io.BytesIO()
+    expected = stream.update(NEXT)
+    stream.save(buffer)
+    stream.save("memory://streams/state")
+    for file in (io.BytesIO(buffer.getvalue()), "memory://streams/state"):
+        assert_same(model.stream(resume=file).predict(), expected)

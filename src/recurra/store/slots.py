@@ -1,17 +1,20 @@
 """The state of every series of a stream, in arrays with a row for each."""
 
 import functools
+import os
 import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from pathlib import Path
+from typing import IO, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from recurra.errors import InputError
 from recurra.io.numbers import plain_label
+from recurra.io.places import is_url, path_of
 from recurra.store import journal, storage
 
 Arrays = dict[str, np.ndarray]  # whose first axis is the series
@@ -143,23 +146,31 @@ class Slots:
         self._as_written |= {plain_label(name): name for name in odd}
 
 
-def save_state(file: storage.File, model: str, contents: dict) -> None:
+def save_state(file: storage.File | IO[bytes], model: str, contents: dict) -> None:
     """Write a stream's state, marked with the digest of its `model`."""
     storage.write(file, "stream", {"model": model, "contents": contents})
-    journal.journal_of(file).unlink(missing_ok=True)
+    if local := _local(file):
+        journal.journal_of(local).unlink(missing_ok=True)
 
 
 @contextmanager
-def saved_state(file: storage.File, model: str) -> Iterator[Iterator[dict]]:
+def saved_state(file: storage.File | IO[bytes], model: str) -> Iterator[Iterator[dict]]:
     """The contents that `save_state` wrote, and then each change in their journal. Errors meanwhile name the file."""
-    checksum, content = storage.checksum(file), storage.read(file, "stream")
+    local = _local(file)
+    changes = journal.entries(local, storage.checksum(local)) if local else ()
+    content = storage.read(file, "stream")
     with storage.restoring(file):
         if content["model"] != model:
             raise InputError("it is the state of another model. Start this one's stream from the data.")
-        yield chain([content["contents"]], journal.entries(file, checksum))
+        yield chain([content["contents"]], changes)
 
 
-def restore_state(file: storage.File, model: str, restore: Callable[[dict], None]) -> None:
+def _local(file: storage.File | IO[bytes]) -> Path | None:
+    """The path of a file on this machine. A URL or a buffer has none, and so has no journal."""
+    return path_of(file) if isinstance(file, str | os.PathLike) and not is_url(file) else None
+
+
+def restore_state(file: storage.File | IO[bytes], model: str, restore: Callable[[dict], None]) -> None:
     """Give `restore` each part of a `saved_state`."""
     with saved_state(file, model) as entries:
         for contents in entries:

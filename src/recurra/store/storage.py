@@ -143,10 +143,10 @@ def _content(tensors: dict[str, Tensor]) -> Any:
     return _decode(json.loads(tensors["content"].numpy().tobytes()), tensors)
 
 
-def checksum(file: File) -> bytes:
+def checksum(file: Path) -> bytes:
     """The checksum on a file's label, or nothing if it has none."""
     try:
-        with _on_disk(file) as path, safetensors.safe_open(path, "pt") as opened:
+        with safetensors.safe_open(file, "pt") as opened:
             return (opened.metadata() or {}).get("checksum", "").encode()
     except (OSError, safetensors.SafetensorError):  # `read` will say what is wrong
         return b""

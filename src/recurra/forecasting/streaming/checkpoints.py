@@ -72,7 +72,7 @@ class Checkpoints:
         overtaken = unread > since  # the checkpoint has moved past the present state, and is the nearer start
         for source, counts in (("", unread * ~overtaken), (_EARLIER, since * overtaken)):
             for count in set(counts.tolist()) - {0}:
-                which = np.flatnonzero(counts == count)
+                which = np.flatnonzero(counts == count).tolist()
                 for some, after in self._rerun(state, source, at[which], [names[i] for i in which], count):
                     for key in self._stepping.keys:
                         state[key][some] = after[key]
@@ -108,7 +108,7 @@ class Checkpoints:
         """Keep the rows that the counts of steps already include. Checkpoints move on first, to make room."""
         count = rows.shape[1]
         state[SINCE][at] += count
-        while len(full := np.flatnonzero(state[SINCE][at] > _KEPT)):
+        while full := np.flatnonzero(state[SINCE][at] > _KEPT).tolist():
             for some, after in self._rerun(state, _EARLIER, at[full], [names[i] for i in full], _STRIDE):
                 for key in self._stepping.keys:
                     state[_EARLIER + key][some] = after[key]

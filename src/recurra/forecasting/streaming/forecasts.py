@@ -105,7 +105,7 @@ class StreamForecasts:
     def _of(self, batches: Iterable[tuple[list[Hashable], Arrays]], waiting: Mapping[Hashable, Rows]) -> Forecasted:
         """The forecasts from some series' states at a time, with the `future` values of these waiting rows."""
         found = Forecasted()
-        fallen_back = defaultdict(list)
+        fallen_back = defaultdict[str, list[Hashable]](list)
         for names, state in batches:
             values, fallbacks = self._stepping.forecast(state, self._future(names, waiting), names)
             found.update(zip(names, zip(state[NEXT] - self._axis.step, values, strict=True), strict=True))

@@ -61,7 +61,7 @@ class SeriesStates:
         return self.slots.value(name, NEXT) if started else None
 
     def now(self) -> int | None:
-        """The latest unit that any series is due at, leaving out far jumps that are not confirmed. None if there is none."""
+        """The latest unit that any series is due at, leaving out unconfirmed far jumps. None if there is none."""
         counts, dues = self.slots.get(None, COUNT, NEXT).values()
         dues = dues.copy()
         for name, (jump, _) in self.unconfirmed.items():

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -124,7 +124,7 @@ class Stream:
         self._states.forget(None if series is None else self._named(series, started=False))
 
     @one_at_a_time
-    def save(self, file: storage.File) -> None:
+    def save(self, file: storage.File | IO[bytes]) -> None:
         """Write the state, for `model.stream(resume=file)`. An earlier file stays whole until this one is."""
         save_state(file, self._identity(), self.contents())
 
@@ -218,7 +218,9 @@ class Stream:
 
     def _take(self, arrived: Arrived, answer: bool) -> None:
         """Like `_move`, but first undo the jumps that the rows show to be mistyped, and make their revisions."""
-        unconfirmed = {name: self._states.unconfirmed[name] for name in self._states.unconfirmed.keys() & arrived.series.keys()}
+        unconfirmed = {
+            name: self._states.unconfirmed[name] for name in self._states.unconfirmed.keys() & arrived.series.keys()
+        }
         mistyped = {
             name: (jump.landed, self._slots.value(name, NEXT) - self._axis.step)
             for name, (jump, before) in unconfirmed.items()
@@ -261,7 +263,9 @@ class Stream:
         for some, state in self._checkpoints.advanced(again, self._states.rewound, self._advance):
             self._states.replace(some, state)
         for name in revised.keys() & self._states.unconfirmed.keys():
-            if arrived.series[name].first < self._states.unconfirmed[name][0].landed:  # to undo it would lose the revision
+            if (
+                arrived.series[name].first < self._states.unconfirmed[name][0].landed
+            ):  # to undo it would lose the revision
                 self._states.accept(name)
         return rest
 
