@@ -9,6 +9,7 @@ from .data.media import read_video as read_video
 from .data.panel import Panel as Panel
 from .data.sequence_files import read_sequences as read_sequences
 from .data.windows import Windows as Windows
+from .errors import ClusterError as ClusterError
 from .errors import DataWarning as DataWarning
 from .errors import FallbackWarning as FallbackWarning
 from .errors import InputError as InputError
@@ -32,6 +33,7 @@ from .forecasting.evaluation.search import search as search
 from .forecasting.forecaster import Forecaster as Forecaster
 from .forecasting.gaps.filling import fill as fill
 from .forecasting.gaps.filling import fill_batches as fill_batches
+from .io.writing import write as write
 from .networks.specifications import Conv as Conv
 from .networks.specifications import Dense as Dense
 from .networks.specifications import Linear as Linear

@@ -33,6 +33,13 @@ class TrainingError(RuntimeError):
     """Training gave no usable network."""
 
 
+class ClusterError(RuntimeError):
+    """A Dask cluster could not be reached, or could not finish a job."""
+
+    def __str__(self) -> str:
+        return without_secrets(super().__str__())
+
+
 class FallbackWarning(UserWarning):
     """Some series were forecast by a simpler method than the one asked for."""
 

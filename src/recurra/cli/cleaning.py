@@ -2,8 +2,7 @@
 
 import io
 import sys
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -26,17 +25,21 @@ if TYPE_CHECKING:
 Seasons = Annotated[list[int] | None, option("Steps per cycle. Inferred by default. May be repeated.", "STEPS")]
 
 
-def _deliver(batches: Iterable["pd.DataFrame"], out: Place | None, mark: str) -> Counter[bool]:
-    """Write all the rows or, on a terminal, show those with the `mark`. Returns how many have it and how many not."""
-    counts, shown = Counter[bool](), out is None and sys.stdout.isatty()
+def _deliver(
+    batches: Iterable["pd.DataFrame"], out: Place | None, mark: str, summary: Callable[["pd.DataFrame"], Any] = len
+) -> tuple[int, int, list[Any]]:
+    """Write all the rows or, on a terminal, show those with the `mark`.
 
-    def counting() -> Iterator["pd.DataFrame"]:
-        for batch in batches:
-            counts.update(batch[mark].value_counts().to_dict())
-            yield batch[batch[mark]].drop(columns=mark) if shown else batch
-
-    output.deliver(counting(), out)
-    return counts
+    Returns:
+        How many rows have it, how many there are, and the `summary` of each batch.
+    """
+    found = output.deliver(
+        batches,
+        out,
+        lambda batch: (batch[mark].sum(), len(batch), summary(batch)),
+        lambda batch: batch[batch[mark]].drop(columns=mark),
+    )
+    return sum(part[0] for part in found), sum(part[1] for part in found), [part[2] for part in found]
 
 
 @dataclass
@@ -54,7 +57,7 @@ class DetectorOptions:
         float | None, option("The score above which a value is unusual, in place of that rate.", "SCORE")
     ] = None
     season: Annotated[
-        list[int] | None, option("Steps in a cycle other than the calendar's. May be repeated.", "STEPS")
+        list[int] | None, option("The length of an extra cycle, beyond the calendar's. May be repeated.", "STEPS")
     ] = None
 
     @property
@@ -121,17 +124,12 @@ def anomalies(
     if stream:
         return _answer_lines(detector, panel if settings.fits else None, state)
 
-    batches = detector.predict_batches(panel) if panel.mapped else list(detector.predict_batches(panel))
-    parts = []
-
-    def noting_incidents() -> Iterator["pd.DataFrame"]:
-        for batch in batches:
-            parts.append(rc.incidents(batch))
-            yield batch
-
-    counts = _deliver(noting_incidents(), out, "unusual")
+    batches: Iterable[pd.DataFrame] = detector.predict_batches(panel)
+    if report is not None and not panel.mapped:
+        batches = list(batches)
+    unusual, total, parts = _deliver(batches, out, "unusual", rc.incidents)
     found = pd.concat(parts, ignore_index=True)
-    values = f"{counted(counts[True], 'unusual value')} among {counts.total():,}"
+    values = f"{counted(unusual, 'unusual value')} among {total:,}"
     output.note(f"Found {values}, in {counted(len(found), 'incident')}.")
     if incidents is not None:
         write_table([with_channels_as_text(found)], incidents)
@@ -141,7 +139,7 @@ def anomalies(
         from recurra.report.series import in_memory
 
         some, sampled = in_memory(panel, wanted)
-        (rows,) = detector.predict_batches(some) if panel.mapped else batches
+        rows = pd.concat(detector.predict_batches(some) if panel.mapped else batches, ignore_index=True)
         output.publish(page(some, rows, detector.threshold_, sampled, wanted), report)
 
 
@@ -162,14 +160,17 @@ def fill(
     data: DataOptions,
     season: Seasons = None,
     level: Annotated[
-        list[float] | None, option("An interval in per cent; 80 and 95 by default. May be repeated.", "N")
+        list[float] | None, option("An interval's level in per cent; 80 and 95 by default. May be repeated.", "N")
     ] = None,
-    allow_negative: Annotated[bool, Option("--allow-negative", help="Even for data that was never negative.")] = False,
+    allow_negative: Annotated[
+        bool, Option("--allow-negative", help="Allow negative estimates for a series that has never been negative.")
+    ] = False,
     out: Out = None,
 ) -> None:
     """Fill the gaps in FILE from both sides, with bounds. Observed values stay as they are."""
     import recurra as rc
 
     panel = read_panel(file, data, out)
-    counts = _deliver(rc.fill_batches(panel, season, level or (80, 95), nonnegative=not allow_negative), out, "filled")
-    output.note(f"Filled {counts[True]:,} of {counted(counts.total(), 'value')}.")
+    batches = rc.fill_batches(panel, season, level or (80, 95), nonnegative=not allow_negative)
+    filled, total, _ = _deliver(batches, out, "filled")
+    output.note(f"Filled {filled:,} of {counted(total, 'value')}.")

@@ -18,7 +18,7 @@ class ReadingOptions:
     date_format: Annotated[str | None, option("How dates are written, such as %d/%m/%Y.", "FORMAT")] = None
     timezone: Annotated[str | None, option("The zone of the times, such as Europe/Berlin.", "ZONE")] = None
     decimal: Annotated[str | None, option("The decimal mark: . or ,", "MARK")] = None
-    missing: Annotated[list[str] | None, option("Another mark for a missing value. May be repeated.", "MARK")] = None
+    missing: Annotated[list[str] | None, option("Also read this text as missing. May be repeated.", "MARK")] = None
     sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME")] = None
     encoding: Annotated[str | None, option("The encoding of a text file, such as shift_jis.", "NAME")] = None
 
@@ -43,9 +43,12 @@ class DataOptions(ReadingOptions):
             "CODE",
         ),
     ] = None
-    events: Annotated[str | None, option("A table of your own events: name, start, and any end and id.", "FILE")] = None
+    events: Annotated[
+        str | None,
+        option("A table of your own events, with the columns name and start, and optionally end and id.", "FILE"),
+    ] = None
     censored: Annotated[
-        str | None, option("A flag for rows where demand was at least the value, as in a stock-out.", "COLUMN")
+        str | None, option("A column that flags stock-outs: rows where demand was at least the value.", "COLUMN")
     ] = None
     since: Annotated[str | None, option("Ignore rows before this time.", "TIME")] = None
     until: Annotated[str | None, option("Ignore observations after this time.", "TIME")] = None

@@ -3,17 +3,17 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
-from recurra.cli.options import Out, option
+from recurra.cli.options import Out, option, with_options
 from recurra.errors import InputError
 
-_READING = {"query": option("Read the rows of this statement from the database whose URL stands for the file.", "SQL")}
-_PLANNING = {"plan_query": option("The same for the database whose URL is --plan.", "SQL")}
+_READING = {"query": option("Read the data with this query. Give the database's URL in place of the file.", "SQL")}
+_PLANNING = {"plan_query": option("Read the plan with this query. Give the database's URL as --plan.", "SQL")}
 _WRITING = {
-    "table": option("Write the rows to this table of the database whose URL is --out.", "NAME"),
+    "table": option("Write the rows to this table. Give the database's URL as --out.", "NAME"),
     "schema": option("The schema of that table.", "NAME"),
-    "if_exists": option("What to do if there is such a table; fail by default.", "fail|append|replace"),
+    "if_exists": option("What to do if the table exists; fail by default.", "fail|append|replace"),
 }
 
 
@@ -39,10 +39,4 @@ def with_databases(command: Callable[..., None]) -> Callable[..., None]:
             options["out"] = SqlTable(options["out"], **given)
         command(**options)
 
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [parameter.replace(kind=keyword) for parameter in own.values()]
-    for name, described in added.items():
-        parameters.append(inspect.Parameter(name, keyword, default=None, annotation=Annotated[str | None, described]))
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    return with_options(run, command, added)

@@ -27,7 +27,7 @@ from recurra.cli.options import (
 )
 from recurra.cli.output import deliver, note, say, show
 from recurra.errors import InputError
-from recurra.io.places import Place
+from recurra.io.places import Place, name_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,8 +39,8 @@ if TYPE_CHECKING:
 _BASELINE = "seasonal-naive"
 _INTERMITTENT = 0.25  # of the values being 0: demands are then 1.33 steps apart, the usual mark of intermittent demand
 # torchrun takes --start for an ambiguous abbreviation of its own options, so there is a second spelling.
-_START_HELP = "The first time to forecast; by default the latest fifth. Under torchrun, write --from."
-_PLAN_HELP = "The known-ahead values as they were forecast, with the time of each issue in a column named origin."
+_START_HELP = "The first time to forecast; by default, the last fifth is tested. Under torchrun, write --from."
+_PLAN_HELP = "Past forecasts of the future columns, with the time when each was made in a column named origin."
 _MODEL_HELP = f"One of {', '.join(MODELS)}. The default is auto, or lstm with a network's options."
 
 
@@ -98,20 +98,19 @@ def _models(settings: ModelOptions, names: list[str]) -> dict[str, "Model"]:
 
 def deliver_forecast(model: "Model", panel: "Panel", out: Place | None, asked: dict[str, Any]) -> None:
     """Write or show the forecast, with a chart of the first series on a terminal. `asked` is for `predict`."""
-    from itertools import chain
-
     from recurra.report.text import chart
 
-    first = next(batches := model.predict_batches(panel, **asked))
-    deliver(chain([first], batches), out)
-    if sys.stdout.isatty():
+    steps = asked.get("horizon") or model.horizon
+    starts = deliver(model.predict_batches(panel, **asked), out, lambda batch: batch[:steps].copy())
+    if starts and sys.stdout.isatty():
+        first = starts[0]
         history = panel.history(list(panel.ids).index(first.series.iloc[0]))[:, 0]
         title = " ".join(dict.fromkeys([str(first.series.iloc[0]), first.target.iloc[0]]))
         say(
             [
                 "",
                 f"{title}: the last values, then the forecast",
-                *chart(history, first[: asked.get("horizon") or model.horizon], shutil.get_terminal_size().columns),
+                *chart(history, first, shutil.get_terminal_size().columns),
             ]
         )
 
@@ -174,9 +173,15 @@ def backtest(
     model: Annotated[list[str] | None, Option(help=f"{_MODEL_HELP} May be repeated.", metavar="NAME")] = None,
     start: Annotated[str | None, Option("--start", "--from", help=_START_HELP, metavar="TIME")] = None,
     end: Annotated[str | None, Option(help="The last time to forecast.", metavar="TIME")] = None,
-    every: Annotated[int | None, Option(help="Steps between origins; the horizon by default.", metavar="STEPS")] = None,
-    windows: Annotated[int | None, Option(help="How many origins: the latest, or from --start.", metavar="N")] = None,
-    gap: Annotated[int, Option(help="Steps between each origin and its horizon.", metavar="STEPS")] = 0,
+    every: Annotated[
+        int | None, Option(help="Steps from one forecast to the next; the horizon by default.", metavar="STEPS")
+    ] = None,
+    windows: Annotated[
+        int | None, Option(help="How many forecasts to test: the latest, or the first from --start.", metavar="N")
+    ] = None,
+    gap: Annotated[
+        int, Option(help="Steps to skip between the last known value and the first forecast.", metavar="STEPS")
+    ] = 0,
     refit: Annotated[bool, Option("--refit", help="Fit again at each origin.")] = False,
     refit_every: Annotated[int | None, Option(help="Fit again at every Nth origin.", metavar="N", min=1)] = None,
     plan: Annotated[str | None, Option(help=_PLAN_HELP, metavar="FILE")] = None,
@@ -186,9 +191,8 @@ def backtest(
     chart: Charts = None,
     json: Json = False,
 ) -> None:
-    """Score forecasts from past origins, beside those of simple baselines."""
+    """Test forecasts on past data, and compare them with simple baselines."""
     from recurra.forecasting.evaluation.backtest import Backtest
-    from recurra.io.writing import written
 
     output.require_outputs([plan], out, report)
     panel = read_panel(file, data, out, report)
@@ -197,11 +201,10 @@ def backtest(
     test = Backtest(models, panel, start, end, every, windows, gap, plan)
     note(f"Backtesting from {test.period}.")
     refits = refit_every or refit
-    rows = test.run(refits, jobs) if report is not None or not panel.mapped else None
-    batches = test.batches(refits) if rows is None else iter([rows])
-    _compare(test, written(batches, out) if out is not None and output.leads() else batches, json)
+    rows = test.run(refits, jobs) if report is not None or (refits and not panel.mapped) else None
+    _compare(test, test.batches(refits, jobs) if rows is None else [rows], out if output.leads() else None, json)
     if out is not None:
-        note(f"Wrote {test.size:,} rows to {out}.")
+        note(f"Wrote {test.size:,} rows to {name_of(out)}.")
     if report is not None:
         from recurra.report import forecasts
 
@@ -213,11 +216,15 @@ def _notes(test: "Backtest") -> list[str]:
     return [f"{name}: {line}" for name, lines in test.notes.items() for line in lines]
 
 
-def _compare(test: "Backtest", batches: Iterable["pd.DataFrame"], as_json: bool = False) -> None:
+def _compare(
+    test: "Backtest", batches: Iterable["pd.DataFrame"], out: Place | None = None, as_json: bool = False
+) -> None:
     from recurra.forecasting.evaluation.scores import ErrorSums
+    from recurra.io.writing import summaries
     from recurra.report.verdicts import metric, verdicts
 
-    totals, targets = ErrorSums(batches, ["model", "target"]), len(test.panel.roles.targets)
+    totals = ErrorSums.joined(list(summaries(batches, out, lambda batch: ErrorSums([batch], ["model", "target"]))))
+    targets = len(test.panel.roles.targets)
     note(*_notes(test))
     overall, by_target = totals.scores(["model"]), totals.scores(["model", "target"])
     several = (test.counts > 0).sum() * targets > 1

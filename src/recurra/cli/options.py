@@ -27,20 +27,22 @@ _OF_A_NETWORK = ("hidden", "layer_norm", "dropout", "conv", *_OF_A_FORECAST)
 File = Annotated[
     str, Argument(help="CSV, TSV, Excel, Parquet, JSON or .tsf, at a path, URL or glob; - for standard input.")
 ]
-Out = Annotated[
-    str | None, Option(help="Write the rows to this CSV, xlsx, JSON Lines or Parquet file or URL.", metavar="FILE")
-]
+_OUT_HELP = "Write the rows to this CSV, xlsx, JSON Lines or Parquet file or URL. NAME/ is a folder of Parquet."
+Out = Annotated[str | None, Option(help=_OUT_HELP, metavar="FILE")]
 Save = Annotated[str | None, Option(help="Save the fitted model to this file.", metavar="FILE")]
 Report = Annotated[str | None, Option(help="Write a report to this HTML file.", metavar="FILE")]
 Charts = Annotated[
     list[str] | None,
-    Option("--chart", help="A series that the report must chart, of too many. May be repeated.", metavar="SERIES"),
+    Option("--chart", help="Always chart this series in the report. May be repeated.", metavar="SERIES"),
 ]
-Plan = Annotated[str | None, Option(help="A second table with the known-ahead values.", metavar="FILE")]
-KeepEnded = Annotated[bool, Option("--keep-ended", help="Forecast a series that has ended from its own end.")]
-Origin = Annotated[str | None, Option(help="The last time before the horizon, for all series.", metavar="TIME")]
+Plan = Annotated[str | None, Option(help="A table with the coming values of the future columns.", metavar="FILE")]
+KeepEnded = Annotated[bool, Option("--keep-ended", help="Also forecast series that have ended, each from its own end.")]
+Origin = Annotated[
+    str | None, Option(help="Forecast all series from this time, ignoring later values.", metavar="TIME")
+]
 Quantiles = Annotated[
-    list[float] | None, Option("--quantile", help="A further quantile, such as 0.9. May be repeated.", metavar="P")
+    list[float] | None,
+    Option("--quantile", help="Add a column for this quantile, such as 0.9. May be repeated.", metavar="P"),
 ]
 Json = Annotated[bool, Option("--json", help="Print the scores as JSON.")]
 
@@ -61,6 +63,17 @@ def number_or_column(text: str) -> float | str | None:
         return float(text)
     except ValueError:
         return None if text.strip().lower() in ("", "none") else text.strip()
+
+
+def with_options(run: Callable[..., None], command: Callable[..., None], added: dict[str, Any]) -> Callable[..., None]:
+    """Let Typer see `run` as the command with some more options, each of which is text or None."""
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [parameter.replace(kind=keyword) for parameter in inspect.signature(command).parameters.values()]
+    for name, described in added.items():
+        parameters.append(inspect.Parameter(name, keyword, default=None, annotation=Annotated[str | None, described]))
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
@@ -89,15 +102,15 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 class NetworkOptions:
     """The settings of a network and its training."""
 
-    seed: Annotated[int, option("Fixes a network's result; 0 by default.", "N")] = 0
-    hidden: Annotated[list[int] | None, option("A network's units. Repeat it to stack layers.", "N")] = None
+    seed: Annotated[int, option("The random seed; 0 by default.", "N")] = 0
+    hidden: Annotated[list[int] | None, option("Units in a network's layer. Repeat it to stack layers.", "N")] = None
     layer_norm: Annotated[bool, Option("--layer-norm", help="Layer norm inside a recurrent cell.")] = False
     dropout: Annotated[float | None, option("A network's dropout.", "SHARE")] = None
     conv: Annotated[
         str | None, option("A convolution in front of a recurrent layer, such as 32,4,2.", "CHANNELS,KERNEL,STRIDE")
     ] = None
-    steps: Annotated[int | None, option("Training steps for each member; 0 for auto without training.", "N")] = None
-    members: Annotated[int | None, option("Networks to average.", "N")] = None
+    steps: Annotated[int | None, option("Training steps. With 0, auto skips its training.", "N")] = None
+    members: Annotated[int | None, option("How many networks to train and average.", "N")] = None
     optimizer: Annotated[str | None, option("adamw, adam, sgd or rmsprop.", "NAME")] = None
     learning_rate: Annotated[float | None, option("The peak learning rate.", "RATE")] = None
     device: Annotated[str | None, option("Where to train; by default a GPU for a large job.", "auto|cpu|cuda")] = None
@@ -148,24 +161,32 @@ class ModelOptions(NetworkOptions):
         None
     )
     level: Annotated[
-        list[float] | None, option("An interval in per cent; 80 and 95 by default. May be repeated.", "N")
+        list[float] | None, option("An interval's level in per cent; 80 and 95 by default. May be repeated.", "N")
     ] = None
-    allow_negative: Annotated[bool, Option("--allow-negative", help="Even for data that was never negative.")] = False
+    allow_negative: Annotated[
+        bool, Option("--allow-negative", help="Allow negative forecasts for a series that has never been negative.")
+    ] = False
     bounds: Annotated[
         str | None, option("Limits such as 0,100 or 0,capacity. Either may be left empty.", "FLOOR,CAP")
     ] = None
     cumulative: Annotated[bool, Option("--cumulative", help="The targets are running totals, and never fall.")] = False
-    strategy: Annotated[str | None, option("sequence, direct, recursive or encoder-decoder.", "NAME")] = None
+    strategy: Annotated[
+        str | None,
+        option("How a network forecasts several steps: sequence, direct, recursive or encoder-decoder.", "NAME"),
+    ] = None
     block: Annotated[int | None, option("Steps at a time, for the recursive strategy.", "STEPS")] = None
-    window: Annotated[int | None, option("Steps that a network runs over in training.", "STEPS")] = None
-    loss: Annotated[str | None, option("mae, mse, huber or quantile.", "NAME")] = None
+    window: Annotated[int | None, option("The length of a network's training windows.", "STEPS")] = None
+    loss: Annotated[str | None, option("The training loss: mae, mse, huber or quantile.", "NAME")] = None
     transform: Annotated[str | None, option("Model the target's logarithm.", "log")] = None
     difference: Annotated[int | None, option("Model the target's differences at this lag.", "STEPS")] = None
-    intervals: Annotated[str | None, option("Where their width comes from.", "learned|dropout")] = None
+    intervals: Annotated[
+        str | None, option("How a network estimates the width of its intervals.", "learned|dropout")
+    ] = None
     order: Annotated[str | None, option("SARIMA's order. Searched for by default.", "p,d,q")] = None
     seasonal_order: Annotated[str | None, option("SARIMA's seasonal order.", "P,D,Q,SEASON")] = None
     hierarchy: Annotated[
-        list[str] | None, option("A level to reconcile with, such as store,brand or all. May be repeated.", "COLUMNS")
+        list[str] | None,
+        option("Reconcile with the totals by these columns, such as store,brand, or all. May be repeated.", "COLUMNS"),
     ] = None
 
     @property

@@ -3,13 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from recurra.errors import InputError, without_secrets
-from recurra.io.places import Place, is_url, name_of, path_of
+from recurra.io.places import Place, as_folder, is_url, name_of, path_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,33 +95,60 @@ def require_outputs(sources: Iterable[Place | None], table: Place | None, *other
     Args:
         table: The file of `--out`, whose name must also give a format.
     """
+    from recurra.io.folders import require_writable_folder
     from recurra.io.writing import require_writable, table_format
 
     if table is not None:
         table_format(table)
     paths, inputs = [path for path in (table, *others) if path is not None], [each for each in sources if each]
     for path in paths if leads() else ():
-        require_writable(path, *inputs)
+        if path is table and (folder := as_folder(path)):
+            require_writable_folder(folder, inputs)
+        else:
+            require_writable(path, *inputs)
         names = [other if is_url(other) else path_of(other).resolve() for other in (path, *paths)]
         if names.count(names[0]) > 2 and (is_url(path) or not path_of(path).is_char_device()):
             raise InputError(f"Two outputs are both named {path}. Give each its own name.")
 
 
-def deliver(batches: Iterable["pd.DataFrame"], out: Place | None) -> None:
-    """Write rows to `out` as they come; without one, show them on a terminal and write CSV to a pipe."""
-    from recurra.io.writing import write_csv, write_table
+def deliver(
+    batches: Iterable["pd.DataFrame"],
+    out: Place | None,
+    summary: Callable[["pd.DataFrame"], Any] = len,
+    shown: Callable[["pd.DataFrame"], "pd.DataFrame"] = lambda batch: batch,
+) -> list[Any]:
+    """Write rows to `out` as they come; without one, show them on a terminal and write CSV to a pipe.
+
+    Args:
+        shown: Gives the rows of a batch that a terminal gets.
+
+    Returns:
+        The `summary` of each batch.
+    """
+    import pandas as pd
+
+    from recurra.io.writing import summaries, write_csv
 
     if not leads():
-        return
+        return []
     if out is not None:
-        note(f"Wrote {write_table(batches, out):,} rows to {name_of(out)}.")
+        found = list(summaries(batches, out, lambda batch: (len(batch), summary(batch))))
+        note(f"Wrote {sum(count for count, _ in found):,} rows to {name_of(out)}.")
     elif sys.stdout.isatty():
-        first = next(batches := iter(batches))
-        show(first, len(first) + sum(map(len, batches)))
+        parts = list(summaries(batches, None, lambda batch: (*_start_of(shown(batch)), summary(batch))))
+        show(pd.concat(start for start, _, _ in parts), sum(count for _, count, _ in parts))
+        found = [part[1:] for part in parts]
     else:
-        for i, batch in enumerate(batches):
+        found = []
+        for batch in batches:
             with printing() as pipe:
-                write_csv(batch, pipe, header=i == 0)
+                write_csv(batch, pipe, header=not found)
+            found.append((len(batch), summary(batch)))
+    return [each for _, each in found]
+
+
+def _start_of(table: "pd.DataFrame") -> tuple["pd.DataFrame", int]:
+    return table.head(_MOST_ROWS_SHOWN).copy(), len(table)
 
 
 def save(model: "Estimator", file: Place | None) -> None:

@@ -25,7 +25,8 @@ class TableOptions(ReadingOptions):
     id: Annotated[str | None, option("The column that names each sequence.", "COLUMN")] = None
     time: Annotated[str | None, option("The column that orders its rows.", "COLUMN")] = None
     group: Annotated[
-        str | None, option("The column of people or machines. Whole groups are then held out.", "COLUMN")
+        str | None,
+        option("The column that names each person or machine, so that testing holds out whole ones.", "COLUMN"),
     ] = None
     label: Annotated[
         list[str] | None,
@@ -50,9 +51,9 @@ class SequenceOptions(NetworkOptions):
         str | None, option(f"One of {', '.join(NETWORKS)}; by default an LSTM with convolutions and filters.", "NAME")
     ] = None
     bidirectional: Annotated[bool, Option("--bidirectional", help="Read each sequence backwards too.")] = False
-    readout: Annotated[list[str] | None, option("How a sequence is summed up. May be repeated.", "last|mean|max")] = (
-        None
-    )
+    readout: Annotated[
+        list[str] | None, option("How the outputs of all steps are summarised. May be repeated.", "last|mean|max")
+    ] = None
     chunk: Annotated[int | None, option("Train on chunks of this many steps, carrying the state.", "STEPS")] = None
     normalization: Annotated[str | None, option("How channels are scaled.", "zscore|zerocenter|none")] = None
 
@@ -92,7 +93,8 @@ class ClassifierOptions(SequenceOptions):
     threshold: Annotated[
         str | None,
         option(
-            "When to predict a fault or other event: from a probability, or as held-out data suggests.", "P|f1|recall=R"
+            "The probability at which to predict a fault; or f1 or recall=0.9 to choose it on held-out data.",
+            "P|f1|recall=R",
         ),
     ] = None
 
@@ -129,7 +131,11 @@ def _command(kind: str, options: type[SequenceOptions]) -> Callable[..., None]:
         ] = None,
         per: Annotated[
             str | None,
-            Option("--output", help="A prediction for each; by default as the labels are.", metavar="sequence|step"),
+            Option(
+                "--output",
+                help="Predict for each sequence or each step; by default, as the labels are.",
+                metavar="sequence|step",
+            ),
         ] = None,
         window: Annotated[
             int | None, option("Learn from windows of this length over long recordings.", "STEPS")
@@ -173,6 +179,9 @@ def _command(kind: str, options: type[SequenceOptions]) -> Callable[..., None]:
 classify, regress = _command("SequenceClassifier", ClassifierOptions), _command("SequenceRegressor", SequenceOptions)
 classify.__name__, classify.__doc__ = (
     "classify",
-    "Learn the class of each sequence or step, and score it beside the commonest class.",
+    "Learn to classify each sequence or step, and test the model on held-out data.",
 )
-regress.__name__, regress.__doc__ = "regress", "Learn a number for each sequence or step, and score it beside the mean."
+regress.__name__, regress.__doc__ = (
+    "regress",
+    "Learn to predict a number for each sequence or step, and test the model on held-out data.",
+)

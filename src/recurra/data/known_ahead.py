@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,15 @@ from recurra.errors import DataWarning, InputError, listing, suggestion
 from recurra.io.files import read_table
 from recurra.io.table import Table, as_text
 from recurra.io.times import localized
+from recurra.io.workers import T
+
+
+class Joining(NamedTuple):
+    """What one join used of the second table: the positions of its series, and whether any value. And its notes."""
+
+    series: np.ndarray
+    any_value: bool
+    notes: list[str]
 
 
 class KnownAhead:
@@ -129,10 +139,13 @@ class KnownAhead:
         names = joined_names(columns) if len(columns) > 1 else pd.Index(columns[0]).astype(str)
         return pd.Index(self.grid.ids).astype(str).get_indexer(names)
 
-    def join(self, grid: Grid, lengths: np.ndarray, steps: np.ndarray) -> Grid:
-        """`grid` with these values for the `steps` after each series' first `lengths`. Its history stays as it is."""
+    def join(self, grid: Grid, lengths: np.ndarray, steps: np.ndarray) -> tuple[Grid, Joining]:
+        """`grid` with these values for the `steps` after each series' first `lengths`. Its history stays as it is.
+
+        It may run on a worker, so the result has to be `recorded` here.
+        """
         plan, step, which = self.grid, grid.axis.step, self._matches(grid.ids)
-        self.used[which[which >= 0]] = True
+        any_value, notes = False, list[str]()
         shifts, off = np.divmod(plan.starts[which] - grid.starts, step)
         if (stray := (off != 0) & (which >= 0)).any():
             raise InputError(
@@ -154,10 +167,19 @@ class KnownAhead:
         within = rows < np.repeat(grid.offsets[:-1] + lengths + steps, counts)
         for name in self.columns:
             given = recoded(plan, name, labels)[own]
-            self._any_value_used |= not np.isnan(given[within]).all()
+            any_value |= not np.isnan(given[within]).all()
             grid.values[name][rows] = np.where(np.isnan(given), grid.values[name][rows], given)
         grid = replace(grid, labels={name: each.to_numpy(str) for name, each in labels.items()})
-        return selected(self.schema.filled(grid, self.notes, warn=True), self.schema.roles, series, sizes=kept)
+        grid = selected(self.schema.filled(grid, notes, warn=True), self.schema.roles, series, sizes=kept)
+        return grid, Joining(which[which >= 0], any_value, notes)
+
+    def recorded(self, joined: tuple[T, Joining]) -> T:
+        """The grid of a `join`, having noted what that used."""
+        grid, joining = joined
+        self.used[joining.series] = True
+        self._any_value_used |= joining.any_value
+        self.notes += joining.notes
+        return grid
 
     def new_series(self, like: Grid) -> Grid:
         """Its series that no `join` has met, with the columns of `like`, if it has their static values."""

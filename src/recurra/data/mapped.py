@@ -1,29 +1,30 @@
-"""Prepares a table that is larger than memory, some series at a time, and maps its values from scratch files."""
+"""Opens a table in memory or, if it is too large for that, with its values in scratch files or on a cluster."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import reduce
-from itertools import chain, islice
+from functools import partial
 from typing import IO, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from recurra.data.axis import Axis
-from recurra.data.doubts import notes_on_unused_columns, require_no_strays
-from recurra.data.events import Events
-from recurra.data.frequency import infer_axis, same_pace, skips_times
-from recurra.data.grid import Grid, SortedRows
+from recurra.data.grid import Grid
+from recurra.data.held import AnyGrid, blocks_with, by_place, gathered, made, workers_with
+from recurra.data.preparing import ClusterSource, LocalSource, prepared
 from recurra.data.roles import Roles
-from recurra.data.schema import UNKNOWN, Schema
-from recurra.data.slicing import lengths_of, recoded
+from recurra.data.schema import Schema
+from recurra.data.slicing import lengths_of, recoded, selected
 from recurra.errors import InputError
 from recurra.io import pieces
+from recurra.io.current import current_workers
 from recurra.io.files import read_table
 from recurra.io.places import name_of
+from recurra.io.portions import is_parquet_table
+from recurra.io.regrouping import using_scratch
 from recurra.io.table import Reading, Table
+from recurra.io.workers import T
 
 _SAMPLE_ROWS = 1_000_000  # enough to fit on, and light on memory
 
@@ -37,100 +38,62 @@ class Stored(NamedTuple):
 
 
 def opened(
-    data: object, reading: Reading, mapped: bool | None, assign: Callable[[Table], Schema], stack: ExitStack
-) -> tuple[Table, Schema, Iterator[Grid], bool]:
+    data: object,
+    reading: Reading,
+    mapped: bool | None,
+    assign: Callable[[Table], Schema],
+    stack: ExitStack,
+    *,
+    warn: bool,
+) -> tuple[Table, Schema, Iterator[AnyGrid], bool]:
     """The table or its first piece, its schema, its grids, and whether those are to be mapped.
 
     Args:
         mapped: Whether the user wants them to be; None if the size is to decide.
         assign: Gives a table its roles.
+        stack: The grids can be read while it is open.
+        warn: That of `Schema.filled`.
     """
     if mapped and not pieces.can_be_pieced(data):
         raise InputError("mapped=True needs a Parquet file or folder, or a file of delimited text.")
     if (mapped or (mapped is None and pieces.is_large(data))) and pieces.can_be_pieced(data):
-        rest = stack.enter_context(closing(pieces.read_pieces(data, reading)))
-        if (table := next(rest, None)) is None:
+        workers = current_workers()
+        on_cluster = workers.remote and is_parquet_table(data)
+        source = ClusterSource(data, reading, workers) if on_cluster else LocalSource(data, reading, stack)
+        if (table := source.first()) is None:
             raise InputError(f"There are no rows of data in {name_of(data)}.")
         if (schema := assign(table)).given.id and not schema.wide:  # or else one series is the whole table
-            return table, *_prepare(table, rest, schema, stack), True
+            return table, *prepared(table, schema, source, warn=warn), True
     table = read_table(data, reading)
     schema, rows = assign(table).with_axis(table)
-    return table, schema, iter([rows.lay_out(schema.axis, schema.aggregate, repeats=True)]), False
+    grid = rows.lay_out(schema.axis, schema.aggregate, repeats=True)
+    return table, schema, iter([schema.filled(grid, table.notes, warn=warn)]), False
 
 
-def _prepare(first: Table, rest: Iterator[Table], schema: Schema, stack: ExitStack) -> tuple[Schema, Iterator[Grid]]:
-    """The schema with its axis, and the grids of some series each, which can be read while `stack` is open.
-
-    Args:
-        first: The first piece of the table, which has been given the schema's roles. It gets the notes of all.
-    """
-    roles, known = schema.given, schema.axis
-
-    def assigned() -> Iterator[Table]:
-        for piece in rest:
-            piece.settled = first.settled
-            schema.assign(piece)
-            first.notes.extend(piece.notes)
-            yield piece
-
-    assert roles.id
-    if known is UNKNOWN and first.cells.shape[1] > 2 + len(roles.targets + roles.covariates):
-        trial = replace(first, notes=[], settled=dict(first.settled))
-        with suppress(InputError):  # a piece may not settle how its times are written
-            first.notes.extend(notes_on_unused_columns(SortedRows(trial, roles)))
-    columns = [roles.id, roles.time, *roles.targets, *roles.covariates]
-    tables = stack.enter_context(pieces.by_series(chain([first], assigned()), roles.id, columns))
-    found, *opening = schema.with_axis(replace(next(tables()), notes=first.notes))
-    axis, events = found.axis, None
-
-    def every_block(last: bool = False) -> Iterator[SortedRows]:
-        yield opening.pop() if last else opening[0]  # the last pass lets go of its memory
-        for table in islice(tables(), 1, None):
-            rows = SortedRows(replace(table, notes=first.notes), roles)
-            rows.match(axis, schema.aggregate)
-            require_no_strays(rows, axis, schema.aggregate == "sum")
-            yield rows
-
-    if schema.aggregate is not None:
-        events = Events(axis)
-        for rows in every_block():
-            events.add(rows.times[rows.observed()])
-    elif skips_times(axis) and schema.freq is None and axis != known:
-        axis = _axis_of_all(axis, every_block())
-    grids = (rows.lay_out(axis, schema.aggregate, repeats=True, events=events) for rows in every_block(last=True))
-    return replace(found, axis=axis), grids
+def store(grids: Iterable[AnyGrid], roles: Roles, source: str) -> Stored | None:
+    """The grids as one, whose values are mapped from scratch files or stay on their workers; None if there are none."""
+    held, local = by_place(grids)
+    if not held:
+        return _in_scratch_files(local, roles, source)
+    found = gathered(held, roles)
+    return None if found is None else Stored(*found)
 
 
-def _axis_of_all(axis: Axis, blocks: Iterable[SortedRows]) -> Axis:
-    """The first series may be closed at times when later ones are open."""
-    times = reduce(pd.Index.union, (rows.times.unique().sort_values() for rows in blocks))
-    pooled = infer_axis(times, np.zeros(len(times), int))
-    return pooled if same_pace(pooled, axis) else axis
-
-
-def store(grids: Iterable[Grid], roles: Roles, source: str) -> Stored | None:
-    """Write the grids' values end to end, and map them; None if there are none.
-
-    The files have no names, so none can be left behind.
-    """
+def _in_scratch_files(grids: Iterable[Grid], roles: Roles, source: str) -> Stored | None:
+    """The files have no names, so none can be left behind."""
     by_series, labels, changing = [], dict[str, pd.Index](), len(roles.past + roles.future)
-    try:
-        with ExitStack() as stack:
-            scratch: list[IO[bytes]] = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(1 + changing)]
-            for grid in (grid for grid in grids if len(grid.ids)):
-                columns = [recoded(grid, name, labels) for name in roles.covariates]
-                lengths, y = lengths_of(grid, roles), np.stack([grid.values[name] for name in roles.targets], axis=1)
-                by_series.append([grid.ids, grid.starts, np.diff(grid.offsets), lengths, *columns[changing:]])
-                for file, column in zip(scratch, [y, *columns[:changing]], strict=True):
-                    file.write(column.tobytes())
-                    file.flush()
-            if not by_series:
-                return None
-            y, *columns = (np.asarray(np.memmap(file, float, "r")) for file in scratch)
-    except OSError as error:
-        raise InputError(
-            f"Cannot prepare {source} in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a folder with room."
-        ) from None
+    with using_scratch(source), ExitStack() as stack:
+        scratch: list[IO[bytes]] = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(1 + changing)]
+        for grid in (grid for grid in grids if len(grid.ids)):
+            columns = [recoded(grid, name, labels) for name in roles.covariates]
+            lengths, y = lengths_of(grid, roles), np.stack([grid.values[name] for name in roles.targets], axis=1)
+            by_series.append([grid.ids, grid.starts, np.diff(grid.offsets), lengths, *columns[changing:]])
+            for file, column in zip(scratch, [y, *columns[:changing]], strict=True):
+                file.write(column.tobytes())
+                file.flush()
+        if not by_series:
+            return None
+        y, *columns = (np.asarray(np.memmap(file, float, "r")) for file in scratch)
     ids, starts, sizes, lengths, *static = map(np.concatenate, zip(*by_series, strict=True))
     y = y.reshape(-1, len(roles.targets))
     values = dict(zip(roles.targets + roles.covariates, [*y.T, *columns, *static], strict=True))
@@ -139,9 +102,22 @@ def store(grids: Iterable[Grid], roles: Roles, source: str) -> Stored | None:
     return Stored(replace(grid, ids=ids, starts=starts, offsets=offsets, values=values, labels=texts), y, lengths)
 
 
+def remade(
+    grid: Grid, roles: Roles, mapped: bool, change: Callable[[np.ndarray, Grid], tuple[Grid, T]]
+) -> Iterator[tuple[AnyGrid, T]]:
+    """What `change` gives for each block of a panel's grid, from the numbers of its series and their own grid."""
+    if not mapped:
+        return iter([change(np.arange(len(grid.ids)), grid)])
+
+    def changed(series: np.ndarray) -> tuple[Grid, T]:
+        return change(series, selected(grid, roles, series))
+
+    return made(workers_with(grid), changed, blocks_of(grid), roles, partial(blocks_with, grid))
+
+
 def blocks_of(grid: Grid) -> list[np.ndarray]:
     """The numbers of the series, in runs that are light on memory."""
-    return np.split(np.arange(len(grid.ids)), np.flatnonzero(np.diff(grid.offsets[:-1] // pieces.ROWS_AT_ONCE)) + 1)
+    return pieces.runs_of(np.diff(grid.offsets))
 
 
 def sample_of(grid: Grid, turn: int) -> np.ndarray:

@@ -12,15 +12,16 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
-from recurra.data import slicing, summary
+from recurra.data import held, slicing, summary
 from recurra.data.arrays import is_array, named_arrays
 from recurra.data.axis import Axis, Time
 from recurra.data.doubts import warn_if_unfinished
 from recurra.data.events import steps_within
 from recurra.data.first_reading import first_schema, with_calendars, with_events
 from recurra.data.grid import Grid
-from recurra.data.known_ahead import KnownAhead
-from recurra.data.mapped import blocks_of, opened, sample_of, store
+from recurra.data.held import AnyGrid
+from recurra.data.known_ahead import Joining, KnownAhead
+from recurra.data.mapped import blocks_of, opened, remade, sample_of, store
 from recurra.data.roles import Names, Roles, as_names
 from recurra.data.schema import Schema, moved
 from recurra.data.seasons import infer_season
@@ -71,11 +72,12 @@ class Panel:
         y: The targets among them, as `(rows, targets)`.
         lengths: Each series' steps up to its last target value.
         empty_before, empty_after: For each series whose rows begin or end without a target value, how many steps do.
-        mapped: Whether the values lie in scratch files. Such a panel is worked on in `blocks`.
+        mapped: Whether the values lie in scratch files, or on a cluster. Such a panel is worked on in `blocks`.
         upcoming: The series that have no target value yet, but rows ahead or a static value; None without any. Their
             `lengths` are 0, and they start after the last value of the others, or at their own first row if later.
     """
 
+    grid: Grid
     upcoming: "Panel | None"
 
     def __init__(
@@ -134,7 +136,7 @@ class Panel:
         return panel
 
     @classmethod
-    def of_grids(cls, grids: Iterable[Grid], schema: Schema, source: str, backend: str, *, mapped: bool) -> "Panel":
+    def of_grids(cls, grids: Iterable[AnyGrid], schema: Schema, source: str, backend: str, *, mapped: bool) -> "Panel":
         """The series of one grid or, if the panel is to be `mapped`, of many."""
         panel = cls.__new__(cls)
         panel.schema, panel.source, panel.backend, panel.mapped = schema, source, backend, mapped
@@ -151,30 +153,28 @@ class Panel:
         newer: bool = False,
     ) -> None:
         with ExitStack() as stack:
-            table, self.schema, grids, self.mapped = opened(data, reading, mapped, assign, stack)
+            table, self.schema, grids, self.mapped = opened(data, reading, mapped, assign, stack, warn=newer)
             self.source, self.backend = table.source, table.backend
-            self._take((self.schema.filled(grid, table.notes, warn=newer) for grid in grids), table.notes)
+            self._take(grids, table.notes)
         warn_if_unfinished(self.grid, self.roles, self.lengths)
         self.schema = with_calendars(self.schema, self.grid, self.notes)
         if events is not None:
-            held = [panel.grid for panel in (self, self.upcoming) if panel is not None]
-            self.schema = with_events(self.schema, held, events, replace(table, notes=self.notes))
+            both = [panel.grid for panel in (self, self.upcoming) if panel is not None]
+            self.schema = with_events(self.schema, both, events, replace(table, notes=self.notes))
         if self.upcoming is not None:
             self.upcoming.schema = self.schema
 
-    def _take(self, grids: Iterable[Grid], notes: list[str]) -> None:
+    def _take(self, grids: Iterable[AnyGrid], notes: list[str]) -> None:
         """Hold the series that have values, and set the others aside."""
         roles, empty, unseen = self.roles, [], set(self.roles.targets)
         self.empty_before, self.empty_after = dict[object, int](), dict[object, int]()
 
-        def with_values() -> Iterator[Grid]:
-            for grid in grids:
-                unseen.difference_update([name for name in unseen if not np.isnan(grid.values[name]).all()])
-                if len((kept := slicing.trimmed(grid, roles)).ids) < len(grid.ids):
-                    empty.append(slicing.selected(grid, roles, np.flatnonzero(slicing.lengths_of(grid, roles) == 0)))
-                before, after = slicing.empty_ends(grid, roles)
-                self.empty_before |= before
-                self.empty_after |= after
+        def with_values() -> Iterator[AnyGrid]:
+            for kept, rest in held.changed(partial(slicing.with_remainder, roles=roles), grids, roles):
+                unseen.difference_update(rest.seen)
+                empty.extend(rest.empty)
+                self.empty_before |= rest.before
+                self.empty_after |= rest.after
                 yield kept
             if unseen:
                 name = min(unseen, key=roles.targets.index)
@@ -199,15 +199,17 @@ class Panel:
             grid = grid if self.upcoming is None else slicing.joined([self.upcoming.grid, grid], self.grid.labels)
             self.upcoming = self.with_grid(slicing.selected(grid, self.roles, pd.Index(grid.ids).argsort()))
 
-    def _hold(self, grids: Iterable[Grid], description: str) -> None:
+    def _hold(self, grids: Iterable[AnyGrid], description: str) -> None:
         """Take the values of one grid or, if this panel is mapped, of many."""
-        if not self.mapped:
+        found: tuple[Grid, np.ndarray, np.ndarray] | None
+        if self.mapped:
+            found = store(grids, self.roles, self.source)
+        else:
             (grid,) = grids
+            assert isinstance(grid, Grid)
             columns = [grid.values[name] for name in self.roles.targets]
             y = np.stack(columns, axis=1) if len(columns) > 1 else columns[0][:, None]
-        found = (
-            store(grids, self.roles, self.source) if self.mapped else (grid, y, slicing.lengths_of(grid, self.roles))
-        )
+            found = grid, y, slicing.lengths_of(grid, self.roles)
         if found is None or not len(found[2]):
             raise InputError(f"There are no values {description} in {self.source}.")
         self.grid, self.y, self.lengths = found
@@ -216,8 +218,12 @@ class Panel:
 
     def _changed(self, change: Callable[[np.ndarray, Grid], Grid], description: str) -> Self:
         """A copy with `change` made to each block, which it is given as the numbers of its series and their grid."""
+        blocks = remade(self.grid, self.roles, self.mapped, lambda series, grid: (change(series, grid), None))
+        return self._holding((grid for grid, _ in blocks), description)
+
+    def _holding(self, grids: Iterable[AnyGrid], description: str = "") -> Self:
         panel = copy.copy(self)
-        panel._hold((change(series, block.grid) for series, block in self.blocks()), description)
+        panel._hold(grids, description)
         return panel
 
     def with_grid(self, grid: Grid, roles: Roles | None = None) -> "Panel":
@@ -312,15 +318,20 @@ class Panel:
         """What tells this data from any other: its values, and what each of them means."""
         grid, schema = self.grid, self.schema
         meaning = repr(self.roles), repr(self.axis), self.holidays, schema.holiday_column, schema.events
-        return grid.starts, grid.offsets, self.lengths, grid.values, grid.labels, self.ids.astype(str), *meaning
+        values = {name: np.asarray(column) for name, column in grid.values.items()}
+        return grid.starts, grid.offsets, self.lengths, values, grid.labels, self.ids.astype(str), *meaning
 
     def sample_histories(self) -> list[np.ndarray]:
         """The `history` of a few hundred series at most, evenly spaced: enough to judge the whole by."""
-        return [self.history(i) for i in range(0, len(self), max(1, len(self) // 200))]
+        series = np.arange(0, len(self), max(1, len(self) // 200))
+        if held.workers_with(self.grid).remote:  # one request, and not one for each series
+            return list(map(self.select(series).history, range(len(series))))
+        return list(map(self.history, series.tolist()))
 
     def history(self, series: int) -> np.ndarray:
         """One series' `(steps, targets)` values."""
-        return self.y[self.grid.offsets[series] :][: self.lengths[series]]
+        first = self.grid.offsets[series]
+        return self.y[first : first + self.lengths[series]]
 
     def units(self, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """The axis units of steps `positions` of `series`, which may lie past the data."""
@@ -330,7 +341,7 @@ class Panel:
         """Look up a flat column at steps `positions` of `series`, with NaN outside the series."""
         offsets = self.grid.offsets
         inside = (positions >= 0) & (positions < np.diff(offsets)[series])
-        found = values[np.where(inside, offsets[series] + positions, 0)]
+        found = values[offsets[series] + np.where(inside, positions, 0)]
         found[~inside] = np.nan
         return found
 
@@ -377,12 +388,16 @@ class Panel:
         """
         ahead = KnownAhead(data, self.schema, self.ids)
         needed = np.broadcast_to(np.iinfo(np.int32).max if steps is None else steps, len(self))
-        panel = self._changed(lambda series, grid: ahead.join(grid, self.lengths[series], needed[series]), "")
-        if self.upcoming is not None:
-            panel.upcoming = self.with_grid(ahead.join(self.upcoming.grid, self.upcoming.lengths, needed.max()))
+
+        def joined(series: np.ndarray, grid: Grid) -> tuple[Grid, Joining]:
+            return ahead.join(grid, self.lengths[series], needed[series])
+
+        panel = self._holding(map(ahead.recorded, remade(self.grid, self.roles, self.mapped, joined)))
+        if (new := self.upcoming) is not None:
+            panel.upcoming = self.with_grid(ahead.recorded(ahead.join(new.grid, new.lengths, needed.max())))
         panel.notes = [*self.notes, *map(str, merged(ahead.notes))]
-        if len((new := ahead.new_series(self.grid)).ids):
-            panel._set_aside(new)
+        if len((named := ahead.new_series(self.grid)).ids):
+            panel._set_aside(named)
         else:
             ahead.require_used(self.source)
         return panel

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -56,6 +57,30 @@ def trimmed(grid: Grid, roles: Roles, skip: np.ndarray | int = 0) -> Grid:
     return selected(grid, roles, kept, (firsts - grid.offsets[:-1])[kept])
 
 
+class Remainder(NamedTuple):
+    """What `trimmed` takes from a grid.
+
+    Attributes:
+        seen: The targets that have a value in any series.
+        empty: The series without any, if there are such.
+        before, after: The `empty_ends`.
+    """
+
+    seen: set[str]
+    empty: list[Grid]
+    before: dict[object, int]
+    after: dict[object, int]
+
+
+def with_remainder(grid: Grid, roles: Roles) -> tuple[Grid, Remainder]:
+    """The `trimmed` grid, and what it lacks."""
+    kept, seen = trimmed(grid, roles), {name for name in roles.targets if not np.isnan(grid.values[name]).all()}
+    empty = []
+    if len(kept.ids) < len(grid.ids):
+        empty.append(selected(grid, roles, np.flatnonzero(lengths_of(grid, roles) == 0)))
+    return kept, Remainder(seen, empty, *empty_ends(grid, roles))
+
+
 def hidden(grid: Grid, roles: Roles, lengths: np.ndarray) -> Grid:
     """The grid without the targets and `past` values that follow each series' first `lengths` steps."""
     sizes = np.diff(grid.offsets)
@@ -102,7 +127,7 @@ def long_table(grid: Grid, roles: Roles, *, keep_gaps: bool) -> pd.DataFrame:
     columns = {roles.id: grid.ids[series]} if roles.id else {}
     columns[roles.time] = grid.axis.times(grid.starts[series] + positions * grid.axis.step)
     for name, values in grid.values.items():
-        values = values[series] if name in roles.static else values
+        values = values[series] if name in roles.static else np.asarray(values)
         if name in grid.labels:
             values = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), grid.labels[name])
         columns[name] = values

@@ -10,6 +10,7 @@ import pandas as pd
 from recurra.data import slicing
 from recurra.data.clock import ranges
 from recurra.data.grid import Grid
+from recurra.data.held import blocks_with, made, workers_with
 from recurra.data.panel import Panel
 from recurra.data.roles import Roles
 from recurra.data.schema import Schema
@@ -20,6 +21,7 @@ from recurra.forecasting.planning.scope import parts_of
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.runner import Starts
 from recurra.forecasting.streaming.stepping import NEXT
+from recurra.io.workers import Kept
 from recurra.store.records import stored
 
 stored("grid")(Grid)
@@ -99,7 +101,8 @@ def joined(history: Panel, new: Panel, longest_gap: int, everything: bool) -> Pa
         longest_gap: Rows stand alone if more steps than this, or than the history has, lie between the two.
         everything: Whether the series that have no new row come along, if any other is joined.
     """
-    rows = new.grid if new.upcoming is None else slicing.joined([new.grid, new.upcoming.grid], new.grid.labels)
+    grids = [new.grid] if new.upcoming is None else [new.grid, new.upcoming.grid]
+    rows = slicing.joined([replace(grid, values={}) for grid in grids], {})
     step, own = new.axis.step, pd.Index(history.ids).astype(str).get_indexer(pd.Index(rows.ids).astype(str))
     shifts, off = np.divmod(rows.starts - history.grid.starts[own], step)
     gaps = shifts - history.lengths[own]
@@ -115,19 +118,31 @@ def joined(history: Panel, new: Panel, longest_gap: int, everything: bool) -> Pa
     order, mapped = ids.argsort(), history.mapped or new.mapped
     sizes = (old >= 0) * np.diff(history.grid.offsets)[old] + (fresh >= 0) * np.diff(rows.offsets)[fresh]
 
-    def merged(part: np.ndarray) -> Grid:
-        earlier, later = _some(history.grid, history.roles, old[part]), _some(rows, new.roles, fresh[part])
+    def merged(part: np.ndarray) -> tuple[Grid, None]:
+        earlier, later = _some([history.grid], history.roles, old[part]), _some(grids, new.roles, fresh[part])
         grid = _laid_over(earlier, history.roles, later, new.roles)
         if new.schema.aggregate == "sum":
             grid = _without_events(grid, later, new.roles, first, new.ends.max())
-        return replace(grid, ids=ids[part].to_numpy())
+        return replace(grid, ids=ids[part].to_numpy()), None
+
+    def needs(part: np.ndarray) -> list[Kept]:
+        earlier, later = old[part], fresh[part]
+        later = later[(later >= 0) & (later < len(new))]
+        return [*blocks_with(history.grid, earlier[earlier >= 0]), *blocks_with(new.grid, later)]
 
     parts = [order[part] for part in parts_of(sizes[order])] if mapped else [order]
-    return Panel.of_grids(map(merged, parts), new.schema, new.source, new.backend, mapped=mapped)
+    found = made(workers_with(history.grid, new.grid), merged, parts, new.roles, needs)
+    return Panel.of_grids((grid for grid, _ in found), new.schema, new.source, new.backend, mapped=mapped)
 
 
-def _some(grid: Grid, roles: Roles, series: np.ndarray) -> Grid:
-    """These series, and one without any row or static value for each -1."""
+def _some(grids: list[Grid], roles: Roles, series: np.ndarray) -> Grid:
+    """These series, numbered on through the grids, and one without any row or static value for each -1."""
+    grid, *others = grids
+    if others:  # only the rows that are needed are joined, since the first grid may be larger than memory
+        own = (series >= 0) & (series < len(grid.ids))
+        later = np.where(series >= 0, series - len(grid.ids) + own.sum(), -1)
+        grid = slicing.joined([slicing.selected(grid, roles, series[own]), *others], grid.labels)
+        series = np.where(own, own.cumsum() - 1, later)
     some = slicing.selected(grid, roles, series.clip(min=0), sizes=(series >= 0) * np.diff(grid.offsets)[series])
     static = {name: np.where(series >= 0, some.values[name], np.nan) for name in roles.static}
     return replace(some, values=some.values | static)

@@ -21,6 +21,7 @@ from recurra.forecasting.predictors.censored import reading_flags
 from recurra.forecasting.predictors.limits import Limits
 from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE, Origins, forecast
 from recurra.forecasting.predictors.steps import StepMaker
+from recurra.io.notes import Listed
 
 
 @dataclass(eq=False)
@@ -125,9 +126,8 @@ class Pipeline:
 def warn_of_fallbacks(fallbacks: Mapping[str, Tensor | np.ndarray], ids: Sequence | np.ndarray) -> None:
     """Give one warning for each kind of `Predictor.fallbacks`. `ids` has the series of each row."""
     for message, rows in fallbacks.items():
-        if names := list(dict.fromkeys(ids[row] for row in np.asarray(rows).nonzero()[0].tolist())):
-            message = f"{message.format(counted(len(names), 'series'))}: {listing(names)}."
-            warnings.warn(message, FallbackWarning, stacklevel=2)
+        if names := [ids[row] for row in np.asarray(rows).nonzero()[0].tolist()]:
+            warnings.warn(Listed(message, names), FallbackWarning, stacklevel=2)
 
 
 def require_future(panel: Panel, origins: Origins, names: Sequence[str], horizon: int) -> None:

@@ -63,7 +63,7 @@ def _read_file(path: Path, name: str, reading: Reading) -> Table:
     with reading_from(name, path):
         text = "" if kind in ("parquet", "workbook") else _text_of(path, name, reading.encoding)
         if kind == "parquet":
-            table.cells = pd.concat(list(parquet.read_parquet(path, 1 << 30)) or [table.cells])
+            table.cells = next(parquet.ParquetFiles.at(path).read(parquet.ALL_ROWS), table.cells)
         elif kind == "workbook":
             locate(table, read_sheet(path, reading.sheet))
         elif kind == "json" or (kind == "text" and re.match(r'\s*(?:\[\s*)?\{\s*"', text)):

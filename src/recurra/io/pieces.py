@@ -1,23 +1,19 @@
-"""Reads a table that is larger than memory, and regroups its rows by series, a piece at a time."""
+"""Reads a table that is larger than memory, a piece at a time."""
 
 import gzip
 import os
-import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from recurra.io import files
 from recurra.io.delimited import splitting
 from recurra.io.layout import locate
-from recurra.io.numbers import read_ids
-from recurra.io.parquet import SUFFIXES, read_parquet
+from recurra.io.parquet import SUFFIXES, ParquetFiles
 from recurra.io.places import Place, fetched, find, is_glob, is_url, name_of, path_of
 from recurra.io.sql import Query
 from recurra.io.table import Reading, Table
@@ -27,7 +23,6 @@ ROWS_AT_ONCE = 500_000  # enough to hide the fixed cost of a piece
 _MOST_ROWS_IN_MEMORY, _MOST_BYTES_IN_MEMORY = 3_000_000, 64 << 20
 _GZIP_RATIO = 5  # about how far a table of numbers shrinks
 _BYTES_AT_ONCE = 1 << 20
-_ROW = "\0row"  # the column of row numbers, under a name that no text file can hold
 
 
 def can_be_pieced(source: object) -> TypeGuard[Place]:
@@ -75,7 +70,7 @@ def read_pieces(source: Place, reading: Reading) -> Generator[Table, None, None]
 def _of_file(path: Path, blank: Table) -> Iterator[Table]:
     with files.reading_from(blank.source, path):
         if files.format_of(path) == "parquet":
-            yield from (replace(blank, cells=cells, notes=[]) for cells in read_parquet(path, ROWS_AT_ONCE))
+            yield from (replace(blank, cells=cells, notes=[]) for cells in ParquetFiles.at(path).read(ROWS_AT_ONCE))
         else:
             yield from (piece for piece in _of_text(path, blank) if len(piece.cells))
 
@@ -96,57 +91,12 @@ def _of_text(path: Path, blank: Table) -> Iterator[Table]:
             yield piece
 
 
-class _Spool:
-    """Tables in a scratch file that has no name, so that nothing is left however the process ends."""
-
-    def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115 (see close)
-
-    def put(self, table: pa.Table) -> tuple[int, int]:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table)
-        return self.file.seek(0, os.SEEK_END), self.file.write(sink.getvalue())
-
-    def get(self, start: int, size: int) -> pa.Table:
-        self.file.seek(start)
-        return pa.ipc.open_stream(self.file.read(size)).read_all()
-
-    def close(self) -> None:
-        self.file.close()
+def run_numbers(sizes: np.ndarray) -> np.ndarray:
+    """For things with so many rows each, the rising numbers of runs that are equally long and light on memory."""
+    total = max(1, int(sizes.sum()))
+    return (sizes.cumsum() - sizes) * -(-total // ROWS_AT_ONCE) // total
 
 
-@contextmanager
-def by_series(pieces: Iterable[Table], id: str, columns: list[str]) -> Iterator[Callable[[], Iterator[Table]]]:
-    """Regroup these `columns`, so that each series is whole in one table and the tables are in the order of their ids.
-
-    Yields:
-        A function that goes through the tables. It may be called more than once.
-    """
-    with closing(_Spool()) as arrived, closing(_Spool()) as grouped:
-        stored, counts = list[tuple[int, int]](), pd.Series(dtype=np.int64)
-        for piece in pieces:
-            codes, ids = read_ids(piece, id)
-            own = pd.Series(np.bincount(codes), ids)
-            counts = own.add(counts, fill_value=0) if stored else own
-            cells = piece.cells[columns].assign(**{_ROW: piece.cells.index})
-            plain = {name: object for name, kind in cells.dtypes.items() if isinstance(kind, pd.CategoricalDtype)}
-            stored.append(arrived.put(pa.Table.from_pandas(cells.astype(plain), preserve_index=False)))
-        counts = counts.sort_index()
-        group_of = pd.factorize((counts.cumsum() - counts) // ROWS_AT_ONCE)[0]
-        groups: list[list[tuple[int, int]]] = [[] for _ in range(group_of[-1] + 1)]
-        for extent in stored:
-            rows = arrived.get(*extent)
-            codes, ids = read_ids(replace(piece, cells=rows.select([id]).to_pandas()), id)
-            wanted = group_of[counts.index.get_indexer(ids)][codes]
-            rows, sizes = rows.take(np.argsort(wanted, kind="stable")).replace_schema_metadata(), np.bincount(wanted)
-            for group, end in zip(np.flatnonzero(sizes), np.cumsum(sizes[sizes > 0]), strict=True):
-                groups[group].append(grouped.put(rows[end - sizes[group] : end]))
-        arrived.close()
-
-        def tables() -> Iterator[Table]:
-            for parts in groups:
-                rows = pa.concat_tables((grouped.get(*extent) for extent in parts), promote_options="permissive")
-                yield replace(piece, cells=rows.to_pandas().set_index(_ROW), notes=[])
-
-        yield tables
+def runs_of(sizes: np.ndarray) -> list[np.ndarray]:
+    """The positions of the things in each of those runs."""
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run_numbers(sizes))) + 1)

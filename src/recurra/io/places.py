@@ -21,6 +21,25 @@ _DATABASES = re.compile(r"(?i)(?:postgres(?:ql)?|sqlite|mysql|mariadb|mssql|orac
 _WHOLE_OR_NOTHING = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "memory")  # an object appears once it is whole
 
 
+class Folder(str):
+    """The path or URL of a folder that a table is to be written to, as files of Parquet."""
+
+
+def as_folder(place: Place) -> Folder | None:
+    """The place as a `Folder`, if it is one or its name ends in a slash."""
+    if isinstance(place, Folder) or (isinstance(place, str) and _QUERY.sub("", place).endswith(("/", os.sep))):
+        return None if is_database(place) else Folder(place)
+    return None
+
+
+def folder_if_plain(place: Place) -> Place:
+    """A `Folder` if the name has no ending that would give a file's format, and is not that of a device."""
+    path = path_of(place)
+    if path.suffix or is_database(place) or (not is_url(place) and path.exists() and not path.is_dir()):
+        return place
+    return Folder(place)
+
+
 def is_url(place: object) -> bool:
     """Whether it is a URL of anything but a local file."""
     return isinstance(place, str) and bool(_URL.match(place)) and not place.startswith("file://")
@@ -80,14 +99,16 @@ def reaching(place: object, verb: str) -> Iterator[None]:
 
 def file_system(place: Place) -> tuple[Any, str]:
     """The file system of fsspec that has this place, and the path there."""
-    from fsspec.core import url_to_fs  # type: ignore[import-untyped]  # slow to import
+    from fsspec import filesystem, url_to_fs  # type: ignore[import-untyped]  # slow to import
 
     if is_database(place):
         raise InputError(
             f"{name_of(place)} is a database. Say what to read from it with query= (--query), or name the table to "
             "write with --table."
         )
-    url = str(place) if is_url(place) else str(path_of(place))
+    if not is_url(place):
+        return filesystem("file"), path_of(place).absolute().as_posix()
+    url = str(place)
     if url.startswith("s3://") and not importlib.util.find_spec("s3fs"):
         return _arrow_s3(url)
     system, path = url_to_fs(url)
@@ -112,11 +133,13 @@ class Found(NamedTuple):
     Attributes:
         root: The folder that they lie in or under; "" if the place is that of one file.
         sizes: Their bytes, by their paths in the file system, in order.
+        folders: The paths of the folders among them.
     """
 
     system: Any
     root: str
     sizes: dict[str, int]
+    folders: list[str]
 
 
 def find(place: Place) -> Found:
@@ -124,17 +147,17 @@ def find(place: Place) -> Found:
     with reaching(place, "read"):
         system, path = file_system(place)
         if is_web(place):
-            return Found(system, "", {path: 0})
+            return Found(system, "", {path: 0}, [])
         if is_glob(place):
             root, details = re.split(r"[*?\[]", path)[0].rpartition("/")[0] or "/", system.glob(path, detail=True)
         elif (own := system.info(path))["type"] == "directory":
-            root, details = path.rstrip("/"), system.find(path, detail=True)
+            root, details = path.rstrip("/"), system.find(path, withdirs=True, detail=True)
         else:
             root, details = "", {path: own}
     sizes = {name: details[name]["size"] or 0 for name in sorted(details) if details[name]["type"] != "directory"}
     if not sizes:
         raise InputError(f"No file matches {name_of(place)}.")
-    return Found(system, root, sizes)
+    return Found(system, root, sizes, [name for name in details if name not in sizes])
 
 
 class Local(NamedTuple):
@@ -155,7 +178,7 @@ def fetched(place: Place) -> Iterator[Local]:
     if not (is_url(place) or is_glob(place)):
         yield Local({path_of(place): str(place)})
         return
-    system, root, sizes = find(place)
+    system, root, sizes, _ = find(place)
     with tempfile.TemporaryDirectory() as scratch:
         files = {}
         with reaching(place, "read"):

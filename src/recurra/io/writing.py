@@ -10,15 +10,20 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recurra.errors import InputError
+from recurra.io.batches import then
+from recurra.io.files import to_pandas
+from recurra.io.folders import write_folder
 from recurra.io.places import (
     Place,
+    as_folder,
+    folder_if_plain,
     is_database,
     is_glob,
     is_url,
@@ -29,6 +34,7 @@ from recurra.io.places import (
     uploading,
 )
 from recurra.io.sql import Database, SqlTable
+from recurra.io.workers import T
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ROWS_AT_ONCE = 100_000  # as text in memory
@@ -48,6 +54,8 @@ def table_format(path: Place) -> str:
     """The format that a file's name asks for: "csv", "sql", or one of the values of `_FORMATS`."""
     if isinstance(path, SqlTable):
         return "sql"
+    if as_folder(path):
+        return "parquet"
     name = path_of(path).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     kind = _FORMATS.get(suffix, "csv")
@@ -180,12 +188,32 @@ def write_csv(table: pd.DataFrame, to: TextIO, header: bool = True, delimiter: s
         to.write(_lines([*[part for text in texts for part in (delimiter, text)][1:], "\n"], ""))
 
 
+def write(rows: Any, place: Place) -> int:
+    """Write a table, or its batches as they come, and return the number of rows. A failure leaves no half result.
+
+    Args:
+        rows: A frame, or what `predict_batches`, `backtest_batches`, `anomaly_batches` or `fill_batches` returns.
+        place: The path or URL of a file, whose ending gives its format. A name without one, or with a slash at its
+            end, is a folder of Parquet files. On a cluster, each of those is written by the worker that made it.
+    """
+    return write_table(rows if isinstance(rows, Iterator | list) else to_pandas(rows)[0], folder_if_plain(place))
+
+
 def write_table(batches: pd.DataFrame | Iterable[pd.DataFrame], path: Place) -> int:
     """Write the rows in the `table_format` of `path`, and return how many there were."""
-    return sum(map(len, written([batches] if isinstance(batches, pd.DataFrame) else batches, path)))
+    return sum(summaries([batches] if isinstance(batches, pd.DataFrame) else batches, path, len))
 
 
-def written(batches: Iterable[pd.DataFrame], path: Place) -> Iterator[pd.DataFrame]:
+def summaries(batches: Iterable[pd.DataFrame], path: Place | None, summary: Callable[[pd.DataFrame], T]) -> Iterator[T]:
+    """The `summary` of each batch, which is also written if there is a path. Only a file needs the batches here."""
+    if path is None:
+        return then(batches, summary)
+    if folder := as_folder(path):
+        return write_folder(batches, folder, summary)
+    return map(summary, _written(batches, path))
+
+
+def _written(batches: Iterable[pd.DataFrame], path: Place) -> Iterator[pd.DataFrame]:
     """The batches, each written as it passes. The file takes its place after the last."""
     if isinstance(path, SqlTable):
         yield from path.written(batches)

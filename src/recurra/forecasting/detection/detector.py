@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch.nn import functional as F
 
+from recurra.data.jobs import job_for_blocks
 from recurra.data.panel import Panel, as_panel
 from recurra.data.schema import Schema
 from recurra.errors import InputError, counted, listing
@@ -32,6 +33,7 @@ from recurra.forecasting.detection.views import CONTEXT, references_of
 from recurra.forecasting.detection.windows import LONGEST_BRIDGE
 from recurra.forecasting.predictors.base import Steps
 from recurra.forecasting.predictors.steps import PanelSteps, series_name
+from recurra.io.batches import Batches, then
 from recurra.store.records import stored
 
 _WINDOWS = 2048
@@ -145,16 +147,22 @@ class AnomalyDetector(Estimator, Detector):
         return found if holds_arrays(data) and not is_one_recording(data) else np.concatenate(found)
 
     def predict_batches(self, data: object) -> Iterator[pd.DataFrame]:
-        for series in self._read(data):
-            found = self._results(series)
-            sizes = np.array([len(each) for each in found])
-            yield tables.scores_table(
-                series.schema, series.ids, series.starts, sizes, np.concatenate(found), self.threshold_
-            )
+        self._require_fitted()
+        if holds_arrays(data):
+            return map(self._table, self._read(data))
+        panel = self.pipeline().matching(data)
+        return Batches([job_for_blocks(panel, lambda block: self._table(self._of_panel(block)))])
+
+    def _table(self, series: _Recordings) -> pd.DataFrame:
+        found = self._results(series)
+        sizes = np.array([len(each) for each in found])
+        return tables.scores_table(
+            series.schema, series.ids, series.starts, sizes, np.concatenate(found), self.threshold_
+        )
 
     def incidents(self, data: object) -> Any:
         """A table of `series`, `start`, `end`, `peak`, `score` and the `channels` to blame, for each incident."""
-        return self._joined(lambda matched: map(tables.incidents, self.predict_batches(matched)), data)
+        return self._joined(lambda matched: then(self.predict_batches(matched), tables.incidents), data)
 
     def scorer(self) -> FittedScorer:
         self._require_fitted()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recurra.data.jobs import job_for_blocks
 from recurra.data.panel import Panel, as_panel
 from recurra.forecasting.checks import checked_seasons
 from recurra.forecasting.detection.base import Detector, chosen_threshold
@@ -15,6 +16,7 @@ from recurra.forecasting.detection.stream import AnomalyStream
 from recurra.forecasting.detection.tables import scores_table
 from recurra.forecasting.predictors.runner import chunks
 from recurra.forecasting.predictors.steps import PanelSteps
+from recurra.io.batches import Batches
 from recurra.store import storage
 
 Seasons = int | Sequence[int] | None
@@ -45,14 +47,16 @@ class OwnPastDetector(Detector):
         return super().stream(self._history if data is None and resume is None else data, resume=resume)
 
     def predict_batches(self, data: object) -> Iterator[pd.DataFrame]:
-        for _, block in self.pipeline().matching(data).blocks():
-            found, offsets = np.stack([block.y] * 3, axis=-1), block.grid.offsets
-            source = PanelSteps(self._scorer.reads, block)
-            for series, first, steps, state in chunks(self._scorer, source, block.lengths):
-                positions = first + np.arange(steps.y.shape[1])
-                inside = positions < block.lengths[series, None]
-                found[(offsets[series, None] + positions)[inside], :, 1:] = state[SCORED].numpy()[inside]
-            yield scores_table(block.schema, block.ids, block.grid.starts, np.diff(offsets), found, self._threshold)
+        return Batches([job_for_blocks(self.pipeline().matching(data), self._table)])
+
+    def _table(self, block: Panel) -> pd.DataFrame:
+        found, offsets = np.stack([block.y] * 3, axis=-1), block.grid.offsets
+        source = PanelSteps(self._scorer.reads, block)
+        for series, first, steps, state in chunks(self._scorer, source, block.lengths):
+            positions = first + np.arange(steps.y.shape[1])
+            inside = positions < block.lengths[series, None]
+            found[(offsets[series, None] + positions)[inside], :, 1:] = state[SCORED].numpy()[inside]
+        return scores_table(block.schema, block.ids, block.grid.starts, np.diff(offsets), found, self._threshold)
 
 
 def anomalies(

@@ -1,7 +1,9 @@
 """Forecasts from past origins, beside what happened."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,19 @@ import pandas as pd
 
 from recurra.data.axis import Time
 from recurra.data.clock import ranges
+from recurra.data.jobs import job_for, workers_for
+from recurra.data.mapped import blocks_of
 from recurra.data.panel import Panel, as_panel
 from recurra.errors import FallbackWarning, InputError, counted, require_counts
 from recurra.forecasting.evaluation.foreign import adopted
 from recurra.forecasting.evaluation.vintages import Vintages
+from recurra.forecasting.model import Model
 from recurra.forecasting.planning.planner import Reconciler
 from recurra.forecasting.predictors.runner import Origins
 from recurra.forecasting.predictors.statistics import changes, mean_over
+from recurra.io.batches import Batches, Job, then
 from recurra.io.files import to_backend
+from recurra.io.workers import HERE, T
 from recurra.training.ranks import fan_out
 
 MOST_ROWS = 50_000_000
@@ -85,7 +92,7 @@ def backtest_batches(
     """The rows of `backtest` as they come, for data that is larger than memory. `score` takes them so too."""
     test = Backtest(models, as_panel(data), start, end, every, windows, gap, future, horizon)
     batches = test.batches(refit)
-    return map(test.panel.schema.with_own_names, batches) if keep_names else batches
+    return then(batches, test.panel.schema.with_own_names) if keep_names else batches
 
 
 class Backtest:
@@ -163,38 +170,45 @@ class Backtest:
         numbers = ranges(*np.unique([self.skipped[used], self.counts[used]], axis=1))
         size = int(refit) or int(numbers.max()) + 1
         rounds = [range(first, first + size) for first in np.unique(numbers - numbers % size)]
-        tasks = [(name, each, training, season) for name in self.models for each in rounds]
+        tasks = [(name, each) for name in self.models for each in rounds]
+        fits = [(name, each, training) for name, each in tasks]
+        models: Iterable[Model]
         if self.panel.mapped:
-            for task in tasks:
-                yield from self._round(*task)
-            return
-        for tables, notes, shares, caught in fan_out(self._collected, tasks, jobs):
+            models = starmap(self._fitted, fits)
+        elif workers_for(self.panel).remote and not refit:
+            models = _fanned_out(self._fitted, fits, jobs)
+        else:
+            return self._whole_rounds([(*each, season) for each in fits], jobs)
+        return Batches(self._job(*task, model, season) for task, model in zip(tasks, models, strict=True))
+
+    def _whole_rounds(self, tasks: list[tuple], jobs: int | None) -> Iterator[pd.DataFrame]:
+        for tables, notes, shares in _fanned_out(self._round, tasks, jobs):
             self.notes, self.rule_shares = notes | self.notes, shares | self.rule_shares
-            for warning in caught:
-                warnings.warn(warning, stacklevel=2)
             yield from tables
 
-    def _collected(
+    def _round(
         self, name: str, numbers: range, training: Panel, season: int
-    ) -> tuple[list[pd.DataFrame], dict[str, list[str]], dict[str, float], list[Warning | str]]:
-        """A round's tables, with the notes and warnings that another process would otherwise keep to itself."""
-        with warnings.catch_warnings(record=True, action="always", category=FallbackWarning) as caught:
-            tables = list(self._round(name, numbers, training, season))
-        return tables, self.notes, self.rule_shares, [each.message for each in caught]
+    ) -> tuple[list[pd.DataFrame], dict[str, list[str]], dict[str, float]]:
+        """The tables of one fit, with the notes that another process would otherwise keep to itself."""
+        job = self._job(name, numbers, self._fitted(name, numbers, training), season)
+        return list(job.results()), self.notes, self.rule_shares
 
-    def _round(self, name: str, numbers: range, training: Panel, season: int) -> Iterator[pd.DataFrame]:
-        """Fit one model at the first of these origins, and forecast from all of them."""
+    def _fitted(self, name: str, numbers: range, training: Panel) -> Model:
+        """One model, fitted at the first of these origins."""
         model = self.models[name].clone()
         model.horizon += self.gap
-        model.fit(self.panel.cut(self.before + numbers.start * self.every) if numbers.start else training)
+        return model.fit(self.panel.cut(self.before + numbers.start * self.every) if numbers.start else training)
+
+    def _job(self, name: str, numbers: range, model: Model, season: int) -> Job:
+        """Forecast from these origins, some series at a time."""
         self.notes.setdefault(name, model.notes_)
         self.rule_shares.setdefault(name, 1 - getattr(model, "trust_", 1.0))
         reconciled = Reconciler(model.planning(), self.panel)
         firsts = np.maximum(self.skipped, numbers.start)
         counts = (np.minimum(self.skipped + self.counts, numbers.stop) - firsts).clip(min=0)
-        for series, panel in self.panel.blocks():
-            if not counts[series].any():
-                continue
+
+        def rows(series: np.ndarray) -> pd.DataFrame:
+            panel = self.panel.select(series)
             own, before = np.repeat(np.arange(len(panel)), counts[series]), self.before[series]
             origins = Origins(own, before[own] - 1 + ranges(firsts[series], counts[series]) * self.every)
             pipeline, ids, units = model.planning().pipeline_for(panel, origins), panel.ids[own], panel.units(*origins)
@@ -207,9 +221,28 @@ class Backtest:
             table.insert(0, "model", name)
             positions = origins.positions[:, None] + 1 + np.arange(model.horizon)
             table["actual"] = panel.actual(own[:, None], positions).swapaxes(1, 2).ravel()
-            mase, rmsse = _scales(panel, np.where(counts[series] > 0, before, 0), season)[:, own]
+            mase, rmsse = _scales(panel, before, season)[:, own]
             table = table.assign(mase_scale=mase.repeat(model.horizon), rmsse_scale=rmsse.repeat(model.horizon))
-            yield table[table.step > self.gap].reset_index(drop=True) if self.gap else table
+            return table[table.step > self.gap].reset_index(drop=True) if self.gap else table
+
+        parts = [series[counts[series] > 0] for series in blocks_of(self.panel.grid) if counts[series].any()]
+        if model.hierarchy_:  # every part needs the forecasts of all the series, which one process can keep
+            return Job(HERE, rows, parts)
+        return job_for(self.panel, rows, parts)
+
+
+def _fanned_out(function: Callable[..., T], tasks: list[tuple], jobs: int | None) -> Iterator[T]:
+    """`fan_out`, with the warnings that other processes would otherwise keep to themselves."""
+    for result, caught in fan_out(partial(_with_warnings, function), tasks, jobs):
+        for warning in caught:
+            warnings.warn(warning, stacklevel=2)
+        yield result
+
+
+def _with_warnings(function: Callable[..., T], *arguments: object) -> tuple[T, list[Warning | str]]:
+    with warnings.catch_warnings(record=True, action="always", category=FallbackWarning) as caught:
+        result = function(*arguments)
+    return result, [each.message for each in caught]
 
 
 def _is_count(value: object) -> bool:

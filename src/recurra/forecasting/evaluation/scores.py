@@ -1,5 +1,6 @@
 """Scores of a backtest. Each is an error per row and a mean, so any grouping works."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from recurra.data.roles import as_names
 from recurra.errors import InputError, listing, suggestion
 from recurra.forecasting.distribution import bound_names, bound_probabilities
+from recurra.io.batches import then
 from recurra.io.files import to_backend, to_pandas
 
 
@@ -27,7 +29,9 @@ def score(rows: Any, by: str | Sequence[str] | None = None) -> Any:
         MAPE skips rows whose actual value is 0, and the scaled scores those whose scale is. The squared errors
         and the bias are those of `forecast`, and the other errors those of `median` if there is one.
     """
-    totals = ErrorSums(rows if isinstance(rows, Iterator) else [rows], None if by is None else as_names(by))
+    groups = None if by is None else as_names(by)
+    parts = then(rows if isinstance(rows, Iterator) else [rows], lambda batch: ErrorSums([batch], groups))
+    totals = ErrorSums.joined(list(parts))
     return to_backend(totals.scores(totals.groups), totals.backend)
 
 
@@ -45,6 +49,13 @@ class ErrorSums:
             )
             parts.append(pd.concat({"sum": grouped.sum(), "count": grouped.count()}, axis=1))
         self._sums = pd.concat(parts)
+
+    @staticmethod
+    def joined(parts: Sequence["ErrorSums"]) -> "ErrorSums":
+        """Those of all their batches."""
+        whole = copy.copy(parts[0])
+        whole._sums = pd.concat(part._sums for part in parts)
+        return whole
 
     def scores(self, groups: list[str]) -> pd.DataFrame:
         """The table of `score`, by some or all of the groups."""

@@ -10,6 +10,7 @@ import pandas as pd
 from recurra.data import slicing
 from recurra.data.clock import local_clock, ranges
 from recurra.data.grid import Grid
+from recurra.data.jobs import job_for_blocks
 from recurra.data.panel import Panel, as_panel
 from recurra.forecasting.checks import checked_levels, checked_seasons
 from recurra.forecasting.distribution import bound_names, bound_probabilities
@@ -19,6 +20,7 @@ from recurra.forecasting.gaps.layout import Column
 from recurra.forecasting.predictors.neural.encoding import require_steps_within
 from recurra.forecasting.predictors.seasons import LONGEST_SEASON, Seasons
 from recurra.forecasting.step_table import step_table
+from recurra.io.batches import Batches
 from recurra.io.files import to_backend
 
 
@@ -58,7 +60,8 @@ def fill_batches(
     require_steps_within(LONGEST_SEASON, season=min(given := checked_seasons(season), default=None))
     seasons = Seasons.of(panel, given)
     filler, tick = Filler(panel, seasons, bound_probabilities(levels), nonnegative), seasons.tick
-    for _, block in panel.blocks():
+
+    def table(block: Panel) -> pd.DataFrame:
         whole = block.with_grid(_with_empty_ends(block))
         slots = _local_slots(whole, tick) if tick else None
         values = np.repeat(whole.y.T[..., None], 1 + 2 * len(levels), axis=2)
@@ -71,7 +74,10 @@ def fill_batches(
         value, *bounds = values.T
         columns = {"value": value, "filled": np.isnan(whole.y) & ~np.isnan(value)}
         columns |= dict(zip(bound_names(levels), bounds, strict=True))
-        yield step_table(whole.schema, whole.ids, whole.grid.starts, np.diff(whole.grid.offsets), columns)
+        return step_table(whole.schema, whole.ids, whole.grid.starts, np.diff(whole.grid.offsets), columns)
+
+    # The series of a block learn from each other, so the blocks are the same wherever the panel's values lie.
+    return Batches([job_for_blocks(panel, table, divisible=False)])
 
 
 def _local_slots(panel: Panel, tick: int) -> np.ndarray:

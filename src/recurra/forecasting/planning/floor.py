@@ -15,8 +15,8 @@ def notes_on_the_floor(outlook: Outlook, steps: int) -> list[str]:
     limits, count = outlook.fitted.pipeline.limits, len(outlook.origins.series)
     inferred = np.array([limits.nonnegative and floor is None for floor, _ in limits.pairs])
     length = max(_FEWEST_VALUES, 2 * steps, 2 * outlook.fitted.season)
-    parts = outlook.parts(np.arange(count))
-    falling = inferred & np.concatenate([_is_cut_off(outlook.recent(part), length, steps) for part in parts])
+    job = outlook.job(lambda part: _is_cut_off(outlook.recent(part), length, steps), np.arange(count))
+    falling = inferred & np.concatenate(list(job.results()))
     if falling.any():
         falling &= outlook.floors_and_caps[0][:count, :, 0].numpy() == 0
     if not len(ids := outlook.ids[:count][falling.any(axis=1)]):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -44,7 +43,7 @@ class Newcomers:
         recent = panel.lengths[origins.series, None] - 1 - np.arange(max(_RECENT, panel.season))
         sizes = np.nan_to_num(mean_over(np.abs(panel.take(panel.y, origins.series[:, None], recent)), 1))
         self._logs = np.log(sizes + 0.05 * np.median(sizes, axis=0) + 1e-3 * sizes.mean(axis=0) + 1e-100)
-        self._regression = cache(self._regress)
+        self._regressions: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
 
     def _regress(self, columns: tuple["_LabelColumn | _NumberColumn", ...]) -> tuple[np.ndarray, np.ndarray]:
         """The log of every series' size by these columns, and the old series in the order of their residuals."""
@@ -62,7 +61,10 @@ class Newcomers:
         A column in which it is like no other, as its own id is, is not used. Of too many peers, it takes a spread.
         """
         row = len(self._logs) + number
-        fitted, ranked = self._regression(columns := tuple(each for each in self._columns if each.telling[row]))
+        columns = tuple(each for each in self._columns if each.telling[row])
+        if columns not in self._regressions:
+            self._regressions[columns] = self._regress(columns)
+        fitted, ranked = self._regressions[columns]
         distances = sum((each.distances(row)[ranked] for each in columns), np.zeros(len(ranked)))
         fewest = min(_FEWEST_PEERS, len(ranked))
         near = ranked[distances <= np.partition(distances, fewest - 1)[fewest - 1] + 1e-9]

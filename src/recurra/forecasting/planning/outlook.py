@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from recurra.data.jobs import job_for
 from recurra.data.panel import Panel
 from recurra.forecasting.distribution import Distribution, Probabilities
 from recurra.forecasting.pipeline import Pipeline
@@ -22,6 +23,7 @@ from recurra.forecasting.planning.plans import carried_on
 from recurra.forecasting.planning.scope import parts_of
 from recurra.forecasting.predictors.limits import Limits
 from recurra.forecasting.predictors.runner import Origins, forecast
+from recurra.io.batches import Job
 
 
 class FittedModel(NamedTuple):
@@ -82,6 +84,20 @@ class Outlook:
         order, costs = np.arange(len(self.ids)) if order is None else order, self.origins.positions + 10 * self.horizon
         costs = np.r_[costs, np.full(len(self.ids) - len(costs), MOST_PEERS * int(costs.mean()))]
         return (order[part] for part in parts_of(costs[order]))
+
+    def job(self, function: Callable[[np.ndarray], object], order: np.ndarray | None = None) -> Job:
+        """Call a function for each of the `parts`, on a cluster if there is one."""
+        return job_for(self.panel, function, self.parts(order), self._series_read)
+
+    def _series_read(self, numbers: np.ndarray) -> np.ndarray:
+        """The numbers in the panel of those of these series that have a history, and of the others' peers."""
+        count = len(self.origins.series)
+        peers = [self.newcomers.peers(new - count)[0] for new in numbers[numbers >= count]] if self.newcomers else []
+        return self.origins.series[np.concatenate([numbers[numbers < count], *peers])]
+
+    def prepare(self) -> None:
+        """Work out what every `forecast` needs of all the series, so that each worker of a cluster does not."""
+        _ = self.adjustments, self.newcomers and self.floors_and_caps
 
     def block(self, numbers: np.ndarray) -> tuple[Panel, Origins]:
         """Some of the series that have a history, in memory."""
@@ -148,13 +164,16 @@ class Outlook:
     def floors_and_caps(self) -> tuple[Tensor, Tensor]:
         """Each is `(series, targets, 1)`. A new series may be negative if any other may."""
         limits = self.fitted.pipeline.limits
-        blocks = map(self.block, parts_of(self.origins.positions + 1))
-        found = torch.cat([forecast(limits, block, origins, 1).distribution.quantiles for block, origins in blocks])
+
+        def of_part(numbers: np.ndarray) -> Tensor:
+            return forecast(limits, *self.block(numbers), 1).distribution.quantiles
+
+        found = torch.cat(list(self.job(of_part, np.arange(len(self.origins.series))).results()))
         if self.newcomers:
             new = self.newcomers.new
-            limits = replace(limits, nonnegative=limits.nonnegative and bool((found >= 0).all()))
+            of_new = replace(limits, nonnegative=limits.nonnegative and bool((found >= 0).all()))
             origins = Origins(np.arange(len(new)), np.zeros(len(new), int))
-            found = torch.cat([found, forecast(limits, new, origins, 1).distribution.quantiles])
+            found = torch.cat([found, forecast(of_new, new, origins, 1).distribution.quantiles])
         return found[..., 0], found[..., 1]
 
     def series(self) -> Series:

@@ -21,6 +21,7 @@ from recurra.forecasting.planning.past_errors import dependence_of
 from recurra.forecasting.planning.paths import Paths, require_paths
 from recurra.forecasting.planning.scope import Scope, origin_unit, shares_an_end
 from recurra.forecasting.predictors.runner import Origins
+from recurra.io.batches import Batches
 from recurra.io.files import to_backend
 
 NO_DATA = "This model file does not hold the data. Pass it, as in predict(data)."
@@ -91,9 +92,13 @@ class PanelPlanner(Planner):
 
     def forecasts(self, asked: Pipeline, steps: int, keep_ended: bool) -> Iterator[pd.DataFrame]:
         outlook = self.outlook(keep_ended=keep_ended, steps=steps)
-        for numbers in outlook.parts():
+        outlook.prepare()
+
+        def table(numbers: np.ndarray) -> pd.DataFrame:
             values = asked.values(outlook.forecast(numbers, asked.predictor.probabilities))
-            yield asked.table(outlook.ids[numbers], outlook.units[numbers], values[:, :, :steps], self.schema)
+            return asked.table(outlook.ids[numbers], outlook.units[numbers], values[:, :, :steps], self.schema)
+
+        return Batches([outlook.job(table)])
 
     def explanations(self) -> Iterator[pd.DataFrame]:
         outlook = self.outlook()

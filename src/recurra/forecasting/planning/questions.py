@@ -14,6 +14,7 @@ from recurra.forecasting.planning.paths import MOST_VALUES
 from recurra.forecasting.planning.planner import Planner
 from recurra.forecasting.planning.spans import Spans
 from recurra.forecasting.planning.totals import Totals, path_tables
+from recurra.io.batches import then
 
 Numbers = float | Sequence[float] | None
 
@@ -237,4 +238,4 @@ class Questions(ABC):
 
 def _named(tables: Iterator[pd.DataFrame], planner: Planner, keep_names: bool) -> Iterator[pd.DataFrame]:
     """The tables, with the data's own names for the id and the time if those are to be kept."""
-    return map(planner.schema.with_own_names, tables) if keep_names else tables
+    return then(tables, planner.schema.with_own_names) if keep_names else tables

@@ -55,8 +55,6 @@ class Steps(NamedTuple):
         clock: `(batch, time)` int64 microseconds since 1970 on the local clock, or whole-number times as they are.
         holidays: `(batch, time, 3)` float32 counts of holidays within each step, just before it and just after it.
         periods: `(batch, time)` int64 numbers that go up by 1 at each step, and are the same for the same time.
-        lead: How many steps go by, from the first of these, before any forecast is made. A predictor may save work
-            on those that it will have forgotten by then.
     """
 
     y: Tensor
@@ -65,7 +63,6 @@ class Steps(NamedTuple):
     clock: Tensor | None = None
     holidays: Tensor | None = None
     periods: Tensor | None = None
-    lead: int = 0
 
 
 class Predictor(ABC):

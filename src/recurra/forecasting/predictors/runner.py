@@ -94,10 +94,8 @@ def batches(predictor: Predictor, lengths: np.ndarray, targets: int) -> Iterator
 
 
 @torch.no_grad()
-def chunks(
-    predictor: Predictor, source: PanelSteps, lengths: np.ndarray, leads: np.ndarray | None = None
-) -> Iterator[Chunk]:
-    """Advance each series from its start over at least its first `lengths` steps. See `Steps.lead` for `leads`."""
+def chunks(predictor: Predictor, source: PanelSteps, lengths: np.ndarray) -> Iterator[Chunk]:
+    """Advance each series from its start over at least its first `lengths` steps."""
     blank = predictor.blank()
     starts = predictor.starts if isinstance(predictor, Resumable) else None
     rows = starts.rows(source.panel) if starts else np.zeros(0)
@@ -108,7 +106,6 @@ def chunks(
             state = {key: torch.from_numpy(array) for key, array in taken.items()}
         for first in range(0, longest := lengths[series[0]], size):
             steps = source.at(series, first, min(size, longest - first))
-            steps = steps if leads is None else steps._replace(lead=int(leads[series].min()) - first)
             yield Chunk(series, first, steps, state := predictor.advance(state, steps))
             state = predictor.trimmed(state)
 
@@ -124,11 +121,10 @@ def at_origins(
     """What `read` gives for the histories at each origin and the steps ahead of it, with a row for each origin."""
     source, lengths = PanelSteps(predictor.reads, panel), np.zeros(len(panel), int)
     np.maximum.at(lengths, origins.series, origins.positions + 1)
-    np.minimum.at(leads := lengths.copy(), origins.series, origins.positions)
     counts = np.bincount(origins.series, minlength=len(panel))
     firsts, found = np.cumsum(counts) - counts, dict[str, Tensor]()
     size = max(1, NUMBERS_AT_ONCE // (predictor.workload()[1] + _OVERHEAD * horizon * panel.y.shape[1]))
-    for series, first, steps, state in chunks(predictor, source, lengths, leads):
+    for series, first, steps, state in chunks(predictor, source, lengths):
         which, rows = ranges(firsts[series], counts[series]), np.repeat(np.arange(len(series)), counts[series])
         taken = origins.positions[which] + 1 - first
         inside = np.flatnonzero((taken > 0) & (taken <= steps.y.shape[1]))

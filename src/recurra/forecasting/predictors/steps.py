@@ -13,8 +13,9 @@ from recurra.data.calendar import holiday_features, step_span
 from recurra.data.clock import DAY, local_clock, ranges
 from recurra.data.grid import Grid
 from recurra.data.panel import Panel
-from recurra.errors import DataWarning, InputError, listing
+from recurra.errors import DataWarning, InputError
 from recurra.forecasting.predictors.base import Reads, Steps
+from recurra.io.notes import Listed, Note
 from recurra.io.numbers import label_key
 
 _MOST_TIMES_KEPT = 1 << 20
@@ -76,17 +77,16 @@ class StepMaker:
         vocabulary, labels = self.vocabularies[name], list(dict.fromkeys(labels))
         new = [label for label, code in zip(labels, vocabulary.codes(labels), strict=True) if not code]
         if new and "" not in vocabulary.exact:
-            message = f"Column '{name}' has labels that the model was not fitted on: {listing(new)}."
-            warnings.warn(f"{message} They count as unknown.", DataWarning, stacklevel=2)
+            opening = f"Column '{name}' has labels that the model was not fitted on"
+            warnings.warn(Listed(opening, new, " They count as unknown."), DataWarning, stacklevel=2)
 
     def warn_of_far_values(self, name: str, values: np.ndarray) -> None:
         """Name a numeric column whose values lie far outside those of training."""
         low, high = self.reads.ranges[name]
         if (far := (values < low) | (values > high)).any():
-            message = f"Column '{name}' has values far outside those that the model was fitted on, such as"
-            warnings.warn(
-                f"{message} {values[far][0]:g}. Its effect there is a guess: check its units.", DataWarning, 2
-            )
+            opening = f"Column '{name}' has values far outside those that the model was fitted on"
+            text = f"{opening}, such as {values[far][0]:g}. Its effect there is a guess: check its units."
+            warnings.warn(Note(opening, text), DataWarning, stacklevel=2)
 
     def warn_of_news_in(self, grid: Grid, rows: np.ndarray | slice = slice(None)) -> None:
         """Warn of the new labels and the far values in these rows of a grid."""

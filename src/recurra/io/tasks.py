@@ -1,0 +1,108 @@
+"""What a worker of a cluster does with a task. The scheduler imports this too, so it imports little."""
+
+import pickle
+import threading
+import warnings
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from recurra.errors import DataWarning, FallbackWarning, InputError
+
+_FOR_THE_USER = (DataWarning, FallbackWarning)
+_thread = threading.local()
+
+
+class Outcome(NamedTuple):
+    """How a task ended. A user's error is no failure to Dask, which would print it on the worker as well.
+
+    Attributes:
+        lacking: The keys of the kept values that it has to be given before it can finish.
+    """
+
+    value: Any = None
+    warnings: tuple[Warning, ...] = ()
+    error: InputError | None = None
+    lacking: tuple[Hashable, ...] = ()
+
+
+class Lacking(BaseException):
+    """Ends a task that reads kept values which it was not given. Its arguments are their keys."""
+
+
+def given_values() -> dict[Hashable, Any] | None:
+    """The kept values of the task that this thread is running, by their keys; None outside a task."""
+    return getattr(_thread, "values", None)
+
+
+def run(function: bytes, arguments: bytes, values: list[Any]) -> Outcome:
+    """Call a pickled function. `arguments` are its part and the keys of the kept `values`."""
+    import joblib
+
+    part, keys = pickle.loads(arguments)
+    _thread.values = dict(zip(keys, values, strict=True))
+    try:
+        # The other cores have tasks of their own.
+        with _LISTENER.listening() as heard, joblib.parallel_config(backend="sequential"):
+            return Outcome(pickle.loads(function)(part), tuple(heard))
+    except InputError as error:
+        return Outcome(error=error)
+    except Lacking as lacking:
+        return Outcome(lacking=lacking.args)
+    finally:
+        _thread.values = None
+
+
+def large_value(outcome: Outcome) -> Any:
+    """The first of the two values of a task of `Workers.keep`."""
+    return outcome.value[0]
+
+
+def with_small_value(outcome: Outcome) -> Outcome:
+    """The outcome of such a task, with the second value alone."""
+    return outcome._replace(value=outcome.value and outcome.value[1])
+
+
+def applied(function: bytes, value: Any) -> Any:
+    """Call a pickled function."""
+    return pickle.loads(function)(value)
+
+
+class _Listener:
+    """Gives each thread's warnings to its own task. Python's filters are the process's, so the tasks share them."""
+
+    def __init__(self) -> None:
+        self._lock, self._stack = threading.Lock(), ExitStack()
+        self._heard: dict[int, list[Warning]] = {}
+
+    @contextmanager
+    def listening(self) -> Iterator[list[Warning]]:
+        thread = threading.get_ident()
+        with self._lock:
+            if not self._heard:
+                self._start()
+            self._heard[thread] = []
+        try:
+            yield self._heard[thread]
+        finally:
+            with self._lock:
+                del self._heard[thread]
+                if not self._heard:
+                    self._stack.close()
+
+    def _start(self) -> None:
+        self._stack.enter_context(warnings.catch_warnings())
+        show = warnings.showwarning
+
+        def hear(message: Any, *details: Any, **options: Any) -> None:
+            if isinstance(message, _FOR_THE_USER) and threading.get_ident() in self._heard:
+                self._heard[threading.get_ident()].append(message)
+            else:
+                show(message, *details, **options)
+
+        warnings.showwarning = hear
+        for category in _FOR_THE_USER:
+            warnings.simplefilter("always", category)
+
+
+_LISTENER = _Listener()
