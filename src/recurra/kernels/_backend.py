@@ -12,6 +12,7 @@ def _parallel_for() -> int:
     """The address of PyTorch's parallel loop, or 0 if it has none. With it the process keeps one thread pool."""
     # Windows looks for a symbol only in the library that it is given, not in those that the library depends on.
     windows = sys.platform == "win32"
+    # Elsewhere the extension leads to it, wherever a distribution keeps its libraries.
     library = Path(torch.__file__).parent / "lib" / "torch_cpu.dll" if windows else torch._C.__file__
     try:
         return ctypes.cast(ctypes.CDLL(str(library)).torch_parallel_for, ctypes.c_void_p).value or 0

@@ -42,7 +42,7 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool = False, ma
     mask, steps = (None, 1) if mask is None else (mask.expand(*x.shape[:-2], 1, outputs), x.shape[-2])
     sizes = variant, threads, members, each, inputs, outputs, weight.dim() == 2, relu, rows.stride(0), steps
     others = (tensor if tensor is None else tensor.contiguous() for tensor in (weight, bias, mask))
-    return _apply_directly(sizes, rows, *others).view(*x.shape[:-1], outputs)
+    return _Dense.apply(sizes, rows, *others).view(*x.shape[:-1], outputs)
 
 
 def plain_dense(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool, mask: Tensor | None) -> Tensor:
@@ -85,6 +85,3 @@ class _Dense(torch.autograd.Function):
             ctx.sizes, _addresses(x, weight, bias, mask), _addresses(y, dy, dx, by_weight, by_bias)
         )
         return None, dx, by_weight, None if bias is None else by_bias, None
-
-
-_apply_directly = super(torch.autograd.Function, _Dense).apply

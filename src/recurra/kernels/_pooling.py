@@ -33,7 +33,7 @@ def pooled_convolutions(
         (variant, threads, batch, steps, inputs, outputs, taps, dilation, pool, first, outputs * len(weights))
         for dilation, _, _ in zip(dilations, weights, biases, strict=True)
     ]
-    return _apply_directly(jobs, torch.is_grad_enabled(), x.contiguous(), *weights, *biases)
+    return _Pooling.apply(jobs, torch.is_grad_enabled(), x.contiguous(), *weights, *biases)
 
 
 def _columns(tensor: Tensor | None, count: int) -> Iterator[int]:
@@ -66,6 +66,3 @@ class _Pooling(torch.autograd.Function):
         for job, weight, bias, *given in zip(ctx.jobs, weights, biases, *columns, strict=True):
             _backend._core.pooling_backward(job, (x.data_ptr(), *given, weight.data_ptr(), bias.data_ptr()))
         return None, None, None, *weights.sum(dim=1), *biases.sum(dim=1)
-
-
-_apply_directly = super(torch.autograd.Function, _Pooling).apply

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map
 
 from recurra.nn._padding import Lengths, checked, fill_padding
 
@@ -29,20 +28,26 @@ class Unroll(nn.Module):
         lengths = checked(x, lengths)
         outputs = []
         for t, step in enumerate(fill_padding(x, lengths).unbind(1)):
-            result = self.cell(step, state)
-            output, new = (tree_leaves(result)[0], result) if isinstance(self.cell, nn.RNNCellBase) else result
-            if lengths is not None:
-                old = tree_map(torch.zeros_like, new) if state is None else state
-                new = tree_map(lambda a, b, real=t < lengths: _choose(real, a, b), new, old)
-            state = new
+            if isinstance(self.cell, nn.RNNCellBase):
+                new = self.cell(step, state)
+                output = new if isinstance(new, Tensor) else new[0]
+            else:
+                output, new = self.cell(step, state)
+            state = new if lengths is None else _choose(t < lengths, new, state)
             outputs.append(output)
         return fill_padding(torch.stack(outputs, dim=1), lengths), state
 
 
-def _choose(real: Tensor, new: Tensor, old: Tensor) -> Tensor:
-    chosen = new.where(real.view(-1, *[1] * (new.dim() - 1)), old)
+def _choose(real: Tensor, new: Any, old: Any) -> Any:
+    """The `new` state in the rows that are `real`, and the `old` one in the rest. None stands for zeros."""
+    if isinstance(new, dict):
+        return type(new)((key, _choose(real, part, None if old is None else old[key])) for key, part in new.items())
+    if isinstance(new, tuple | list):
+        make = getattr(new, "_make", type(new))  # a named tuple has its own
+        return make(_choose(real, part, None if old is None else old[i]) for i, part in enumerate(new))
+    chosen = new.where(real.view(-1, *[1] * (new.dim() - 1)), torch.zeros_like(new) if old is None else old)
     if hasattr(new, "_recurra_masks"):
-        chosen._recurra_masks = new._recurra_masks  # type: ignore[attr-defined]
+        chosen._recurra_masks = new._recurra_masks
     return chosen
 
 
