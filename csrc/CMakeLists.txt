@@ -1,5 +1,5 @@
 # The kernel without its Python binding: one source, compiled once per instruction set.
-add_library(recurra_kernel STATIC dispatch.cpp buffer.cpp)
+add_library(recurra_kernel STATIC dispatch.cpp stack.cpp buffer.cpp)
 target_include_directories(recurra_kernel PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 function(add_variant name lanes registers)

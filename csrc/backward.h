@@ -44,8 +44,7 @@ public:
             queued_ += active_;
 
             fill_operand(layout_, operand_, before_, mask_, x, active_, step);
-            if (io.y.data)
-                dy.each_row(active_, step, [h = h_, width = layout_.output](Index r, float* from) { add(h[r], from, width); });
+            if (io.y.data) dy.add_to(active_, step, h_, layout_.output);
             with(spec_.activation, [&](auto f) {
                 if (spec_.cell == Cell::rnn) return rnn(f);
                 with(spec_.gate_activation, [&](auto g) { spec_.cell == Cell::lstm ? lstm(f, g) : gru(f, g); });
@@ -53,10 +52,13 @@ public:
             if (step > 0) {
                 x.prefetch(active_, step - 1, spec_.input);
                 if (io.y.data) dy.prefetch(active_, step - 1, layout_.output);
+                pull_back_to_state({strip.records(layout_, step - 1).data, active_ * layout_.record});
+            } else if (io.initial.h) {
+                pull_back_to_state({});
             }
-            pull_back_to_state(step > 0 ? Ahead{strip.records(layout_, step - 1).data, active_ * layout_.record} : Ahead{});
             if (io.x.data) {
                 weights_.input.apply(active_, d_, spare_);
+                if (io.adds_to_x) dx.add_to(active_, step, spare_, spec_.input);
                 dx.write(active_, step, spare_, spec_.input);
             }
         }

@@ -46,6 +46,7 @@ public:
             if (alone_ && step % kStepsAhead == 0) multiply_inputs(x, step, least(kStepsAhead, strip.length(0) - step));
             blocks_ = all_blocks_.from_row(alone_ ? step % kStepsAhead : 0);
             odd_ = step % 2;
+            blank_ = step == 0 && !io.initial.h;
             before_ = records(step);
             after_ = records(step + 1);
             gates_ = job_.tape && !spec_.norm ? after_.from_column(layout_.blocks_at) : blocks_;
@@ -157,9 +158,10 @@ private:
     void product(Index index) {
         const Run& run = layout_.run[index];
         if (runs_unpacked(job_)) return unpacked_product(run);
-        if (alone_ && run.recurrent == Source::none) return;
-        const Index begin = alone_ && run.recurrent == Source::extra ? layout_.extra_at : layout_.begin(run);
-        const Index depth = alone_ ? layout_.output : layout_.depth(run), columns = run.count * layout_.block;
+        if (alone_ && (blank_ || run.recurrent == Source::none)) return;
+        Index begin = blank_ ? layout_.one_at : layout_.begin(run);
+        if (alone_ && run.recurrent == Source::extra) begin = layout_.extra_at;
+        const Index depth = alone_ ? layout_.output : layout_.end(run) - begin, columns = run.count * layout_.block;
         const Rows from = operand_.from_column(begin), to = blocks_.from_column(run.first * layout_.block);
         const Matrix matrix = weights_.run[index].from(begin - layout_.begin(run), 0);
         const Ahead ahead{after_.data, job_.tape && index == 0 ? active_ * layout_.record : 0};
@@ -209,6 +211,7 @@ private:
     // The step in hand.
     Index active_ = 0;
     bool alone_ = false, odd_ = false;
+    bool blank_ = false;  // h is known to be zero, so its product is left out
     Rows before_{}, after_{}, blocks_{}, gates_{};
 };
 

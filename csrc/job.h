@@ -61,7 +61,7 @@ struct Job {
     Weights weights;
     float* packed;  // the same, from Kernel::pack, for a forward pass; if null, each call packs them
     Sequences x;
-    float* tape;  // (batch (steps + 1), record_size), 64-byte aligned; null for inference
+    float* tape;  // (batch (steps + 1), record_size), aligned as vectors are; null for inference
 
     // Task k owns rows order[k batch / tasks] up to order[(k + 1) batch / tasks], longest first.
     Index tasks;
@@ -83,6 +83,16 @@ struct Backward {
     Sequences x;
     State initial;
     Weights weights;
+    bool adds_to_x = false;  // another direction has written its own gradient there
+};
+
+constexpr Index kAllKept = 1 << 24;
+
+struct Dropout {
+    Index kept;  // out of kAllKept
+    std::uint64_t seed;
+    Index threads;
+    ParallelFor parallel_for;
 };
 
 // y = relu(x w + b) mask, for each of several members that have their own weights and their own rows of x.
@@ -147,6 +157,7 @@ struct Kernel {
     Index (*backward_scratch)(const Job&);
     void (*forward)(const Job&, const Forward&, float* scratch);
     void (*backward)(const Job&, const Backward&, float* scratch);
+    void (*drop)(const Dropout&, Index layer, float* values, Index count);  // in place; each layer has a mask of its own
     Index (*dense_scratch)(const Dense&);
     void (*dense_forward)(const Dense&, float* y, float* scratch);
     void (*dense_backward)(const Dense&, const DenseGradients&, float* scratch);

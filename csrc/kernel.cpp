@@ -2,6 +2,7 @@
 // RECURRA_VARIANT (its name), RECURRA_LANES (floats in a vector) and RECURRA_REGISTERS.
 #include "backward.h"
 #include "dense.h"
+#include "dropout.h"
 #include "filters.h"
 #include "forward.h"
 #include "pooling.h"
@@ -150,7 +151,7 @@ float spin(Index rounds, Index* flops) {
 
 extern const Kernel RECURRA_VARIANT;
 const Kernel RECURRA_VARIANT = {
-    RECURRA_NAME(RECURRA_VARIANT), record_size, packed_size, pack, forward_scratch, backward_scratch, forward, backward,
+    RECURRA_NAME(RECURRA_VARIANT), record_size, packed_size, pack, forward_scratch, backward_scratch, forward, backward, drop,
     scratch_for<DenseTask, Dense>, dense_forward, dense_backward,
     scratch_for<FilterTask, Filters>, count_filters,
     scratch_for<PoolingTask, Pooling>, pooling_forward, pooling_backward,

@@ -76,10 +76,8 @@ struct Layout {
 
     // The stretch of the operand that a run reads.
     Index begin(const Run& r) const { return r.recurrent == Source::state ? 0 : one_at; }
-    Index depth(const Run& r) const {
-        const Index end = r.recurrent == Source::extra ? extra_at + spec.hidden : r.input ? extra_at : input_at;
-        return end - begin(r);
-    }
+    Index end(const Run& r) const { return r.recurrent == Source::extra ? extra_at + spec.hidden : r.input ? extra_at : input_at; }
+    Index depth(const Run& r) const { return end(r) - begin(r); }
 };
 
 // Where the rows of a strip lie in one of the caller's arrays, in the order that steps are taken.
@@ -96,6 +94,10 @@ struct Cursor {
 
     void write(Index active, Index step, Rows from, Index width) const {
         each_row(active, step, [=](Index r, float* to) { copy(to, from[r], width); });
+    }
+
+    void add_to(Index active, Index step, Rows to, Index width) const {
+        each_row(active, step, [=](Index r, const float* from) { add(to[r], from, width); });
     }
 
     // The processor's own prefetcher takes over in a long row.

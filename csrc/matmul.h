@@ -149,13 +149,12 @@ void multiply(Index rows, Index depth, Index columns, Rows a, Matrix b, Matrix c
 // starts with the columns that the last call left in the cache.
 inline void add_row_product(Index depth, Index columns, Rows a, Matrix b, Matrix c, bool backwards) {
     constexpr Index wide = 8 * kLanes;
-    const Index count = columns / wide, rest = count * wide;
+    const Index count = ceil_div(columns, wide);
     Pass pass{depth, 0, true, 0, 0};
     for (Index i = 0; i < count; ++i) {
         const Index j = (backwards ? count - 1 - i : i) * wide;
-        tiles<1, 8, false>(pass, 1, a.data, b.from(0, j), c.from(0, j));
+        tiles_of<false, 1, 8>(1, (columns - j) / kLanes, pass, 1, a.data, b.from(0, j), c.from(0, j));
     }
-    if (rest < columns) tiles_of<false, 1, 7>(1, (columns - rest) / kLanes, pass, 1, a.data, b.from(0, rest), c.from(0, rest));
 }
 
 // c += a b^T for the few `columns` rows of b, which come in pairs. Such a product would fill only a part of a vector, so

@@ -10,6 +10,7 @@
 
 #include "buffer.h"
 #include "dispatch.h"
+#include "stack.h"
 
 namespace nb = nanobind;
 using namespace recurra;
@@ -32,49 +33,64 @@ Weights weights(const Index* n) {
 
 Spec spec(const Numbers<7>& n) { return {Cell(n[0]), Activation(n[1]), GateActivation(n[2]), n[3] != 0, n[4], n[5], n[6]}; }
 
-// What `forward` and `backward` both start with.
-struct Arguments {
-    Numbers<7> layer;
-    Numbers<4> call;        // variant, threads, batch_first, reverse
-    Numbers<4> batch;       // the sizes of x's first two axes, then the lengths and the tape
-    Numbers<10> addresses;  // weights, mask, state
-    Numbers<3> x;           // address and the strides of the first two axes
+// `Call` in kernels/_spec.py.
+struct Call {
+    Index variant, threads, batch_first, forwards, backwards, layers, kept;
 
-    Sequences strided(const Numbers<3>& n) const { return {address(n[0]), n[call[2] ? 1 : 2], n[call[2] ? 2 : 1]}; }
-    Sequences contiguous(Index data, Index width) const { return strided({data, batch[1] * width, width}); }
+    explicit Call(const Numbers<7>& n)
+        : variant(n[0]), threads(parallel_for ? n[1] : 1), batch_first(n[2]), forwards(n[3]), backwards(n[4]), layers(n[5]), kept(n[6]) {}
 
-    Job job() const {
-        Job job{};
-        job.spec = spec(layer);
-        job.batch = batch[call[2] ? 0 : 1];
-        job.steps = batch[call[2] ? 1 : 0];
-        job.reverse = call[3];
-        job.lengths = reinterpret_cast<const Index*>(batch[2]);
-        job.mask = address(addresses[7]);
-        job.weights = weights(addresses.data());
-        job.x = strided(x);
-        job.tape = address(batch[3]);
-        job.threads = parallel_for ? call[1] : 1;
-        job.parallel_for = parallel_for;
-        return job;
-    }
+    // From an address and the strides of the first two axes.
+    Sequences strided(const Numbers<3>& n) const { return {address(n[0]), n[batch_first ? 1 : 2], n[batch_first ? 2 : 1]}; }
+
+    Dropout dropout(Index seed) const { return {kept, seed ? *reinterpret_cast<const std::uint64_t*>(seed) : 0, threads, parallel_for}; }
 };
 
+// Three other addresses come first, and then those of each part's weights.
+std::vector<Weights> each_parts_weights(const std::vector<Index>& addresses) {
+    std::vector<Weights> found;
+    for (std::size_t at = 3; at < addresses.size(); at += 7) found.push_back(weights(&addresses[at]));
+    return found;
+}
+
+// `batch` holds the sizes of x's first two axes, and the addresses of the lengths, the tape and the seed. `addresses` holds
+// those of the masks, h, c and the weights.
+Stack stack_of(const Numbers<7>& layer, const Call& call, const Numbers<5>& batch, const std::vector<Index>& addresses,
+               const Numbers<3>& x) {
+    Job job{};
+    job.spec = spec(layer);
+    job.batch = batch[call.batch_first ? 0 : 1];
+    job.steps = batch[call.batch_first ? 1 : 0];
+    job.lengths = reinterpret_cast<const Index*>(batch[2]);
+    job.tape = address(batch[3]);
+    job.mask = address(addresses[0]);
+    job.x = call.strided(x);
+    job.threads = call.threads;
+    job.parallel_for = parallel_for;
+    return {job, call.layers, call.forwards != 0, call.backwards != 0, call.batch_first != 0, each_parts_weights(addresses),
+            call.dropout(batch[4])};
+}
+
 // `out` holds the addresses of y, h and c.
-void forward(Numbers<7> layer, Numbers<4> call, Numbers<4> batch, Numbers<10> addresses, Numbers<3> x, Numbers<3> out) {
-    const Arguments a{layer, call, batch, addresses, x};
-    const Job job = a.job();
-    const Index width = job.spec.projection ? job.spec.projection : job.spec.hidden;
-    run_forward(kernel(call[0]), job, {state(&addresses[8]), a.contiguous(out[0], width), state(&out[1])});
+void forward(Numbers<7> layer, Numbers<7> settings, Numbers<5> batch, const std::vector<Index>& addresses, Numbers<3> x,
+             Numbers<3> out) {
+    const Call call(settings);
+    const Stack stack = stack_of(layer, call, batch, addresses, x);
+    run_forward(kernel(call.variant), stack, {state(&addresses[1]), stack.contiguous(address(out[0]), stack.width()), state(&out[1])});
 }
 
 // The state in `addresses` is the final one's gradient; `out` has those of x, h, c and the weights.
-void backward(Numbers<7> layer, Numbers<4> call, Numbers<4> batch, Numbers<10> addresses, Numbers<3> x, Numbers<3> dy,
-              Numbers<10> out) {
-    const Arguments a{layer, call, batch, addresses, x};
-    const Job job = a.job();
-    run_backward(kernel(call[0]), job,
-                 {a.strided(dy), state(&addresses[8]), a.contiguous(out[0], job.spec.input), state(&out[1]), weights(&out[3])});
+void backward(Numbers<7> layer, Numbers<7> settings, Numbers<5> batch, const std::vector<Index>& addresses, Numbers<3> x,
+              Numbers<3> dy, const std::vector<Index>& out) {
+    const Call call(settings);
+    const Stack stack = stack_of(layer, call, batch, addresses, x);
+    const Sequences dx = stack.contiguous(address(out[0]), stack.first.spec.input);
+    run_backward(kernel(call.variant), stack, {call.strided(dy), state(&addresses[1]), dx, state(&out[1]), {}}, each_parts_weights(out));
+}
+
+void drop(Numbers<7> settings, Index seed, Index layer, Index values, Index count) {
+    const Call call(settings);
+    kernel(call.variant).drop(call.dropout(seed), layer, address(values), count);
 }
 
 // `sizes` holds the variant, the threads, and then the sizes and flags of `Dense` in order; `in` holds x, the weights,
@@ -221,6 +237,7 @@ NB_MODULE(_core, m) {
              nb::arg("c").noconvert().none(), nb::arg("lengths").none(), nb::arg("threads"));
     m.def("forward", forward, nb::call_guard<nb::gil_scoped_release>());
     m.def("backward", backward, nb::call_guard<nb::gil_scoped_release>());
+    m.def("drop", drop, nb::call_guard<nb::gil_scoped_release>());
     m.def("dense_forward", dense_forward, nb::call_guard<nb::gil_scoped_release>());
     m.def("dense_backward", dense_backward, nb::call_guard<nb::gil_scoped_release>());
     m.def("pooling_forward", pooling<&Kernel::pooling_forward>, nb::call_guard<nb::gil_scoped_release>());

@@ -137,6 +137,23 @@ def test_nan_in_gives_nan_out_in_that_row_alone(variant, layer):
     assert layer.bidirectional or y[1, :2].isfinite().all()
 
 
+@pytest.mark.parametrize("projection", [0, 3])
+def test_a_deep_stack_equals_plain(variant, projection):
+    layer = nn.LSTM(2, 9, 4, bidirectional=True, proj_size=projection, recurrent_dropout=0.3)
+    x, state = torch.randn(6, 3, 2), random_state(layer, 3)
+
+    def call(x, state):
+        torch.manual_seed(5)
+        return layer(x, state, [6, 0, 4])
+
+    with kernel("reference"):
+        expected = values_and_gradients(layer, x, state, call)
+    with kernel(variant):
+        assert_close(values_and_gradients(layer, x, state, call), expected)
+        with torch.no_grad():
+            assert_close(call(x, state), expected[:3])
+
+
 @pytest.mark.parametrize("name", ["RNN", "LSTM", "GRU"])
 @pytest.mark.parametrize("layer_norm", [False, True])
 @pytest.mark.parametrize("size", [1e4, 1e18, 1e30])

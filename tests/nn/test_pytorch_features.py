@@ -65,12 +65,20 @@ def test_function_transforms_and_forward_mode(layer, x):
 
 
 @pytest.mark.parametrize("lengths", [None, [4, 2]])
-def test_autocast(layer, x, lengths):
-    with torch.autocast("cpu", torch.bfloat16):
-        y, _ = layer(x.bfloat16(), lengths=lengths)
-    y.float().sum().backward()
-    assert_close(y, layer(x, lengths=lengths)[0], 0.05)
-    assert all(parameter.grad.isfinite().all() for parameter in layer.parameters())
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_autocast_runs_the_kernel_in_float32(layer, x, lengths, dtype):
+    x = x.to(dtype)
+    with torch.autocast("cpu", torch.float16 if dtype is torch.float16 else torch.bfloat16):
+        with torch.profiler.profile() as profile:
+            y, state = layer(x, lengths=lengths)
+        later, _ = layer(x, state)
+        found = torch.autograd.grad(y.sum(), list(layer.parameters()))
+    assert any("Recurrence" in event.name for event in profile.events())
+    assert y.dtype == later.dtype == dtype
+    expected, state = layer(x.float(), lengths=lengths)
+    assert torch.equal(y, expected.to(dtype))
+    assert_close(later, layer(x.float(), state)[0], 0.01)
+    assert_close(found, torch.autograd.grad(expected.sum(), list(layer.parameters())), 0)
 
 
 @pytest.mark.parametrize("lengths", [None, [4, 2]])
@@ -94,6 +102,18 @@ def test_compile_keeps_the_kernel_in_one_graph(backend, x):
         compiled(x.requires_grad_(), lengths=torch.tensor([1, 8, 5]))
     with torch.no_grad():
         assert_close(compiled(x), layer(x))
+
+
+@torch._dynamo.config.patch(allow_rnn=True)
+def test_compile_keeps_a_stack_with_dropout_in_one_graph(x):
+    torch._dynamo.reset()
+    layer = nn.GRU(3, 6, 2, dropout=0.5, bidirectional=True)
+
+    def seeded(module):
+        torch.manual_seed(0)
+        return values_and_gradients(layer, x, call=lambda x, _: module(x))
+
+    assert_close(seeded(torch.compile(layer, fullgraph=True, backend="aot_eager")), seeded(layer), 0)
 
 
 def test_compile_with_its_own_defaults_gives_the_same_numbers(x):

@@ -1,6 +1,7 @@
 """Decides when the kernel may run, and joins it to autograd."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -9,10 +10,10 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from recurra.kernels import _backend, _fused, _ops
+from recurra.kernels import _backend, _fused
 from recurra.kernels._backend import TRITON
-from recurra.kernels._fused import Call, Tensors
-from recurra.kernels._spec import Spec, Weights
+from recurra.kernels._fused import Tensors
+from recurra.kernels._spec import ALL_KEPT, Call, Spec, by_part, part_specs
 
 Result = tuple[Tensor, Tensor, Tensor | None]
 _ORDINARY = (Tensor, torch.nn.Parameter)
@@ -46,15 +47,14 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
     if x.dtype is not torch.float32 or not x.numel() or is_autocast(x):
         return False
     if is_compiling():
-        watched = is_exporting()
-    else:
-        watched = (
-            type(x) not in _ORDINARY
-            or type(weight) not in _ORDINARY
-            or torch.jit.is_tracing()
-            or torch._C._len_torch_dispatch_stack() > 0
-        )
-    return not (watched or forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+        return not (is_exporting() or is_transformed())
+    ordinary = type(x) in _ORDINARY and type(weight) in _ORDINARY
+    return ordinary and not (torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() or is_transformed())
+
+
+def is_transformed() -> bool:
+    """Whether forward mode or a transform of `torch.func` is on. PyTorch has no public way to ask."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def is_autocast(x: Tensor) -> bool:
@@ -64,107 +64,125 @@ def is_autocast(x: Tensor) -> bool:
     return torch.amp.is_autocast_available(x.device.type) and torch.is_autocast_enabled(x.device.type)
 
 
-def _eager(variant: int) -> ModuleType:
-    if variant != TRITON:
-        return _fused
-    from recurra.kernels import _triton
-
-    return _triton
-
-
-def _threads_when_compiled() -> int:
-    return torch.get_num_threads()
-
-
 def is_exporting() -> bool:
-    """The compiler of PyTorch 2.10 replaces a direct call of `torch.compiler.is_exporting` by True."""
-    return torch.compiler.is_exporting()
+    """Whether `torch.export` is at work, and not `torch.compile`."""
+    return is_compiling() and _operators().is_exporting()
 
 
-# What `torch.compiler.assume_constant_result` does, without the seconds that its import takes: the compiler calls
-# these functions, and does not look inside them.
-for _function in (_threads_when_compiled, is_exporting):
-    _function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+def threads() -> int:
+    """The number of threads for a `Call`."""
+    return _operators().threads() if is_compiling() else torch.get_num_threads()
+
+
+def _operators() -> ModuleType:
+    from recurra.kernels import _ops
+
+    return _ops
+
+
+def _runner(variant: int) -> ModuleType:
+    """The module with `forward` and `backward` for this build."""
+    if variant == TRITON:
+        from recurra.kernels import _triton
+
+        return _triton
+    return _operators() if is_compiling() else _fused
 
 
 def run(
-    variant: int,
     plain: Callable[..., Result],
     spec: Spec,
-    weights: Weights,
+    call: Call,
     x: Tensor,
     h: Tensor | None,
     c: Tensor | None,
     lengths: Tensor | None,
     mask: Tensor | None,
-    batch_first: bool,
-    reverse: bool,
+    weights: Tensors,
 ) -> Result:
-    """Run one layer in one direction. `plain` takes the arguments after it and has the same result."""
-    compiling = is_compiling()
-    call = (variant, _threads_when_compiled() if compiling else torch.get_num_threads(), int(batch_first), int(reverse))
+    """Run a stack on the kernel. The arguments are `_fused.forward`'s, and `plain` is `nn._equations.unroll_stack`."""
+    seed = torch.randint(1 << 62, (), device="cpu") if call.kept < ALL_KEPT else None
     if torch.is_grad_enabled():
         for tensor in (*weights, x, h, c):
             if tensor is not None and tensor.requires_grad:
-                apply = _Recurrence.apply if compiling else _apply_directly
-                return apply(plain, spec, call, lengths, mask, x, h, c, *weights)
-    backend = _ops if compiling else _eager(variant)
-    return backend.forward(spec, call, x, h, c, lengths, mask, weights, False)[:3]
+                return _Recurrence.apply((plain, spec, call), lengths, mask, seed, x, h, c, *weights)
+    return _runner(call.variant).forward(spec, call, x, h, c, lengths, mask, seed, weights, False)[:3]
 
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        plain: Callable[..., Result],
-        spec: Spec,
-        call: Call,
+        settings: tuple[Callable[..., Result], Spec, Call],
         lengths: Tensor | None,
         mask: Tensor | None,
+        seed: Tensor | None,
         x: Tensor,
         h: Tensor | None,
         c: Tensor | None,
         *weights: Tensor | None,
     ) -> Result:
-        backend = _ops if is_compiling() else _eager(call[0])
+        _, spec, call = ctx.settings = settings
         if lengths is not None:
             lengths = lengths.clone()  # the caller's may share memory with an array that changes
-        y, h_n, c_n, tape = backend.forward(spec, call, x, h, c, lengths, mask, weights, True)
-        ctx.plain, ctx.spec, ctx.call = plain, spec, call
+        y, h_n, c_n, tape = _runner(call.variant).forward(spec, call, x, h, c, lengths, mask, seed, weights, True)
         ctx.wanted = x.requires_grad, h is not None and h.requires_grad, c is not None and c.requires_grad
-        ctx.save_for_backward(tape, lengths, mask, x, h, c, *weights)
-        if backend is not _ops:
+        ctx.save_for_backward(tape, lengths, mask, seed, x, h, c, *weights)
+        if not is_compiling():
             ctx.set_materialize_grads(False)
         return y, h_n, c_n
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        tape, lengths, mask, x, h, c, *weights = ctx.saved_tensors
-        if is_compiling():
-            results = _ops.backward(ctx.spec, ctx.call, x, lengths, mask, weights, tape, gradients, ctx.wanted)
-        elif torch.is_grad_enabled() or any(g is not None and not torch._C._has_storage(g) for g in gradients):
-            results = _plain_backward(ctx, lengths, mask, (x, h, c, *weights), gradients)
+        tape, lengths, mask, seed, x, h, c, *weights = ctx.saved_tensors
+        plain, spec, call = ctx.settings
+        if not is_compiling() and (torch.is_grad_enabled() or _are_batched(gradients)):
+            again = partial(_run_plain, plain, spec, call, lengths, mask, seed)
+            results = _plain_backward(again, (x, h, c, *weights), gradients)
         else:
-            backend = _eager(ctx.call[0])
-            results = backend.backward(ctx.spec, ctx.call, x, lengths, mask, weights, tape, gradients, ctx.wanted)
-        return (None, None, None, None, None, *results)
+            backward = _runner(call.variant).backward
+            results = backward(spec, call, x, lengths, mask, seed, weights, tape, gradients, ctx.wanted)
+        return (None, None, None, None, *results)
 
 
-# `Function.apply` only prepares for functorch, which never reaches the kernel, and then calls this.
-_apply_directly = super(torch.autograd.Function, _Recurrence).apply
+def _are_batched(gradients: Tensors) -> bool:
+    """Whether `vmap` has wrapped them, which leaves them no memory of their own."""
+    try:
+        for gradient in gradients:
+            if gradient is not None:
+                gradient.data_ptr()
+    except RuntimeError:
+        return True
+    return False
+
+
+def _run_plain(
+    plain: Callable[..., Result],
+    spec: Spec,
+    call: Call,
+    lengths: Tensor | None,
+    mask: Tensor | None,
+    seed: Tensor | None,
+    inputs: Tensors,
+) -> Result:
+    """What the kernel gave for x, h, c and the weights, with the same values dropped."""
+    x, h, c, *weights = inputs
+    directions = [False] * call.forwards + [True] * call.backwards
+    specs = part_specs(spec, call.layers, len(directions))
+    drop = None if seed is None else partial(_fused.dropped, call, seed)
+    return plain(specs, by_part(weights), x, h, c, lengths, mask, call.batch_first, directions, drop)
 
 
 def _plain_backward(
-    ctx: Any, lengths: Tensor | None, mask: Tensor | None, inputs: Tensors, gradients: Sequence[Tensor | None]
+    run_again: Callable[[Tensors], Result], inputs: Tensors, gradients: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
-    """For second derivatives and batched gradients: run the layer again in plain PyTorch."""
+    """For second derivatives and batched gradients: run the layers again in plain PyTorch."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # A view stops each derivative here, also where one input was computed from another.
         inputs = [t if t is None else t.view_as(t) for t in inputs]
-        x, h, c, *weights = inputs
-        outputs = ctx.plain(ctx.spec, Weights._make(weights), x, h, c, lengths, mask, *ctx.call[2:])
-    pairs = [(output, g) for output, g in zip(outputs, gradients, strict=True) if g is not None]
+        outputs = run_again(inputs)
+    pairs = [(output, g) for output, g in zip(outputs, gradients, strict=True) if output is not None and g is not None]
     needed = [t is not None and t.requires_grad for t in inputs]
     found = iter(
         torch.autograd.grad(

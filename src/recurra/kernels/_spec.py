@@ -1,4 +1,4 @@
-"""The description of one recurrent layer, shared by its fused and plain forms."""
+"""The description of a recurrent layer and of a call, shared by the fused and plain forms."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -13,6 +13,7 @@ ACTIVATIONS = ("tanh", "relu", "softsign")
 GATE_ACTIVATIONS = ("sigmoid", "hard_sigmoid")
 RNN, LSTM, GRU, GRU_RESET_BEFORE = range(4)
 GATES = (1, 4, 3, 3)
+ALL_KEPT = 1 << 24
 
 
 class ShapeError(ValueError, RuntimeError):
@@ -41,6 +42,38 @@ class Weights(NamedTuple):
     hr: Tensor | None
     gain: Tensor | None
     shift: Tensor | None
+
+
+class Call(NamedTuple):
+    """One run of a stack of layers. The tape's layout depends on it, so a backward pass takes its forward pass's.
+
+    A *part* is one layer in one direction. Parts are counted as in the state.
+
+    Attributes:
+        variant: The build of the kernel.
+        forwards, backwards: Whether each layer has a part that reads in this direction.
+        kept: How many in `ALL_KEPT` values the dropout between layers keeps.
+    """
+
+    variant: int
+    threads: int
+    batch_first: int
+    forwards: int = 1
+    backwards: int = 0
+    layers: int = 1
+    kept: int = ALL_KEPT
+
+
+def part_specs(first: Spec, layers: int, directions: int) -> list[Spec]:
+    """The maths of each part of a stack."""
+    later = first._replace(input=directions * (first.projection or first.hidden))
+    return [first] * directions + [later] * (directions * (layers - 1))
+
+
+def by_part(weights: Sequence[Tensor | None]) -> list[Weights]:
+    """The weights of each part of a stack, from all of them in one list."""
+    size = len(Weights._fields)
+    return [Weights(*weights[at : at + size]) for at in range(0, len(weights), size)]  # type: ignore[arg-type]
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Hands tensors to the Triton kernels. `forward` and `backward` mean what `_fused`'s do."""
+"""Hands tensors to the Triton kernels. `forward` and `backward` mean what `_fused`'s do, for a stack of one part."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from recurra.kernels import _triton_kernels
-from recurra.kernels._fused import Call, Tensors
-from recurra.kernels._spec import GATES, GRU, GRU_RESET_BEFORE, LSTM, ShapeError, Spec, Weights, weight_shapes
+from recurra.kernels._fused import Tensors
+from recurra.kernels._spec import GATES, GRU, GRU_RESET_BEFORE, LSTM, Call, ShapeError, Spec, Weights, weight_shapes
 
 # A program per row reads all the weights at every step. Past this many reads, rows share them.
 MOST_LONE_READS = 1 << 25
@@ -40,13 +40,13 @@ def _shared(
                 f"got {tuple(weight.shape)}, {weight.dtype}, on {weight.device}."
             )
     first, second, _ = x.shape
-    sizes = (first, second, second, 1) if call[2] else (second, first, 1, second)
+    sizes = (first, second, second, 1) if call.batch_first else (second, first, 1, second)
     if lengths is None:
         lengths = x.new_full(sizes[:1], sizes[1], dtype=torch.int64)
     else:
         lengths = lengths.to(x.device, non_blocking=True)
         real = torch.arange(sizes[1], device=x.device) < lengths[:, None]
-        x = x.where((real if call[2] else real.T)[..., None], 0)
+        x = x.where((real if call.batch_first else real.T)[..., None], 0)
     affine = torch.cat([w.gain, w.shift]) if spec.norm else None  # type: ignore[list-item]
     return x, (affine, x.new_ones(sizes[0], spec.hidden) if mask is None else mask, lengths), sizes
 
@@ -68,6 +68,7 @@ def forward(
     c: Tensor | None,
     lengths: Tensor | None,
     mask: Tensor | None,
+    seed: None,
     weights: Tensors,
     train: bool,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
@@ -80,7 +81,9 @@ def forward(
     tape = x.new_empty(batch * sizes[1] if train else batch, record)
     bias = x.new_zeros(len(w.hh)) if w.bias_hh is None else _stored(w.bias_hh)
     tensors = F.linear(x, w.ih, w.bias_ih).contiguous(), _stored(w.hh.T), bias, *options, h, c, y, tape
-    _launch(_triton_kernels.forward, spec, x, batch, *tensors, *sizes, *(sizes[2:] if train else (1, 0)), call[3])
+    _launch(
+        _triton_kernels.forward, spec, x, batch, *tensors, *sizes, *(sizes[2:] if train else (1, 0)), call.backwards
+    )
     return y, h, c if spec.cell == LSTM else None, tape if train else None
 
 
@@ -90,6 +93,7 @@ def backward(
     x: Tensor,
     lengths: Tensor | None,
     mask: Tensor | None,
+    seed: None,
     weights: Tensors,
     tape: Tensor,
     gradients: Tensors,
@@ -103,7 +107,19 @@ def backward(
     dh, dc = _states(spec, x, sizes[0], *gradients[1:])
     out = x.new_empty(len(tape), 2 * units + size)
     _launch(
-        _triton_kernels.backward, spec, x, sizes[0], dy, _stored(w.hh), *options, dh, dc, tape, out, *sizes, call[3]
+        _triton_kernels.backward,
+        spec,
+        x,
+        sizes[0],
+        dy,
+        _stored(w.hh),
+        *options,
+        dh,
+        dc,
+        tape,
+        out,
+        *sizes,
+        call.backwards,
     )
 
     before, after, candidate = out.split([units, units, size], dim=1)

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 from torch.types import Device
 
 from recurra.kernels import _autograd, _backend
-from recurra.kernels._spec import CELLS, GATES, ShapeError, require_shape
-from recurra.nn._equations import step, unroll
+from recurra.kernels._spec import CELLS, GATES, Call, ShapeError, Weights, require_shape
+from recurra.nn._equations import step, unroll_stack
 from recurra.nn._options import NOT_SCRIPTABLE, Keywords, Options, State, gather_weights, require_like, split_state
 
 # The kernel packs the weights on every call, which one step repays only for a small cell that
@@ -42,9 +42,12 @@ class _Cell(nn.RNNCellBase):
         self._spec = options.spec(self.input_size, self.hidden_size)
         self._names = options.adapt(self, "")
 
+    def _weights(self) -> Weights:
+        return Weights._make(gather_weights(self, [self._names]))
+
     def reset_parameters(self) -> None:
         if hasattr(self, "options"):  # RNNCellBase's constructor calls this too early
-            self.options.initialise(gather_weights(self, self._names), self.hidden_size)
+            self.options.initialise(self._weights(), self.hidden_size)
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise RuntimeError(NOT_SCRIPTABLE)
@@ -69,7 +72,7 @@ class _Cell(nn.RNNCellBase):
             raise ShapeError(
                 f"Expected input of shape (batch, {self.input_size}) or ({self.input_size},), got {tuple(input.shape)}."
             )
-        weights = gather_weights(self, self._names)
+        weights = self._weights()
         require_like("input", input, weights.ih)
         shape = (*input.shape[:-1], self.hidden_size)
         if state is None:
@@ -94,9 +97,8 @@ class _Cell(nn.RNNCellBase):
             return getattr(torch, f"{self.options.builtin}_cell")(input, h if c is None else (h, c), *weights[:4])
         if variant is not None and small:
             c = c if c is None else c[None]
-            _, h, c = _autograd.run(
-                variant, unroll, self._spec, weights, input[None], h[None], c, None, mask, False, False
-            )
+            call = Call(variant, _autograd.threads(), batch_first=0)
+            _, h, c = _autograd.run(unroll_stack, self._spec, call, input[None], h[None], c, None, mask, weights)
             h, c = h[0], c if c is None else c[0]
         else:
             from_x = F.linear(input, weights.ih, weights.bias_ih)

@@ -1,6 +1,7 @@
 """The recurrent layers in plain PyTorch. The fused kernel computes exactly this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -83,6 +84,47 @@ def unroll(
     state, y = scan(body, state, [from_x, *real], reverse)
     y = y if batch_first else y.transpose(0, 1).contiguous()
     return y, state[0][None], state[1][None] if spec.cell == LSTM else None
+
+
+def unroll_stack(
+    specs: Sequence[Spec],
+    weights: Sequence[Weights],
+    x: Tensor,
+    h: Tensor | None,
+    c: Tensor | None,
+    lengths: Tensor | None,
+    masks: Tensor | None,
+    batch_first: bool,
+    directions: Sequence[bool],
+    drop: Callable[[Tensor, int], Tensor] | None,
+    run_part: Callable[..., tuple[Tensor, Tensor, Tensor | None]] = unroll,
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Run layers one after another. Each reads the outputs of all the directions of the one before, side by side.
+
+    Args:
+        specs, weights, h, c, masks: Those of each layer in each direction, in order along the first axis.
+        directions: For each, whether it reads in reverse.
+        drop: Applies dropout to the output of the layer with this number.
+        run_part: What runs one layer in one direction.
+    """
+    final_h, final_c = [], []
+    for layer in range(len(specs) // len(directions)):
+        if layer and drop is not None:
+            x = drop(x, layer - 1)
+        outputs = []
+        for part, reverse in enumerate(directions, layer * len(directions)):
+            own_h, own_c = (None if state is None else state[part : part + 1] for state in (h, c))
+            mask = None if masks is None else masks.unflatten(0, (len(specs), -1))[part]
+            y, own_h, own_c = run_part(specs[part], weights[part], x, own_h, own_c, lengths, mask, batch_first, reverse)
+            outputs.append(y)
+            final_h.append(own_h)
+            final_c.append(own_c)
+        x = _joined(outputs, 2)
+    return x, _joined(final_h, 0), _joined(final_c, 0) if specs[0].cell == LSTM else None
+
+
+def _joined(tensors: list[Any], axis: int) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(tensors, axis)
 
 
 def scan(body: Body, state: list[Tensor], sequences: list[Tensor], reverse: bool) -> tuple[list[Tensor], Tensor]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -125,11 +125,13 @@ class Options:
         return like.new_empty(batch, width).bernoulli_(keep).div_(keep)
 
 
-def gather_weights(module: nn.Module, names: tuple[str | None, ...]) -> Weights:
-    """Look the weights up afresh: pruning, parametrisations and `functional_call` all swap them."""
-    own = module._parameters
-    found = [name and (own[name] if name in own else getattr(module, name)) for name in names]
-    return tuple.__new__(Weights, found)
+def gather_weights(module: nn.Module, names: Sequence[tuple[str | None, ...]]) -> list[Any]:
+    """The weights with each part's `names`, in one list.
+
+    They are looked up afresh, since pruning, parametrisations and `functional_call` all swap them.
+    """
+    own = module._parameters  # `getattr` alone would add a sixth to the time of a small layer's call
+    return [name and (own[name] if name in own else getattr(module, name)) for part in names for name in part]
 
 
 def require_like(name: str, tensor: Tensor, weight: Tensor) -> None:

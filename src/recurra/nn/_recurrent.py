@@ -8,10 +8,20 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 from torch.types import Device
 
-from recurra.kernels import _autograd, _backend, _fused
-from recurra.kernels._spec import ShapeError, Weights, as_lengths, require_shape
+from recurra.kernels import _autograd, _backend
+from recurra.kernels._spec import (
+    ALL_KEPT,
+    Call,
+    ShapeError,
+    Spec,
+    Weights,
+    as_lengths,
+    by_part,
+    part_specs,
+    require_shape,
+)
 from recurra.nn import _packed
-from recurra.nn._equations import unroll
+from recurra.nn._equations import unroll, unroll_stack
 from recurra.nn._options import NOT_SCRIPTABLE, Keywords, Options, State, gather_weights, require_like, split_state
 from recurra.nn._padding import Lengths, fill_padding
 
@@ -58,8 +68,8 @@ class _Stack(nn.RNNBase):
         self.options, self.learn_initial_state = options, learn_initial_state
         directions = ("", "_reverse") if self.bidirectional else ("",)
         output = self.proj_size or self.hidden_size
-        inputs = [self.input_size] + [output * len(directions)] * (self.num_layers - 1)
-        self._specs = [options.spec(size, self.hidden_size, self.proj_size) for size in inputs for _ in directions]
+        first = options.spec(self.input_size, self.hidden_size, self.proj_size)
+        self._specs = part_specs(first, self.num_layers, len(directions))
         self._names = [options.adapt(self, f"_l{i}{end}") for i in range(self.num_layers) for end in directions]
         self._all_weights = [[name for name in names if name] for names in self._names]
         self._flat_weights_names = [name for names in self._all_weights for name in names]
@@ -71,7 +81,7 @@ class _Stack(nn.RNNBase):
                 self.initial_c = nn.Parameter(like.new_zeros(len(self._names), self.hidden_size))
 
     def _weights(self) -> list[Weights]:
-        return [gather_weights(self, names) for names in self._names]
+        return by_part(gather_weights(self, self._names))
 
     def reset_parameters(self) -> None:
         if hasattr(self, "options"):  # RNNBase's constructor calls this too early
@@ -153,63 +163,66 @@ class _Stack(nn.RNNBase):
             steps, batch = batch, steps
         if not steps:
             raise ShapeError(f"Expected input with at least one step, got shape {tuple(x.shape)}.")
-        weights = self._weights()
-        first, choice = weights[0].ih, _backend.forced()
+        if x.is_cpu and torch.is_autocast_enabled("cpu"):
+            return self._run_outside_autocast(x, h, c, lengths, batch_first)
+        flat = gather_weights(self, self._names)
+        first = flat[0]
+        choice = _backend.forced()
         variant = _autograd.usable_variant(choice, self._specs[0], x, first)
-        drops = self.training and self.options.recurrent_dropout > 0
-        stateless = h is None and c is None and not self.learn_initial_state
-        if (
-            variant is not None
-            and len(weights) == 1
-            and lengths is None
-            and (stateless or (type(h) is Tensor and (type(c) is Tensor or self._cell != "lstm")))
-            and not (drops or torch.is_grad_enabled() or variant == _backend.TRITON or torch.compiler.is_compiling())
-        ):
-            # One step of a stream takes less time than the checks below, and the kernel's caller repeats them.
-            call = variant, torch.get_num_threads(), batch_first, False
-            return _fused.forward(self._specs[0], call, x, h, c, None, None, weights[0], False)[:3]
+        in_one_call = variant is not None and variant != _backend.TRITON
 
         require_like("input", x, first)
         if h is not None or c is not None:
-            self._check_state(h, c, batch)
-            for name, part in (("state h", h), ("state c", c)):
-                if part is not None:
-                    require_like(name, part, first)
+            # One step of a stream takes about as long as these checks, and the kernel's caller repeats them.
+            if not (in_one_call and type(h) is Tensor and (type(c) is Tensor or self._cell != "lstm")):
+                self._check_state(h, c, batch)
+                for name, part in (("state h", h), ("state c", c)):
+                    if part is not None:
+                        require_like(name, part, first)
         elif self.learn_initial_state:
             h = self.initial_h[:, None].expand(-1, batch, -1)
             c = self.initial_c[:, None].expand(-1, batch, -1) if self._cell == "lstm" else None
         if lengths is not None:
             lengths = as_lengths(lengths, batch, steps).cpu()
+        masks = None
+        if self.training and self.options.recurrent_dropout:
+            masks = self.options.draw_mask(first, len(self._names) * batch, self.proj_size or self.hidden_size)
+        dropout = self.dropout if self.training and self.num_layers > 1 else 0
 
+        if variant is not None and in_one_call:
+            kept = round((1 - dropout) * ALL_KEPT) if dropout else ALL_KEPT
+            call = Call(
+                variant, _autograd.threads(), int(batch_first), 1, int(self.bidirectional), self.num_layers, kept
+            )
+            return _autograd.run(unroll_stack, self._specs[0], call, x, h, c, lengths, masks, flat)
+        weights = by_part(flat)
         cudnn_or_no_kernel = choice != "reference" if variant is None else x.is_cuda
         packable = lengths is None or (x.is_cuda and batch)
-        if cudnn_or_no_kernel and packable and not drops and self._suits_builtin(x.dtype):
+        if cudnn_or_no_kernel and packable and masks is None and self._suits_builtin(x.dtype, steps):
             return self._run_builtin(x, h, c, weights, lengths, batch_first)
+        directions = [False, True] if self.bidirectional else [False]
+        drop = (lambda y, _: F.dropout(y, dropout)) if dropout else None
+        run_part = unroll if variant is None else _run_on_triton
+        return unroll_stack(self._specs, weights, x, h, c, lengths, masks, batch_first, directions, drop, run_part)
 
-        def layer(index: int, x: Tensor, h: Tensor | None, c: Tensor | None, reverse: bool) -> _autograd.Result:
-            mask = self.options.draw_mask(first, batch, self.proj_size or self.hidden_size) if drops else None
-            arguments = self._specs[index], weights[index], x, h, c, lengths, mask, batch_first, reverse
-            return unroll(*arguments) if variant is None else _autograd.run(variant, unroll, *arguments)
+    def _run_outside_autocast(
+        self, x: Tensor, h: Tensor | None, c: Tensor | None, lengths: Lengths, batch_first: bool
+    ) -> _autograd.Result:
+        """Run in the weights' own precision, which the kernel can take, and return results in the input's."""
+        with torch.autocast("cpu", enabled=False):
+            dtype = next(self.parameters()).dtype
+            given = [t.to(dtype) if isinstance(t, Tensor) and t.is_floating_point() else t for t in (x, h, c)]
+            y, h, c = self._run(*given, lengths, batch_first)  # type: ignore[call-arg, arg-type]
+        return y.to(x.dtype), h.to(x.dtype), None if c is None else c.to(x.dtype)
 
-        if len(weights) == 1:
-            return layer(0, x, h, c, False)
-        directions = 1 + self.bidirectional
-        results: list[_autograd.Result] = []
-        for i in range(len(weights)):
-            if i and i % directions == 0:
-                x = F.dropout(_join(results[-directions:]), self.dropout, self.training)
-            own_h, own_c = (part if part is None else part[i : i + 1] for part in (h, c))
-            results.append(layer(i, x, own_h, own_c, i % directions == 1))
-        cells = [c for _, _, c in results if c is not None]
-        return _join(results[-directions:]), torch.cat([h for _, h, _ in results]), torch.cat(cells) if cells else None
-
-    def _suits_builtin(self, dtype: torch.dtype) -> bool:
-        # PyTorch's own operators have no rules for these transforms, and cannot be compiled.
-        transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-        compiled = torch.compiler.is_compiling() and not _autograd.is_exporting()
-        if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export() and (self.proj_size or dtype != torch.float32):
-            return False  # ONNX has no projection, and its runtime has recurrent operators for float32 alone
-        return bool(self.options.builtin) and not (transformed or compiled or torch.is_autocast_enabled("cpu"))
+    def _suits_builtin(self, dtype: torch.dtype, steps: int) -> bool:
+        if not self.options.builtin or _autograd.is_transformed():  # PyTorch's operators have no rules for transforms
+            return False
+        if torch.jit.is_tracing() and torch.onnx.is_in_onnx_export():
+            # ONNX has no projection, and its runtime has recurrent operators for float32 alone.
+            return not self.proj_size and dtype == torch.float32
+        # They cannot be compiled, and an export fixes their number of steps.
+        return not torch.compiler.is_compiling() or _autograd.is_exporting()
 
     def _run_builtin(
         self,
@@ -242,8 +255,20 @@ class _Stack(nn.RNNBase):
         return y if batch_first else y.transpose(0, 1), h, rest[0] if rest else None
 
 
-def _join(directions: list[_autograd.Result]) -> Tensor:
-    return directions[0][0] if len(directions) == 1 else torch.cat([y for y, _, _ in directions], dim=-1)
+def _run_on_triton(
+    spec: Spec,
+    weights: Weights,
+    x: Tensor,
+    h: Tensor | None,
+    c: Tensor | None,
+    lengths: Tensor | None,
+    mask: Tensor | None,
+    batch_first: bool,
+    reverse: bool,
+) -> _autograd.Result:
+    """`unroll` on the Triton kernel, which takes one layer in one direction."""
+    call = Call(_backend.TRITON, 1, batch_first, int(not reverse), int(reverse))
+    return _autograd.run(unroll_stack, spec, call, x, h, c, lengths, mask, weights)
 
 
 class RNN(_Stack, nn.RNN):  # type: ignore[misc]
