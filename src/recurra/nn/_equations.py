@@ -9,9 +9,8 @@ from torch.nn import functional as F
 from torch.overrides import handle_torch_function, has_torch_function
 
 from recurra.kernels._spec import GRU, LSTM, RNN, Spec, Weights
+from recurra.nn._loops import Body, exported_loop, is_dynamic, traced_loop
 from recurra.nn._padding import real_steps
-
-Body = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], Tensor]]
 
 _ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (torch.tanh, torch.relu, F.softsign)
 _GATE_ACTIVATIONS: tuple[Callable[[Tensor], Tensor], ...] = (torch.sigmoid, F.hardsigmoid)
@@ -48,10 +47,12 @@ def step(
         return h, c, {"input_gate": i, "forget_gate": forget, "candidate": g, "output_gate": o}
 
     gates, candidate = slice(0, 2 * size), slice(2 * size, None)
-    r, z = (from_x[..., gates] + recurrent(dropped, gates)).chunk(2, dim=-1)
+    # The gradient of a slice needs the size of the batch, which an exported loop cannot keep.
+    gates_from_x, candidate_from_x = from_x.split([2 * size, size], dim=-1)
+    r, z = (gates_from_x + recurrent(dropped, gates)).chunk(2, dim=-1)
     r, z = sigma(norm(r, 0)), sigma(norm(z, 1))
     from_h = r * recurrent(dropped, candidate) if spec.cell == GRU else recurrent(r * dropped, candidate)
-    n = f(norm(from_x[..., candidate] + from_h, 2))
+    n = f(norm(candidate_from_x + from_h, 2))
     return (1 - z) * n + z * h, None, {"reset_gate": r, "update_gate": z, "candidate": n}
 
 
@@ -74,13 +75,16 @@ def unroll(
     real = [] if lengths is None else [real_steps(lengths, x)]
     from_x = F.linear(x.where(real[0], 0) if real else x, w.ih, w.bias_ih)
 
-    def body(state: list[Tensor], now: list[Tensor]) -> tuple[list[Tensor], Tensor]:
-        h, c, _ = step(spec, w, now[0], state[0], state[1] if spec.cell == LSTM else None, mask)
+    def advance(state: list[Tensor], now: list[Tensor], constants: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+        given = iter(constants)
+        *weights, own_mask = (None if tensor is None else next(given) for tensor in (*w, mask))
+        h, c, _ = step(spec, Weights(*weights), now[0], state[0], state[1] if spec.cell == LSTM else None, own_mask)  # type: ignore[arg-type]
         after = [h] if c is None else [h, c]
         if lengths is None:
             return after, h
         return [new.where(now[1], old) for new, old in zip(after, state, strict=True)], h.where(now[1], 0)
 
+    body = Body(advance, [tensor for tensor in (*w, mask) if tensor is not None])
     state, y = scan(body, state, [from_x, *real], reverse)
     y = y if batch_first else y.transpose(0, 1).contiguous()
     return y, state[0][None], state[1][None] if spec.cell == LSTM else None
@@ -130,10 +134,14 @@ def _joined(tensors: list[Any], axis: int) -> Tensor:
 def scan(body: Body, state: list[Tensor], sequences: list[Tensor], reverse: bool) -> tuple[list[Tensor], Tensor]:
     """Carry `state` along the second axis of `sequences`, and return it with `body`'s output at each step.
 
-    While it is traced, it can be overridden as PyTorch's functions can, which lets the ONNX export keep it as a loop.
+    While it is traced, it can be overridden as PyTorch's functions can, which lets a model's export make a `Scan`.
     """
     if torch.jit.is_tracing() and has_torch_function(sequences):
         return handle_torch_function(scan, sequences, body, state, sequences, reverse)
+    if torch.jit.is_tracing():
+        return traced_loop(body, state, sequences, reverse)
+    if is_dynamic(sequences[0].shape[1]):
+        return exported_loop(body, state, sequences, reverse)
     steps, outputs = list(zip(*(sequence.unbind(1) for sequence in sequences), strict=True)), []
     for now in steps[::-1] if reverse else steps:
         state, output = body(state, list(now))

@@ -22,6 +22,7 @@ from recurra.kernels._spec import (
 )
 from recurra.nn import _packed
 from recurra.nn._equations import unroll, unroll_stack
+from recurra.nn._loops import is_dynamic
 from recurra.nn._options import NOT_SCRIPTABLE, Keywords, Options, State, gather_weights, require_like, split_state
 from recurra.nn._padding import Lengths, fill_padding
 
@@ -222,7 +223,7 @@ class _Stack(nn.RNNBase):
             # ONNX has no projection, and its runtime has recurrent operators for float32 alone.
             return not self.proj_size and dtype == torch.float32
         # They cannot be compiled, and an export fixes their number of steps.
-        return not torch.compiler.is_compiling() or _autograd.is_exporting()
+        return not torch.compiler.is_compiling() or (_autograd.is_exporting() and not is_dynamic(steps))
 
     def _run_builtin(
         self,
