@@ -10,7 +10,7 @@ from recurra.nn._conv import CausalConv1d
 from recurra.nn._padding import Lengths, checked, fill_padding
 
 
-class WaveNet(nn.Module):
+class WaveNetStack(nn.Module):
     """Dilated causal convolutions on `(batch, time, channels)`, after van den Oord et al. (2016).
 
     The plain form is `x = relu(conv(x))` for each dilation. The gated form embeds the input, then::
@@ -83,3 +83,6 @@ class WaveNet(nn.Module):
             else:
                 x = torch.relu(y)
         return fill_padding(torch.relu(skipped), lengths) if self.gated else x, tuple(states)
+
+
+WaveNet = WaveNetStack  # its public name, which mirrors that of the specification `recurra.WaveNet`
