@@ -16,8 +16,8 @@ from recurra.sequences.reading import CaseInputs
 from recurra.sequences.targets import Targets
 from recurra.training.ranks import Ranks
 
-_JUDGED_VALUES = 4_000_000  # so that a check of the held-out loss takes under a second
-_FEWEST_JUDGED = 200  # sequences, however large they are, since fewer could not calibrate a blend
+_SCORED_VALUES = 4_000_000  # so that a check of the held-out loss takes under a second
+_FEWEST_SCORED = 200  # sequences, however large they are, since fewer could not calibrate a blend
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Examples:
         starts, sizes: Each case's first row, and its number of rows.
         folds: The fold of each row, or -1 for one that is never held out.
         own_folds: The fold that each member holds out.
-        judged: The cases that held-out scores come from: as many as are quick to read at each check.
+        scored: The cases that held-out scores come from: as many as are quick to read at each check.
     """
 
     inputs: CaseInputs
@@ -56,8 +56,8 @@ class Examples:
         self.folds = self._folds(count, generator)
         self.own_folds = np.arange(members) % max(2, self.folds.max() + 1)
         order, width = generator.permutation(len(self.lengths)), max(8, np.prod(self.inputs.encoding.shape))
-        affordable = (np.cumsum(self.lengths[order]) * width <= _JUDGED_VALUES * (1 if self.per_step else 4)).sum()
-        self.judged = np.sort(order[: min(max(affordable, 1 if self.per_step else _FEWEST_JUDGED), MOST_CASES)])
+        affordable = (np.cumsum(self.lengths[order]) * width <= _SCORED_VALUES * (1 if self.per_step else 4)).sum()
+        self.scored = np.sort(order[: min(max(affordable, 1 if self.per_step else _FEWEST_SCORED), MOST_CASES)])
 
     def _folds(self, count: int, generator: np.random.Generator) -> np.ndarray:
         """Whole groups or, for a label at each step of a few long sequences, two stretches of time for each fold."""
@@ -98,18 +98,18 @@ class Examples:
         return readings.fitted(*map(np.concatenate, zip(*shares, strict=True)))
 
     @property
-    def judged_rows(self) -> np.ndarray:
-        return ranges(self.starts[self.judged], self.sizes[self.judged])
+    def scored_rows(self) -> np.ndarray:
+        return ranges(self.starts[self.scored], self.sizes[self.scored])
 
     def labelled_steps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The labelled rows of the judged cases, or of all if those have none, and each one's normalised values."""
-        cases = self.judged if self.weights[self.judged_rows].any() else np.arange(len(self.lengths))
+        """The labelled rows of the scored cases, or of all if those have none, and each one's normalised values."""
+        cases = self.scored if self.weights[self.scored_rows].any() else np.arange(len(self.lengths))
         rows, channels = ranges(self.starts[cases], self.sizes[cases]), self.inputs.encoding.shape[0]
         used = self.weights[rows] > 0
         return rows[used], np.concatenate([self.inputs[i][:, :channels] for i in cases])[used]
 
     @property
     def holds_out(self) -> bool:
-        """Whether any member holds out a labelled row of the judged cases."""
-        rows = self.judged_rows
+        """Whether any member holds out a labelled row of the scored cases."""
+        rows = self.scored_rows
         return bool((np.isin(self.folds[rows], self.own_folds) & (self.weights[rows] > 0)).any())

@@ -32,12 +32,12 @@ def _draw_views(examples: Examples, rows: np.ndarray, generator: np.random.Gener
 def fit_bank(
     examples: Examples, views: list[View] | None, generator: np.random.Generator
 ) -> tuple[Bank, np.ndarray, np.ndarray]:
-    """A bank fitted on the judged cases, those of them that a member holds out, and their held-out scores.
+    """A bank fitted on the scored cases, those of them that a member holds out, and their held-out scores.
 
     The features are weighed once without each member's fold, so a held-out score owes nothing to its own label. The
     bank takes the mean of those weighings.
     """
-    rows, weights = examples.judged, examples.weights
+    rows, weights = examples.scored, examples.weights
     rows = rows[weights[rows] > 0] if weights[rows].any() else np.flatnonzero(weights)[: len(rows)]
     views = views or _draw_views(examples, rows, generator)
     blocks = FeatureBlocks.of([view.traits for view in views], [view.share for view in views])
@@ -81,7 +81,7 @@ def bank_leads(examples: Examples, rows: np.ndarray, scores: np.ndarray) -> bool
 
 
 class TreeFitter:
-    """Fits trees on the values of the judged cases' labelled steps, which are the `rows`."""
+    """Fits trees on the values of the scored cases' labelled steps, which are the `rows`."""
 
     def __init__(self, examples: Examples, generator: np.random.Generator) -> None:
         self.targets = examples.targets
@@ -91,7 +91,7 @@ class TreeFitter:
 
     @staticmethod
     def suits(examples: Examples, held_out: np.ndarray) -> bool:
-        """Whether there are enough held-out steps to judge trees by, and few enough outputs."""
+        """Whether there are enough held-out steps to validate trees on, and few enough outputs."""
         return len(held_out) >= _FEWEST_FOR_TREES and examples.targets.outputs <= MOST_OUTPUTS
 
     def fit(self, without: int | None = None) -> Trees:

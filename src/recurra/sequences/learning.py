@@ -161,14 +161,14 @@ class MemberTrainer:
         return torch.from_numpy(examples.y[positions]), torch.from_numpy(weights).float()
 
     def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """The judged rows that some member has not learned from, and the mean score of such members."""
+        """The scored rows that some member has not learned from, and the mean score of such members."""
         examples, device = self.examples, device_of(self.members.eval())
         steps = steps_at_once(self.backbone.outputs, math.prod(self.inputs.encoding.shape))
         rows, scores = [np.zeros(0, int)], [np.zeros((0, self.members.first.head.out_features))]
         for member, fold in zip(self.members, examples.own_folds, strict=True):
             unseen = (examples.folds == fold) & (examples.weights > 0)
-            judged = examples.judged[np.logical_or.reduceat(unseen, examples.starts)[examples.judged]]
-            cases, advance = judged[self.run.ranks.share], partial(_advance_on, device, Members([member]))
+            scored = examples.scored[np.logical_or.reduceat(unseen, examples.starts)[examples.scored]]
+            cases, advance = scored[self.run.ranks.share], partial(_advance_on, device, Members([member]))
             found = read_each(advance, (self.inputs[i] for i in cases), steps, self.per_step, self.backbone.resumable)
             for start, each in zip(examples.starts[cases], found, strict=True):
                 each = each.reshape(-1, each.shape[-1])

@@ -199,7 +199,7 @@ class Survey:
 def typical_range(values: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median, and how far from it lie this `share` of the values that differ from it.
 
-    So a column that is mostly 0 is judged by its other values. A constant one gets an infinite range.
+    So a column that is mostly 0 is measured by its other values. A constant one gets an infinite range.
     """
     frame = pd.DataFrame(values)
     distances = (frame - (median := frame.median().fillna(0))).abs()
