@@ -6,10 +6,12 @@ import pytest
 import torch
 from samples import frame
 from scipy import stats
+from sklearn.linear_model import Ridge
 
 import recurra as rc
 from recurra.forecasting.methods.weights import Weigher
 from recurra.forecasting.predictors.corrector.errors import PastErrors
+from recurra.forecasting.predictors.corrector.slopes import recent_slopes
 
 PROBABILITIES = [0.05, 0.1, 0.3, 0.5, 0.7, 0.9, 0.95]
 
@@ -18,24 +20,54 @@ def weigher_of(actual, horizon=1):
     """For one series whose forecast is the standard normal distribution at every origin."""
     rows, actual = np.arange(len(actual)), torch.tensor(actual).float().view(-1, 1, 1)
     quantiles = torch.tensor(stats.norm.ppf(PROBABILITIES)).float().expand(len(rows), 1, -1)
-    tensors = quantiles, torch.full_like(actual, -1e6), actual, torch.ones_like(actual)
+    tensors = quantiles, torch.full_like(actual, -1e6), actual, *[torch.ones_like(actual)] * 2
     return Weigher(PastErrors(None, *tensors, 0 * rows, rows, 0 * rows + 1, torch.tensor(PROBABILITIES)), rows, horizon)
 
 
-def shifting(by):
-    return torch.nn.functional.pad(torch.tensor(by).float().view(-1, 1, 1), (0, 2))
+def trust_in(weigher, linear, shift):
+    parts = (torch.tensor(each).float().view(-1, 1, 1) for each in (linear, shift))
+    return weigher.trust(*(torch.nn.functional.pad(each, (0, 2)) for each in parts))
 
 
-@pytest.mark.parametrize("share", [0, 0.5, 1])
-def test_a_correction_is_trusted_as_far_as_it_is_right(share):
+@pytest.mark.parametrize("shares", [(0, 0.5), (0.5, 0), (0.25, 0.75), (1, 0)])
+def test_each_shift_is_trusted_as_far_as_it_is_right(shares):
+    first, second, noise = np.random.default_rng(0).normal(size=(3, 5000))
+    trust = trust_in(weigher_of(shares[0] * first + shares[1] * second + noise), first, second)
+    np.testing.assert_allclose(trust[:2], shares, atol=0.05)
+
+
+def test_a_correction_that_does_harm_is_not_used():
     signal, noise = np.random.default_rng(0).normal(size=(2, 5000))
-    assert weigher_of(share * signal + noise).trust(shifting(signal))[0] == share
+    assert trust_in(weigher_of(noise - 0.1 * signal), signal, signal) is None
 
 
-def test_a_gain_over_few_independent_errors_is_not_trusted():
-    signal, noise = np.random.default_rng(0).normal(size=(2, 600))
-    assert weigher_of(0.5 * signal + noise).trust(shifting(signal))[0] > 0
-    assert weigher_of(0.5 * signal + noise, horizon=200).trust(shifting(signal))[0] == 0
+def test_a_gain_over_few_independent_errors_is_trusted_less():
+    signal, noise = np.random.default_rng(0).normal(size=(2, 600)) * [[0.3], [1]]
+    many, few = (trust_in(weigher_of(signal + noise, horizon), signal, 0 * signal) for horizon in (1, 200))
+    assert many.linear_shift > 0.7 and few.linear_shift < 0.4
+
+
+@pytest.mark.parametrize("columns", [1, 3, 6])
+def test_recent_slopes_are_those_of_a_weighted_ridge_regression(columns):
+    random = np.random.default_rng(columns)
+    x = random.normal(size=(300, columns)) + random.normal(size=(300, 1))
+    y, seen = 1e4 * (x @ random.normal(size=columns) + random.normal(size=300)), random.random(300) < 0.9
+    tensors = torch.tensor(y)[None, :, None], torch.tensor(seen)[None, :, None], torch.tensor(x).float()[None]
+    pairs = seen[7:] & seen[:-7]
+    x, y = (x[7:] - x[:-7])[pairs], (y[7:] - y[:-7])[pairs]
+    weights = 1 / (1 + (y / np.abs(y).mean() / 2) ** 2)
+    ridge = Ridge((0.05 + 1 / len(y)), fit_intercept=False)
+    sizes = np.sqrt(weights @ x**2)
+    expected = ridge.fit(x / sizes, y, weights).coef_ / sizes
+    np.testing.assert_allclose(recent_slopes(*tensors, 7)[0, 0], expected, rtol=1e-3, atol=1)
+
+
+def test_a_slope_that_changes_is_followed():
+    random = np.random.default_rng(0)
+    x, slope = random.normal(size=4000), 5 * np.sin(np.arange(4000) / 200)
+    data = rc.Panel(frame(100 + slope * x + random.normal(size=4000), x=x), future="x")
+    model = rc.Forecaster(1, season=1, calendar=False).fit(data.until(3000))
+    assert mean_error(model, data, 3500) < 2  # against 4 with any fixed slope
 
 
 def test_each_side_of_the_intervals_is_calibrated():

@@ -7,15 +7,16 @@ import torch
 
 from recurra.data.panel import Panel
 from recurra.forecasting.methods.result import FitResult
-from recurra.forecasting.methods.weights import Weigher
+from recurra.forecasting.methods.split import ForwardSplit
+from recurra.forecasting.methods.weights import Trial, Weigher
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.calibrated import Calibrated
 from recurra.forecasting.predictors.corrector.covariates import Covariates
 from recurra.forecasting.predictors.corrector.errors import PastErrors
+from recurra.forecasting.predictors.corrector.linear import linear_correction
 from recurra.forecasting.predictors.corrector.predictor import Corrected, Reader
-from recurra.forecasting.predictors.corrector.training import corrections, trained
+from recurra.forecasting.predictors.corrector.training import corrections, linear_coefficients, trained
 from recurra.forecasting.predictors.neural.encoding import require_steps_within
-from recurra.forecasting.predictors.neural.plan import Span
 from recurra.forecasting.predictors.neural.settings import Settings
 from recurra.forecasting.predictors.pretrained.predictor import Pretrained
 from recurra.forecasting.predictors.regression.predictor import Regressed, Regression
@@ -25,10 +26,7 @@ from recurra.training.loop import Check
 from recurra.training.run import Run
 
 MADE_OF = "The forecast comes from "
-_ORIGINS_TO_TRAIN, _ORIGINS_TO_CALIBRATE = 5000, 300  # at most, of all series and targets together
-_FEWEST_ORIGINS = 100  # to train on; from fewer the corrector learns nothing that validation could bear out
-_LATEST_STEPS = 30_000
-_VALIDATION = 0.25
+_ORIGINS_TO_TRAIN, _ORIGINS_TO_COMPARE, _ORIGINS_TO_CALIBRATE = 5000, 1200, 300
 
 
 @dataclass
@@ -49,15 +47,13 @@ class DefaultMethod:
 
     def fit(self, panel: Panel) -> FitResult:
         require_steps_within(LONGEST_SEASON, season=min(self.given, default=None))
-        panel, calendar = panel.sample(), self.settings.calendar
+        panel = panel.sample()
         seasons = Seasons.of(panel, self.given)
-        regression = self.run.ranks.agree(Regression.fit(panel, seasons.period, seasons.others, calendar))
+        regression = self.run.ranks.agree(self._regression(panel, seasons))
         adjusted = regression.applied(panel) if regression else panel
         if not self.given:
             seasons = seasons.with_own_cycles(adjusted)
-        pretrained = Pretrained(seasons, panel.y.shape[1], self.settings.horizon, self.nonnegative)
-        reader = Reader(pretrained, Covariates.fit(adjusted, seasons, calendar))
-        inner, factors, checks = self._corrected(reader, adjusted)
+        inner, factors, checks = self._corrected(adjusted, seasons)
 
         made_of = "the pretrained network" + " and a corrector trained on this data" * isinstance(inner, Corrected)
         notes = []
@@ -68,37 +64,70 @@ class DefaultMethod:
         predictor = Calibrated(inner, factors, self.median, panel.roles, vocabularies)
         return FitResult(predictor, seasons.whole, [f"{MADE_OF}{made_of}.", *notes], checks)
 
-    def _corrected(self, reader: Reader, panel: Panel) -> tuple[Predictor, tuple[float, float], list[Check]]:
+    def _split(self, panel: Panel, seasons: Seasons) -> ForwardSplit:
+        return ForwardSplit.of(panel, seasons.period, self.settings.horizon, self.settings.training)
+
+    def _reader(self, panel: Panel, seasons: Seasons) -> Reader:
+        pretrained = Pretrained(seasons, panel.y.shape[1], self.settings.horizon, self.nonnegative)
+        return Reader(pretrained, Covariates.fit(panel, seasons, self.settings.calendar))
+
+    def _regression(self, panel: Panel, seasons: Seasons) -> Regression | None:
+        """The regression. Numeric columns are left to the corrector if that does better on later data.
+
+        That is so where their effects drift, since the corrector measures them anew at every origin.
+        """
+        options = seasons.period, seasons.others, self.settings.calendar
+        regression, split = Regression.fit(panel, *options), self._split(panel, seasons)
+        if not (regression and split.trains) or regression.without_quantities() is regression:
+            return regression
+        earlier = Regression.fit(panel.cut((split.cuts + 1).clip(min=1)), *options)
+        if not earlier or earlier.without_quantities() is earlier:
+            return regression
+        whole, simpler = (self._validated(each, panel, seasons) for each in (earlier, earlier.without_quantities()))
+        return regression.without_quantities() if whole and simpler and simpler.beats(whole) else regression
+
+    def _validated(self, regression: Regression | None, panel: Panel, seasons: Seasons) -> Trial | None:
+        """How a regression does on the later data, with the corrector's linear part."""
+        adjusted, split = regression.applied(panel) if regression else panel, self._split(panel, seasons)
+        same_steps = np.random.default_rng(0)
+        errors = PastErrors.of(
+            self._reader(adjusted, seasons), adjusted, split.origins(_ORIGINS_TO_COMPARE), same_steps
+        )
+        learned, later = split.rows(errors)
+        if not (len(learned) and len(later)):
+            return None
+        validation = errors.select(later)
+        correction = linear_correction(validation.inputs, linear_coefficients(errors, learned))
+        units = validation.widths
+        if regression:
+            rows = panel.grid.offsets[validation.series] + validation.origins + validation.steps
+            units = units * regression.effects_in(panel)[0][rows, :, None]
+        return self._weigher(validation, panel).trial(correction, units, len(panel))
+
+    def _corrected(self, panel: Panel, seasons: Seasons) -> tuple[Predictor, tuple[float, float], list[Check]]:
         """The network with a corrector, if that helps on later data than it learned from; and the calibration."""
-        training, horizon, lengths = self.settings.training, self.settings.horizon, panel.lengths
-        typical = int(np.median(lengths.clip(max=_LATEST_STEPS)))
-        held_out = max(round(typical * (training.validation or _VALIDATION)), min(horizon, typical // 2))
-        # The first steps of a series are forecast from less history than any later forecast has.
-        firsts = np.maximum(lengths - _LATEST_STEPS, np.minimum(lengths // 5, 2 * reader.covariates.period))
-        earlier = len(Span(firsts, lengths - held_out)) * panel.y.shape[1]
-        trains = earlier >= _FEWEST_ORIGINS if training.steps is None else training.steps > 0 and earlier > 0
-        span = Span(firsts if trains else np.maximum(firsts, lengths // 2), lengths)
-        origins = span.spaced(1 + (_ORIGINS_TO_TRAIN if trains else _ORIGINS_TO_CALIBRATE) // panel.y.shape[1])
+        training, reader, split = self.settings.training, self._reader(panel, seasons), self._split(panel, seasons)
+        origins = split.origins(_ORIGINS_TO_TRAIN if split.trains else _ORIGINS_TO_CALIBRATE)
         if not len(origins.series):
             return reader.pretrained, (1, 1), []
         errors = PastErrors.of(reader, panel, origins, self.run.generator)
-
-        # The corrector learns from outcomes up to a cut, and is validated on the origins from there on.
-        cuts = lengths[errors.series] - 1 - held_out
-        learned, later = np.flatnonzero(errors.origins + errors.steps <= cuts), np.flatnonzero(errors.origins >= cuts)
-        if not (trains and len(learned) and len(later)):
+        learned, later = split.rows(errors)
+        if not (split.trains and len(learned) and len(later)):
             return reader.pretrained, self._factors(errors, panel), []
         validation = errors.select(later)
         network, checks = trained(errors, learned, validation, reader.covariates, training, self.run)
-        weigher, correction = self._weigher(validation, panel), corrections(network, validation)
-        trust = self.run.ranks.agree(weigher.trust(correction))
-        if not any(trust):
+        linear = linear_correction(validation.inputs, linear_coefficients(errors, learned))
+        weigher, parts = self._weigher(validation, panel), (linear, corrections(network, validation))
+        trust = self.run.ranks.agree(weigher.trust(*parts))
+        if trust is None:
             return reader.pretrained, self._factors(errors, panel), checks
-        factors = self.run.ranks.agree(weigher.factors(correction * torch.tensor(trust)))
+        factors = self.run.ranks.agree(weigher.factors(trust.correction(*parts)))
         best = min(checks, key=lambda check: check.validation_loss).step
         again = replace(training, steps=round(best * len(errors.series) / len(learned)))
-        network = trained(errors, np.arange(len(errors.series)), None, reader.covariates, again, self.run)[0]
-        return Corrected(reader.pretrained, reader.covariates, network, trust), factors, checks
+        everything = np.arange(len(errors.series))
+        network = trained(errors, everything, None, reader.covariates, again, self.run)[0]
+        coefficients = self.run.ranks.agree(linear_coefficients(errors, everything))
+        return Corrected(reader.pretrained, reader.covariates, coefficients, network, trust), factors, checks
 
     def _weigher(self, errors: PastErrors, panel: Panel) -> Weigher:
         return Weigher(errors, panel.units(errors.series, errors.origins) // panel.axis.step, self.settings.horizon)

@@ -1,16 +1,34 @@
 """Decides how far to trust a correction, and how wide the intervals should be, from errors that it never saw."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from recurra.forecasting.predictors.corrector.errors import PastErrors
+from recurra.forecasting.predictors.corrector.predictor import Trust
 
 _SHARES = (0, 0.25, 0.5, 0.75, 1)
+_LARGEST_TOTAL = 1.25  # of the two parts' shares. Each part is shrunk, so together they may count for over 1
+_ERRORS_PER_BLOCK = 10  # independent ones; they set how much a lower loss counts against the prior
+_PRIOR = 3.0  # a share is less likely beforehand by a factor of e to this power times the share
 _STRETCHES = np.linspace(-0.6, 0.6, 13)  # as logarithms
 _SERIES_PER_PERIOD = 15  # series share the luck of a period, so any number of them count as at most this many
 _PRIOR_SAMPLE_SIZE = 40  # with this many independent errors, the widths move halfway to the best ones
+
+
+class Trial(NamedTuple):
+    """The mean loss of each series and target in the data's own units, and the effective sample size."""
+
+    losses: Tensor
+    size: float
+
+    def beats(self, favoured: "Trial") -> bool:
+        """Whether its losses are lower by enough to outweigh the prior."""
+        gains = (favoured.losses / self.losses).log()
+        return bool(_ERRORS_PER_BLOCK * self.size * gains[gains.isfinite()].mean() > _PRIOR)
 
 
 class Weigher:
@@ -25,22 +43,32 @@ class Weigher:
         self.errors = errors
         periods = (times - times.min()) // horizon
         blocks = len(pd.unique(errors.series * (periods.max() + 1) + periods))
-        self._origins = torch.from_numpy(pd.factorize(errors.series * (errors.origins.max() + 1) + errors.origins)[0])
         self.size = min(blocks * errors.actual.shape[1] ** 0.5, len(np.unique(periods)) * _SERIES_PER_PERIOD)
 
-    def trust(self, correction: Tensor) -> tuple[float, float, float]:
-        """The share of the shift, and then that of the stretches, whose gain is largest less one standard error."""
-        shift, stretches = correction * torch.tensor([1, 0, 0]), correction * torch.tensor([0, 1, 1])
-        on_shift = self._surest([share * shift for share in _SHARES])
-        on_stretches = self._surest([on_shift * shift + share * stretches for share in _SHARES])
-        return on_shift, on_stretches, on_stretches
+    def trial(self, correction: Tensor, units: Tensor, series: int) -> Trial:
+        """`units` is what one width of each row comes to in the data, or 0 for a row that does not count."""
+        losses = self.errors._replace(weights=units).pinball(correction).mean(dim=2)
+        index, zeros = torch.from_numpy(self.errors.series), losses.new_zeros(series, losses.shape[1])
+        counts = zeros.index_add(0, index, (units[..., 0] > 0).double())
+        return Trial(zeros.index_add(0, index, losses) / counts, self.size)
 
-    def _surest(self, candidates: list[Tensor]) -> float:
-        losses = torch.stack([self.errors.losses(each) for each in candidates], dim=1).double()
-        gains = losses.new_zeros(int(self._origins.max()) + 1, len(candidates))
-        gains.index_add_(0, self._origins, losses[:, :1] - losses)
-        standard_errors = gains.std(dim=0, correction=0) / max(self.size - 2, 1e-6) ** 0.5
-        return _SHARES[int((gains.mean(dim=0) - standard_errors).argmax())]
+    def trust(self, linear: Tensor, network: Tensor) -> Trust | None:
+        """The shares of the two shifts, and then of the stretches. None if they would not lower the loss."""
+
+        def loss(trust: Trust) -> float:
+            return self.errors.losses(trust.correction(linear, network)).double().mean().item()
+
+        def likeliest(candidates: list[Trust]) -> Trust:
+            """Their posterior mean. Unlike the best one, it does not leap with the luck of a few errors."""
+            shares = torch.tensor(candidates, dtype=torch.float64)
+            losses = torch.tensor([loss(each) for each in candidates], dtype=torch.float64)
+            evidence = -_ERRORS_PER_BLOCK * self.size * losses.clamp(min=1e-100).log()
+            return Trust(*((evidence - _PRIOR * shares.sum(dim=1)).softmax(dim=0) @ shares).tolist())
+
+        pairs = [(a, b) for a in _SHARES for b in _SHARES if a + b <= _LARGEST_TOTAL]
+        shifts = likeliest([Trust(*pair) for pair in pairs])
+        trust = likeliest([Trust(shifts.linear_shift, shifts.network_shift, *pair) for pair in pairs])
+        return trust if loss(trust) < loss(Trust()) else None
 
     def factors(self, correction: Tensor) -> tuple[float, float]:
         """For each side of the median, what the corrected quantiles' distances from it should be multiplied by."""

@@ -11,6 +11,7 @@ from recurra.data.calendar import cycles_seen
 from recurra.data.clock import HOUR, ranges
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.base import Reads, State, Steps
+from recurra.forecasting.predictors.corrector.slopes import recent_slopes
 from recurra.forecasting.predictors.neural.calendar import cycle_features
 from recurra.forecasting.predictors.neural.encoding import Columns
 from recurra.forecasting.predictors.pretrained.origin import squashed
@@ -19,21 +20,27 @@ from recurra.forecasting.predictors.tensors import fill_forward, known
 from recurra.store.records import stored
 
 _DELAYS = (0, 1, 2, 3, 4, 6, 8, 12)  # steps after which a column may act
-_SEASONS, _SHORTEST_WINDOW = 4, 64  # a column is compared with so many of its seasons, and at least so many steps
+_SEASONS = 4  # a column is compared with so many of its latest cycles
+_SHORTEST_WINDOW = 128  # steps
 
 
 class Described(NamedTuple):
     """Each is `(batch, steps, ...)`.
 
     Attributes:
-        inputs: Numbers that may act in any way.
+        clock: The time of day, of the week and of the year.
+        inputs: Other numbers that may act in any way.
         terms: Changes in the numeric columns, to which an error may be proportional.
         labels: The codes of the categorical columns.
+        effects: `(batch, targets, steps, ...)`: what the changes in the `future` columns come to at the
+            `recent_slopes`, in the target's units. None if there is no such column.
     """
 
+    clock: Tensor
     inputs: Tensor
     terms: Tensor
     labels: Tensor
+    effects: Tensor | None
 
 
 @stored("corrector covariates")
@@ -63,7 +70,7 @@ class Covariates:
         self.reads = Reads(*names, self.vocabularies, clock=bool(self.cycles))
         moments = [*self.targets, *self.past.moments.values(), *self.future.moments.values()]
         self._means, self._deviations = torch.tensor(moments, dtype=torch.float64).view(-1, 2).T
-        self._window = max(_SEASONS * self.season, 2 * self.period, _SHORTEST_WINDOW)
+        self._window = max(_SEASONS * self.period, _SHORTEST_WINDOW)
         self.numbers = len(moments)
 
     @classmethod
@@ -100,8 +107,8 @@ class Covariates:
     def _standardized(self, values: Tensor, first: int) -> Tensor:
         return ((values - self._means[first:]) / self._deviations[first:]).clamp(-1e3, 1e3).float()
 
-    def describe(self, state: State, ahead: Steps, steps: Tensor) -> Described:
-        """`steps` is `(batch, steps)`, counted from 1."""
+    def describe(self, state: State, ahead: Steps, steps: Tensor, y: Tensor, seen: Tensor) -> Described:
+        """`steps` is `(batch, steps)`, counted from 1. `y` has the latest targets, where they were `seen`."""
 
         def at_steps(column: Tensor) -> Tensor:
             return column.gather(1, steps - 1)
@@ -111,23 +118,35 @@ class Covariates:
 
         nothing = torch.zeros_like(steps, dtype=torch.float32)[..., None]  # so that no tensor is empty
         inputs, terms = [nothing, *map(repeated, self.static.numbers(ahead.columns))], nothing
+        times = [nothing]
         if self.cycles:
             assert ahead.clock is not None
             clock = at_steps(ahead.clock)
-            inputs += cycle_features(clock, self.cycles, self.monthly)
+            times += cycle_features(clock, self.cycles, self.monthly)
             if "day" in self.cycles:  # one hour may be unlike its neighbours, and more so from near than from afar
                 hours = ((clock // HOUR % 24)[..., None] == torch.arange(24)).float()
-                inputs += [hours, 4 * hours / steps[..., None]]
+                times += [hours, 4 * hours / steps[..., None]]
+        effects = None
         if self.numbers:
-            levels, terms = self._numbers(state, ahead, steps)
+            levels, changes, spread = self._numbers(state, ahead, steps)
+            terms = (6 * (changes / spread[:, None] / 12).tanh()).flatten(2)
             inputs += [levels, terms]
+            effects = self._effects(state, changes, y, seen) if self.future.moments else None
         labels = [repeated(state["labels"][:, 0])] if self.past.vocabularies else []
         labels += self.future.codes({name: at_steps(ahead.columns[name]) for name in self.future.vocabularies})
         labels += map(repeated, self.static.codes(ahead.columns))
-        return Described(torch.cat(inputs, dim=2), terms, torch.cat([nothing, *labels], dim=2).long())
+        codes = torch.cat([nothing, *labels], dim=2).long()
+        return Described(torch.cat(times, dim=2), torch.cat(inputs, dim=2), terms, codes, effects)
 
-    def _numbers(self, state: State, ahead: Steps, steps: Tensor) -> tuple[Tensor, Tensor]:
-        """Each column's value at the step, and how far it lies from what a forecast of the target would rest on."""
+    def _effects(self, state: State, changes: Tensor, y: Tensor, seen: Tensor) -> Tensor:
+        window, first = min(self._window, int(y.shape[1])), self.numbers - len(self.future.moments)
+        x = state["numbers"][:, -window:, first:]
+        slopes = recent_slopes(y[:, -window:], seen[:, -window:], x, self.season)
+        effects = slopes @ changes[..., first:].double().flatten(1, 2).transpose(1, 2)
+        return effects.unflatten(2, (-1, int(changes.shape[2])))
+
+    def _numbers(self, state: State, ahead: Steps, steps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each column's value at the step, its changes from what a forecast would rest on, and its usual spread."""
         history, window = state["numbers"], self._window
         inside = (torch.arange(window - 1, -1, -1)[:, None] < state["count"]).float()
         count = inside.sum(dim=1, keepdim=True).clamp(min=1)
@@ -159,5 +178,5 @@ class Covariates:
         moved = torch.cat([near[:, :, :1], far[:, :, :1]], dim=2) + history[:, None, -1:] - before
         latest = latest[:, None].expand(-1, steps.shape[1], -1, -1)
         now, usual = delayed[:, :, :1], [near[:, :, :1], near.mean(dim=2, keepdim=True), far, latest, moved]
-        terms = torch.cat([now, now - delayed[:, :, 1:], now - torch.cat(usual, dim=2)], dim=2) / spread[:, None]
-        return squashed(now[:, :, 0] + mean), (6 * (terms / 12).tanh()).flatten(2)
+        changes = torch.cat([now, now - delayed[:, :, 1:], now - torch.cat(usual, dim=2)], dim=2)
+        return squashed(now[:, :, 0] + mean), changes, spread

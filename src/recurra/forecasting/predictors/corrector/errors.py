@@ -21,7 +21,8 @@ class PastErrors(NamedTuple):
     """A row for each of some steps ahead of some origins. The tensors are `(rows, targets, ...)`, in the `Frame`.
 
     Attributes:
-        weights: Each width over the usual one of its series, so that all count alike. 0 where `actual` is unknown.
+        widths: Those of the frame, or 0 where `actual` is unknown.
+        weights: Each width over the usual one of its series, so that all series count alike.
         series, origins, steps: `(rows,)`: the series, the position of the origin in it, and how far ahead the step is.
     """
 
@@ -29,6 +30,7 @@ class PastErrors(NamedTuple):
     quantiles: Tensor
     floor: Tensor
     actual: Tensor
+    widths: Tensor
     weights: Tensor
     series: np.ndarray
     origins: np.ndarray
@@ -59,12 +61,14 @@ class PastErrors(NamedTuple):
         least, greatest = found["quantiles"][..., :1] - _LARGEST_ERROR, found["quantiles"][..., -1:] + _LARGEST_ERROR
         actual = ((actual - found["median"]) / found["width"]).clamp(least, greatest)
         scored = ~actual.isnan() & found["moves"]
-        weights = _over_usual(found["width"] * scored, torch.from_numpy(series)).clamp(max=_LARGEST_WEIGHT)
+        widths = found["width"] * scored
+        weights = _over_usual(widths, torch.from_numpy(series)).clamp(max=_LARGEST_WEIGHT)
         errors = cls(
             CorrectorInputs(*(found[name] for name in CorrectorInputs._fields)),
             found["quantiles"],
             found["floor"],
             actual.nan_to_num().float(),
+            widths,
             weights.float(),
             series,
             positions,
@@ -80,7 +84,8 @@ class PastErrors(NamedTuple):
         def taken(x: Tensor) -> Tensor:
             return x.index_select(0, index).unflatten(0, rows.shape)
 
-        fields: dict = {name: taken(getattr(self, name)) for name in ("quantiles", "floor", "actual", "weights")}
+        tensors = "quantiles", "floor", "actual", "widths", "weights"
+        fields: dict = {name: taken(getattr(self, name)) for name in tensors}
         fields |= {name: getattr(self, name)[rows] for name in ("series", "origins", "steps")}
         return self._replace(inputs=CorrectorInputs(*map(taken, self.inputs)), **fields)
 

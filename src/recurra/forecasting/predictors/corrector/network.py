@@ -36,9 +36,17 @@ class Frame(NamedTuple):
 
 
 class CorrectorInputs(NamedTuple):
-    """Each is `(rows, targets, ...)`, with a row for each step ahead of each origin. The last three are `Described`."""
+    """Each is `(rows, targets, ...)`, with a row for each step ahead of each origin.
 
-    own: Tensor
+    Attributes:
+        estimates: What the pretrained network weighed, and the covariates' recent effects, in the `Frame`.
+        facts: The sizes of the forecast and, last, the logarithm of how far ahead the step is.
+        clock, shared, terms, labels: Those of `Described`, which all targets share.
+    """
+
+    estimates: Tensor
+    facts: Tensor
+    clock: Tensor
     shared: Tensor
     terms: Tensor
     labels: Tensor
@@ -50,11 +58,23 @@ class CorrectorInputs(NamedTuple):
 
         move = frame.measured(forecast.level)
         estimates = squashed(torch.cat([move, measured(forecast.levels) - move, measured(forecast.analogues)], dim=3))
+        if covariates.effects is not None:
+            effects = (covariates.effects / frame.width).clamp(-1e6, 1e6).float()
+            estimates = torch.cat([estimates, _within(effects, _FURTHEST)], dim=3)
         unit = forecast.unit.clamp(min=TINY)
         facts = [(frame.width / unit).log(), unit.log(), squashed((frame.median / frame.width).clamp(-1e6, 1e6))]
         facts.append(steps.double().log()[:, None, :, None])
-        own = torch.cat([estimates, *(each.float().expand_as(move) for each in facts)], dim=3)
-        return cls(as_rows(own), *(each.flatten(0, 1)[:, None] for each in covariates))
+        own = estimates, torch.cat([each.float().expand_as(move) for each in facts], dim=3)
+        shared = covariates.clock, covariates.inputs, covariates.terms, covariates.labels
+        return cls(*map(as_rows, own), *(each.flatten(0, 1)[:, None] for each in shared))
+
+    def own(self) -> Tensor:
+        """What each target has of its own."""
+        return torch.cat([self.estimates, self.facts], dim=-1)
+
+    def common(self) -> Tensor:
+        """The numbers that all targets have in common."""
+        return torch.cat([self.clock, self.shared], dim=-1)
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -63,7 +83,7 @@ def as_rows(x: Tensor) -> Tensor:
 
 
 class Sizes(NamedTuple):
-    """The last axis of the first three inputs, and the number of labels in each categorical column."""
+    """The last axis of the first five inputs, and the number of labels in each categorical column."""
 
     members: int
     targets: int
@@ -72,16 +92,17 @@ class Sizes(NamedTuple):
 
 
 class CorrectorNetwork(Module):
-    """Several small members. Each gives a free shift, coefficients for the covariates, and a stretch a side."""
+    """Several small members. Each gives a free shift, coefficients for terms and estimates, and a stretch a side."""
 
     firsts: Tensor
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         self.sizes = sizes
-        members, targets, (own, shared, terms), labels = sizes
-        self.own, self.shared = _Standardized(members, own), _Standardized(members, shared)
-        self.mixtures = MemberLinear(members, terms, _MIXTURES, bias=False)
+        members, targets, (estimates, facts, clock, shared, terms), labels = sizes
+        self.own, self.shared = _Standardized(members, estimates + facts), _Standardized(members, clock + shared)
+        self.of_estimates = MemberLinear(members, estimates, _MIXTURES, bias=False)
+        self.of_terms = MemberLinear(members, terms, _MIXTURES, bias=False)
         self.hidden = MemberLinear(members, _WIDTH, _WIDTH)
         self.out = MemberLinear(members, _WIDTH, 3 + _MIXTURES, zero=True)
         self.targets = Parameter(torch.zeros(members, 1, targets, _WIDTH))
@@ -97,19 +118,19 @@ class CorrectorNetwork(Module):
         The inputs have a first axis for the members too.
         """
         labels = torch.embedding(self.labels, inputs.labels + self.firsts).sum(dim=3)
-        x = (self.own(inputs.own) + (self.shared(inputs.shared) + labels) + self.targets).relu()
+        x = (self.own(inputs.own()) + (self.shared(inputs.common()) + labels) + self.targets).relu()
         if self.training:
             x = x * (torch.rand_like(x) > _DROPOUT) / (1 - _DROPOUT)
         outputs = self.out(self.hidden(x, relu=True))
         free, stretches, coefficients = outputs.split([1, 2, _MIXTURES], dim=3)
-        shift = free + (coefficients * self.mixtures(inputs.terms)).sum(dim=3, keepdim=True)
-        return torch.cat([_within(shift, _FURTHEST), _within(stretches, _LARGEST_STRETCH)], dim=3)
+        mixtures = (self.of_estimates(inputs.estimates) + self.of_terms(inputs.terms)) / 2
+        shift = free + (coefficients * mixtures).sum(dim=3, keepdim=True)
+        return bounded(torch.cat([shift, stretches], dim=3))
 
     def averaged(self, inputs: CorrectorInputs) -> Tensor:
         """The mean over the members, which all read the same inputs."""
-        return self(CorrectorInputs(*(each[None].expand(self.sizes.members, -1, -1, -1) for each in inputs))).mean(
-            dim=0
-        )
+        repeated = (each[None].expand(self.sizes.members, -1, -1, -1) for each in inputs)
+        return self(CorrectorInputs(*repeated)).mean(dim=0)
 
 
 class _Standardized(Module):
@@ -132,7 +153,13 @@ class _Standardized(Module):
         return self.linear(((x - self.mean) / self.deviation).clamp(-_FURTHEST, _FURTHEST))
 
 
-def _within(x: Tensor, limit: float) -> Tensor:
+def bounded(correction: Tensor) -> Tensor:
+    """A shift and two stretches, held within their limits."""
+    return _within(correction, torch.tensor([_FURTHEST, _LARGEST_STRETCH, _LARGEST_STRETCH], device=correction.device))
+
+
+def _within(x: Tensor, limit: Tensor | float) -> Tensor:
+    """About `x` near 0, and never beyond the limit."""
     return limit * (x / limit).tanh()
 
 

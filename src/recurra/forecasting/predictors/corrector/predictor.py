@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import State, Steps
 from recurra.forecasting.predictors.combining import Composite
 from recurra.forecasting.predictors.corrector.covariates import Covariates
+from recurra.forecasting.predictors.corrector.linear import linear_correction
 from recurra.forecasting.predictors.corrector.network import CorrectorInputs, CorrectorNetwork, Frame, Sizes, corrected
 from recurra.forecasting.predictors.pretrained.predictor import Pretrained, Reasoned
 from recurra.store.records import stored
@@ -36,13 +37,11 @@ class Reader(Composite):
 
     def read(self, state: State, ahead: Steps, steps: Tensor) -> tuple[Reasoned, Frame, CorrectorInputs]:
         """The forecast for some `(batch, steps)` steps ahead, with the corrector's inputs."""
-        forecast = self.pretrained.at_steps(*self.parts[0].given(state, ahead), steps)
+        own, own_ahead = self.parts[0].given(state, ahead)
+        forecast = self.pretrained.at_steps(own, own_ahead, steps)
         frame = Frame.of(forecast)
-        return (
-            forecast,
-            frame,
-            CorrectorInputs.of(forecast, frame, self.covariates.describe(state, ahead, steps), steps),
-        )
+        described = self.covariates.describe(state, ahead, steps, own["values"], own["seen"])
+        return forecast, frame, CorrectorInputs.of(forecast, frame, described, steps)
 
     def workload(self) -> tuple[int, int]:
         return self.workload_for(self.pretrained.horizon)
@@ -54,25 +53,42 @@ class Reader(Composite):
         return advancing + self.covariates.numbers, forecasting + kept + 20 * steps * self.covariates.numbers
 
 
+@stored("trust")
+class Trust(NamedTuple):
+    """The shares that are applied of the shifts and the stretches of the corrector's two parts."""
+
+    linear_shift: float = 0
+    network_shift: float = 0
+    linear_stretch: float = 0
+    network_stretch: float = 0
+
+    def correction(self, linear: Tensor, network: Tensor) -> Tensor:
+        """The shift and the two stretches, from those of the two parts."""
+        on_linear = torch.tensor([self.linear_shift, self.linear_stretch, self.linear_stretch], dtype=torch.float32)
+        on_network = torch.tensor([self.network_shift, self.network_stretch, self.network_stretch], dtype=torch.float32)
+        return linear * on_linear + network * on_network
+
+
 @stored("corrected")
 @dataclass(eq=False)
 class Corrected(Reader):
     """Shifts and stretches the pretrained network's quantiles. The mean moves with the shift.
 
     Attributes:
-        trust: How much of the network's shift is applied, and how much of each of its two stretches.
+        coefficients: Those of the linear part.
     """
 
     pretrained: Pretrained
     covariates: Covariates
+    coefficients: Tensor
     network: CorrectorNetwork
-    trust: tuple[float, float, float]
+    trust: Trust
 
     def __post_init__(self) -> None:
         super().__init__(self.pretrained, self.covariates)
 
     def to_fields(self) -> dict[str, object]:
-        fields = {name: getattr(self, name) for name in ("pretrained", "covariates", "trust")}
+        fields = {name: getattr(self, name) for name in ("pretrained", "covariates", "coefficients", "trust")}
         return fields | {"sizes": tuple(self.network.sizes), "weights": self.network.state_dict()}
 
     @classmethod
@@ -82,7 +98,7 @@ class Corrected(Reader):
     def predict(self, state: State, ahead: Steps) -> Distribution:
         horizon = self.pretrained.horizon
         forecast, frame, inputs = self.read(state, ahead, torch.arange(1, horizon + 1).expand(ahead.y.shape[0], -1))
-        correction = self.network.averaged(inputs) * torch.tensor(self.trust, dtype=torch.float32)
+        correction = self.trust.correction(linear_correction(inputs, self.coefficients), self.network.averaged(inputs))
         correction = correction.unflatten(0, (-1, horizon)).transpose(1, 2).double()
         before = forecast.distribution
         offsets = (before.quantiles - frame.median) / frame.width

@@ -1,4 +1,4 @@
-"""Trains the corrector's network on past errors."""
+"""Trains the corrector's two parts on past errors."""
 
 from collections.abc import Iterator
 
@@ -8,16 +8,40 @@ from torch import Tensor
 
 from recurra.forecasting.predictors.corrector.covariates import Covariates
 from recurra.forecasting.predictors.corrector.errors import PastErrors
-from recurra.forecasting.predictors.corrector.network import CorrectorNetwork, Sizes
+from recurra.forecasting.predictors.corrector.linear import linear_terms
+from recurra.forecasting.predictors.corrector.network import CorrectorNetwork, Sizes, bounded
 from recurra.training.loop import Check, device_of, moved, train
 from recurra.training.run import Run
 from recurra.training.settings import Training
 
 _BATCH, _MEMBERS, _RATE, _WEIGHT_DECAY = 256, 2, 0.004, 1.0
-_PASSES, _FEWEST_STEPS, _MOST_STEPS = 2, 100, 500
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 100, 700
 _PENALTY = 0.03  # on the square of the shift; overlapping origins would otherwise be learned by heart
 _SAMPLE = 3000  # rows that the inputs are standardised by, and that each check during training reads
 _DRAWS = 50  # batches between two chances to save a checkpoint
+
+# Of the linear part.
+_RIDGE = 2000.0  # so many rows say that each coefficient is 0; the rows of nearby origins overlap
+_CURVATURES = (0.5, 0.25, 0.25)  # of the loss in the shift and in each stretch; high enough that no step overshoots
+_ITERATIONS = 8
+_MOST_ROWS = 20_000
+
+
+def linear_coefficients(errors: PastErrors, rows: np.ndarray) -> Tensor:
+    """Those of the linear part, fitted to these rows by Newton's method with a fixed curvature."""
+    errors = errors.select(rows[:: 1 + len(rows) * errors.actual.shape[1] // _MOST_ROWS])
+    terms, weights = linear_terms(errors.inputs), errors.weights
+    flat = terms.flatten(0, 1)
+    penalty = _RIDGE * (flat.square().mean(dim=0) + 1e-4)
+    inverse = (((flat * weights.flatten(0, 1)).T @ flat).double() + penalty.double().diag()).inverse().float()
+    coefficients = torch.zeros(flat.shape[1], 3)
+    for _ in range(_ITERATIONS):
+        with torch.enable_grad():
+            outputs = (terms @ coefficients).requires_grad_()
+            [gradient] = torch.autograd.grad(errors.pinball(bounded(outputs)).mean(dim=2).sum(), outputs)
+        gradient = flat.T @ gradient.flatten(0, 1) / torch.tensor(_CURVATURES) + penalty[:, None] * coefficients
+        coefficients = coefficients - inverse @ gradient
+    return coefficients
 
 
 def trained(
@@ -35,10 +59,10 @@ def trained(
     training = training.with_defaults(steps=steps, members=_MEMBERS, **defaults)
     assert training.members and training.batch_size
     labels = tuple(map(len, covariates.vocabularies.values()))
-    network = CorrectorNetwork(Sizes(training.members, targets, tuple(x.shape[2] for x in errors.inputs[:3]), labels))
+    network = CorrectorNetwork(Sizes(training.members, targets, tuple(x.shape[2] for x in errors.inputs[:5]), labels))
     sample = errors.select(rows[:: 1 + len(rows) // _SAMPLE]).inputs
-    network.own.adapt(sample.own)
-    network.shared.adapt(sample.shared)
+    network.own.adapt(sample.own())
+    network.shared.adapt(sample.common())
     shape = training.members, training.batch_size
 
     def draw(memory: dict) -> Iterator[tuple[Tensor, float]]:
