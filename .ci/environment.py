@@ -28,7 +28,7 @@ def oldest() -> list[str]:
 
 def install(folder: Path, arguments: list[str]) -> None:
     """Install into the environment, which leaves any borrowed copy as it is."""
-    pip = [folder / "bin" / "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"]
+    pip = [folder / "bin" / "python", "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"]
     subprocess.run([*pip, *arguments], check=True)
 
 
@@ -39,10 +39,11 @@ def borrow(folder: Path) -> None:
 
 
 folder = Path(sys.argv[1])
-venv.create(folder, clear=True, with_pip=True, symlinks=True)
 if sys.argv[2:] == ["--oldest"]:
+    venv.create(folder, clear=True, with_pip=True, symlinks=True)
     install(folder, oldest())  # first, so that old packages get dependencies that suit them
     borrow(folder)
 else:
+    venv.create(folder, clear=True, symlinks=True)
     borrow(folder)  # first, so that only what differs is installed
     install(folder, sys.argv[2:])

@@ -1,8 +1,11 @@
 """Our forecasters inside statsforecast, and statsforecast's inside our backtest."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import frame, seasonal, shop
@@ -57,7 +60,10 @@ def test_fitted_values_are_those_of_statsforecasts_own_naive_model():
     np.testing.assert_allclose(fitted.Recurra, fitted.Naive)
 
 
-def test_it_runs_in_other_processes_and_is_saved(tmp_path):
+def test_it_runs_in_other_processes_after_this_one_has_used_threads_and_is_saved(tmp_path, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    torch.ones(1000, 1000).exp()
     rows = shop(60)[PLAIN]
     expected = StatsForecast([StatsForecastModel(UNTRAINED)], freq="D").forecast(h=4, df=rows)
     StatsForecast([StatsForecastModel(UNTRAINED)], freq="D", n_jobs=2).fit(rows).save(tmp_path / "saved.pkl")

@@ -1,11 +1,13 @@
 """`StatsForecastModel`: a forecaster among statsforecast's models. It needs no import of that library."""
 
 import copy
+import os
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 
 from recurra.adapters._fits import Fits, template_of
 from recurra.data.panel import Panel
@@ -16,6 +18,10 @@ from recurra.forecasting.model import Model
 
 Columns = dict[str, np.ndarray]
 Level = Sequence[float] | None
+
+# `n_jobs` forks its workers, and a forked process would wait for ever on the PyTorch threads that it did not inherit.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class StatsForecastModel:
