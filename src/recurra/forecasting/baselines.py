@@ -46,8 +46,12 @@ class SeasonalNaive(Model):
         bounds: Bounds = None,
         cumulative: bool = False,
     ) -> None:
-        self.horizon, self.season, self.levels, self.nonnegative = horizon, season, levels, nonnegative
-        self.bounds, self.cumulative = bounds, cumulative
+        self.horizon = horizon
+        self.season = season
+        self.levels = levels
+        self.nonnegative = nonnegative
+        self.bounds = bounds
+        self.cumulative = cumulative
 
     def _fit(self, panel: Panel) -> RandomWalk:
         return RandomWalk.fit(panel, self.horizon, self.season_)
@@ -84,8 +88,11 @@ class Mean(Model):
         bounds: Bounds = None,
         cumulative: bool = False,
     ) -> None:
-        self.horizon, self.levels, self.nonnegative = horizon, levels, nonnegative
-        self.bounds, self.cumulative = bounds, cumulative
+        self.horizon = horizon
+        self.levels = levels
+        self.nonnegative = nonnegative
+        self.bounds = bounds
+        self.cumulative = cumulative
 
     def _fit(self, panel: Panel) -> Fallback:
         main = RunningMean(self.horizon, len(panel.roles.targets))
@@ -115,8 +122,12 @@ class Croston(Model):
         bounds: Bounds = None,
         cumulative: bool = False,
     ) -> None:
-        self.horizon, self.levels, self.smoothing, self.nonnegative = horizon, levels, smoothing, nonnegative
-        self.bounds, self.cumulative = bounds, cumulative
+        self.horizon = horizon
+        self.levels = levels
+        self.smoothing = smoothing
+        self.nonnegative = nonnegative
+        self.bounds = bounds
+        self.cumulative = cumulative
 
     def _fit(self, panel: Panel) -> Fallback:
         if not (isinstance(self.smoothing, float | np.floating) and 0 < self.smoothing < 1):
@@ -149,7 +160,8 @@ class _Classical(Model):
         return self._per_series.fitted
 
     def _fit(self, panel: Panel) -> Fallback:
-        estimate, main = self._estimate(), self._unfitted(panel)
+        estimate = self._estimate()
+        main = self._unfitted(panel)
         self._require_steps(panel, FEWEST_VALUES)
         for _, block in panel.blocks():
             main = main.with_fits(block, block.lengths, estimate, self.jobs)
@@ -158,7 +170,8 @@ class _Classical(Model):
 
     def _pipeline_for(self, panel: Panel, origins: Origins) -> Pipeline:
         """A series that it has not seen is first fitted up to its first origin."""
-        lengths, (series, firsts) = np.zeros(len(panel), int), np.unique(origins.series, return_index=True)
+        series, firsts = np.unique(origins.series, return_index=True)
+        lengths = np.zeros(len(panel), int)
         lengths[series] = np.minimum.reduceat(origins.positions, firsts) + 1
         main = self._per_series.with_fits(panel, lengths, self._estimate(), self.jobs)
         return self.pipeline(replace(self.predictor_, main=main))
@@ -192,31 +205,49 @@ class Sarima(_Classical):
         bounds: Bounds = None,
         cumulative: bool = False,
     ) -> None:
-        self.horizon, self.order, self.seasonal_order, self.season = horizon, order, seasonal_order, season
-        self.levels, self.criterion, self.jobs, self.nonnegative = levels, criterion, jobs, nonnegative
-        self.bounds, self.cumulative = bounds, cumulative
+        self.horizon = horizon
+        self.order = order
+        self.seasonal_order = seasonal_order
+        self.season = season
+        self.levels = levels
+        self.criterion = criterion
+        self.jobs = jobs
+        self.nonnegative = nonnegative
+        self.bounds = bounds
+        self.cumulative = cumulative
 
     def _estimate(self) -> Estimate:
         require_choice("criterion", self.criterion, ("aic", "bic", "backtest"))
-        for name, size, form in (("order", 3, "(p, d, q)"), ("seasonal_order", 4, "(P, D, Q, season)")):
-            given = np.asarray(order if (order := getattr(self, name)) is not None else [0] * size)
-            if (
-                given.shape != (size,)
-                or given.dtype.kind != "i"
-                or given.min() < 0
-                or (size == 4 and given[:3].any() and given[3] < 2)
-            ):
-                raise InputError(f"{name} must be {form}, in whole numbers, not {order!r}.")
-        plain, seasonal = (order if order is None else tuple(order) for order in (self.order, self.seasonal_order))
-        return partial(fit_sarima, plain, seasonal, self.season_, self.criterion, self.horizon)
+        order = _checked_order("order", self.order, "(p, d, q)")
+        seasonal_order = _checked_order("seasonal_order", self.seasonal_order, "(P, D, Q, season)")
+        return partial(fit_sarima, order, seasonal_order, self.season_, self.criterion, self.horizon)
 
     def _unfitted(self, panel: Panel) -> PerSeries:
-        grid, vocabularies = (some := panel.sample()).grid, {}
-        for name in (name for name in panel.roles.future if name in grid.labels):
-            counts = pd.Series(grid.values[name][ranges(grid.offsets[:-1], some.lengths)]).value_counts()
-            labels = Vocabulary.distinct(grid.labels[name][counts.index.astype(int)].tolist())
-            vocabularies[name] = labels[1:] + labels[:1]
+        some = panel.sample()
+        vocabularies = {name: _labels(some, name) for name in panel.roles.future if name in some.grid.labels}
         return PerSeries(self.horizon, panel.roles.targets, {}, panel.roles.future, panel.holidays, vocabularies)
+
+
+def _checked_order(name: str, order: Sequence[int] | None, form: str) -> tuple[int, ...] | None:
+    """An order that the user gave, which must have a whole number for each name in `form`."""
+    if order is None:
+        return None
+    given = np.asarray(order)
+    valid = given.shape == (len(form.split(",")),) and given.dtype.kind == "i" and given.min() >= 0
+    if valid and "season" in form and given[:3].any():
+        valid = given[3] >= 2  # seasonal terms need a season
+    if not valid:
+        raise InputError(f"{name} must be {form}, in whole numbers, not {order!r}.")
+    return tuple(order)
+
+
+def _labels(panel: Panel, name: str) -> list[str]:
+    """The labels that a column has within the history, by falling frequency, but with the most frequent last."""
+    grid = panel.grid
+    codes = grid.values[name][ranges(grid.offsets[:-1], panel.lengths)]
+    by_frequency = pd.Series(codes).value_counts().index.astype(int)
+    labels = Vocabulary.distinct(grid.labels[name][by_frequency].tolist())
+    return labels[1:] + labels[:1]
 
 
 @stored("ets")
@@ -242,17 +273,25 @@ class Ets(_Classical):
         bounds: Bounds = None,
         cumulative: bool = False,
     ) -> None:
-        self.horizon, self.season, self.levels = horizon, season, levels
-        self.trend, self.seasonal, self.jobs, self.nonnegative = trend, seasonal, jobs, nonnegative
-        self.bounds, self.cumulative = bounds, cumulative
+        self.horizon = horizon
+        self.season = season
+        self.levels = levels
+        self.trend = trend
+        self.seasonal = seasonal
+        self.jobs = jobs
+        self.nonnegative = nonnegative
+        self.bounds = bounds
+        self.cumulative = cumulative
 
     def _estimate(self) -> Estimate:
-        choices = []
-        for name, known in (
-            ("trend", ("none", "additive", "damped")),
-            ("seasonal", ("none", "additive", "multiplicative")),
-        ):
-            if (given := getattr(self, name)) is not None:
-                require_choice(name, given, known)
-            choices.append(known if given is None else (given,))
-        return partial(fit_ets, list(itertools.product(*choices)), self.season_)
+        trends = _choices("trend", self.trend, ("none", "additive", "damped"))
+        seasonals = _choices("seasonal", self.seasonal, ("none", "additive", "multiplicative"))
+        return partial(fit_ets, list(itertools.product(trends, seasonals)), self.season_)
+
+
+def _choices(name: str, given: str | None, known: tuple[str, ...]) -> tuple[str, ...]:
+    """The forms to try: the one that the user gave, or else all."""
+    if given is None:
+        return known
+    require_choice(name, given, known)
+    return (given,)

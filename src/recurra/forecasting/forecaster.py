@@ -25,8 +25,17 @@ from recurra.training.run import Run, running
 from recurra.training.settings import Training
 
 # The settings that shape the trained network, with their defaults. Changing one asks for that network alone.
-_OF_THE_NETWORK: dict[str, object] = {"intervals": "learned", "fallback": True}
-_OF_THE_NETWORK |= dict.fromkeys(("network", "strategy", "block", "window", "lags", "transform", "difference"))
+_OF_THE_NETWORK = {
+    "network": None,
+    "strategy": None,
+    "block": None,
+    "window": None,
+    "lags": None,
+    "transform": None,
+    "difference": None,
+    "intervals": "learned",
+    "fallback": True,
+}
 
 
 @stored("forecaster")
@@ -97,12 +106,26 @@ class Forecaster(Model):
         cumulative: bool = False,
         hierarchy: Sequence[Sequence[str]] | None = None,
     ) -> None:
-        self.horizon, self.network, self.training, self.season = horizon, network, training, season
-        self.levels, self.seed, self.strategy, self.block = levels, seed, strategy, block
-        self.window, self.lags, self.loss, self.calendar = window, lags, loss, calendar
-        self.transform, self.difference, self.intervals = transform, difference, intervals
-        self.fallback, self.nonnegative, self.hierarchy = fallback, nonnegative, hierarchy
-        self.bounds, self.cumulative = bounds, cumulative
+        self.horizon = horizon
+        self.network = network
+        self.training = training
+        self.season = season
+        self.levels = levels
+        self.seed = seed
+        self.strategy = strategy
+        self.block = block
+        self.window = window
+        self.lags = lags
+        self.loss = loss
+        self.calendar = calendar
+        self.transform = transform
+        self.difference = difference
+        self.intervals = intervals
+        self.fallback = fallback
+        self.nonnegative = nonnegative
+        self.bounds = bounds
+        self.cumulative = cumulative
+        self.hierarchy = hierarchy
 
     def set_params(self, **settings: object) -> Self:
         """Change the constructor's arguments. One that reaches inside `network` starts from an LSTM if it is None."""
@@ -147,17 +170,22 @@ class Forecaster(Model):
         with running(self, lambda: panel.identity) as run:
             if self._is_default:
                 default = DefaultMethod(settings, self._given_seasons(), self._infers_floor, self.loss == "mae", run)
-                return self._keep(default.fit(panel), run)
-            return self._keep(self._named(run).fit(panel, inferred_season=self.season is None), run)
+                result = default.fit(panel)
+            else:
+                result = self._named(run).fit(panel, inferred_season=self.season is None)
+            self._keep(result, run)
+        return self.predictor_
 
     def _named(self, run: Run) -> NamedMethod:
         return NamedMethod(self._settings(), self.season_, self._require_steps, run)
 
-    def _keep(self, result: FitResult, run: Run) -> Predictor:
-        self.predictor_, self.season_, self._validation = result.predictor, result.season, result.validation
-        self.history_, self.device_ = history_of(result.checks), run.device
+    def _keep(self, result: FitResult, run: Run) -> None:
+        self.predictor_ = result.predictor
+        self.season_ = result.season
+        self._validation = result.validation
+        self.history_ = history_of(result.checks)
+        self.device_ = run.device
         self.notes_ += result.notes
-        return self.predictor_
 
     def train_further(self, data: object) -> Self:
         """Go on training on newer data, which is joined to the history. The default is simply fitted again.
@@ -171,9 +199,13 @@ class Forecaster(Model):
         with self._refitted(copy.copy(self)) as model, running(self, lambda: (panel.identity, self.identity())) as run:
             validation = self.validation_
             model._adopt(panel)
-            model._keep(model._named(run).train_further(demand_of(panel), self.predictor_, self.end_), run)
-            model._validation, model.end_ = model._validation or validation, max(self.end_, model.end_)
-            model.history_ = self.history_ if model.history_.empty else model.history_
+            result = model._named(run).train_further(demand_of(panel), self.predictor_, self.end_)
+            model._keep(result, run)
+            # The earlier fit's figures stay where the new data was too short to give any.
+            model._validation = model._validation or validation
+            if model.history_.empty:
+                model.history_ = self.history_
+            model.end_ = max(self.end_, model.end_)
         return self
 
     def pipeline(self, predictor: Predictor | None = None, *, stepwise: bool = False) -> Pipeline:
@@ -194,4 +226,5 @@ class Forecaster(Model):
 
     def _restore(self, fitted: dict) -> None:
         super()._restore(fitted)
-        self.history_, self.device_ = history_of(fitted["history"]), "cpu"
+        self.history_ = history_of(fitted["history"])
+        self.device_ = "cpu"

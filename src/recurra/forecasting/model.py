@@ -75,13 +75,18 @@ class Model(Questions, Estimator):
         return False
 
     @property
+    def _aims_at_mean(self) -> bool:
+        """Whether the point forecast is meant as the mean, as it is unless the loss asks for something else."""
+        return self.loss in (None, "mse")
+
+    @property
     def _infers_floor(self) -> bool:
         """Whether a predictor may itself keep a series that has never been negative from going below 0."""
         return self._limits(self.schema_).infers_floor
 
     def _limits(self, schema: Schema) -> Limits:
         limits = Limits.of(self.bounds, schema.roles.targets, self.nonnegative, self.cumulative)
-        return replace(limits, starts=self._starts, moves_mean=self.loss in (None, "mse"))
+        return replace(limits, starts=self._starts, moves_mean=self._aims_at_mean)
 
     def _given_seasons(self) -> tuple[int, ...]:
         """The seasons that the user gave, shortest first. A model that follows only one takes the first."""
@@ -92,18 +97,20 @@ class Model(Questions, Estimator):
         """Learn from a panel, which may be mapped. `levels_` and `season_` are already set."""
 
     def fit(self, data: object) -> Self:
-        """Learn from a `Panel`, or from a frame or file whose columns need no naming.
+        """Learn from a `Panel`, from a frame or file whose columns need no naming, or from an array.
 
         If this fails or is interrupted, the model stays as it was.
         """
         panel = as_panel(data)
         self._require_horizon()
-        seasons, levels = self._given_seasons(), checked_levels(self.levels)
+        seasons = self._given_seasons()
+        levels = checked_levels(self.levels)
         sums = () if self.hierarchy is None else levels_of(self.hierarchy, panel)
         limits = self._limits(panel.schema)
         limits.check(panel)
         with self._refitted(self.clone()) as fitted:
-            fitted.levels_, fitted.season_ = levels, seasons[0] if seasons else panel.season
+            fitted.levels_ = levels
+            fitted.season_ = seasons[0] if seasons else panel.season
             fitted._adopt(panel)
             if panel is not data:  # the user has no panel on which to read its notes
                 fitted.notes_ += [note for note in panel.notes if note.startswith(LEFT_OUT)]
@@ -114,14 +121,20 @@ class Model(Questions, Estimator):
 
     def _fit_sums(self, panel: Panel, levels: Levels) -> Hierarchy | None:
         """The sums get a model of their own with the same settings, since they are far smoother than their series."""
-        pipeline, settings = self.pipeline(), {"bounds": None, "nonnegative": self._infers_floor}
-        model = self.clone().set_params(hierarchy=None, training__checkpoint=None, **settings)
+        model = self.clone()
+        model.set_params(hierarchy=None, training__checkpoint=None, bounds=None, nonnegative=self._infers_floor)
+        pipeline = self.pipeline()
         origins = Scope.together(panel, self.horizon, pipeline.future).origins
         return Hierarchy.fit(panel, origins, levels, pipeline, lambda sums: model.fit(sums).predictor_)
 
     def _adopt(self, panel: Panel) -> None:
-        self.data_, self.schema_, self.end_ = panel, panel.schema, int(panel.ends.max())
-        self._validation, self._recent, self._starts = None, None, None
+        """Take a panel as the training data, and forget what belonged to earlier data."""
+        self.data_ = panel
+        self.schema_ = panel.schema
+        self.end_ = int(panel.ends.max())
+        self._validation = None
+        self._recent = None
+        self._starts = None
         self._history = panel
 
     def train_further(self, data: object) -> Self:
@@ -130,9 +143,7 @@ class Model(Questions, Estimator):
 
     def planning(self) -> FittedModel:
         """What the `planning` package needs of this model."""
-        return FittedModel(
-            self.pipeline(), self._pipeline_for, self.hierarchy_, self.season_, self.loss in (None, "mse")
-        )
+        return FittedModel(self.pipeline(), self._pipeline_for, self.hierarchy_, self.season_, self._aims_at_mean)
 
     def _planner(self, data: object, future: object, origin: Time | None, together: bool, steps: int) -> Planner:
         fitted = self.planning()
@@ -142,8 +153,6 @@ class Model(Questions, Estimator):
             return self._answers.planner(fitted)
         panel = known_at(self._joined(data, together or origin is not None), origin)
         panel = with_plan(panel, future, steps, origin)
-        for note in self._notes_on(panel):
-            warnings.warn(note, DataWarning, stacklevel=3)
         return PanelPlanner(fitted, panel, origin)
 
     @property
@@ -158,30 +167,33 @@ class Model(Questions, Estimator):
             everything: Whether the series that have no new row come along, as sums need them to.
             warn: Whether to warn of rows that are missing in front of `data`.
         """
-        fitted, history = self.planning(), self._history
-        if data is None and history is not None:
-            return history
-        panel = given = self._matching(data)
-        notes = []
-        if history is not None:
+        self._require_fitted()
+        if data is None and self._history is not None:
+            return self._history
+        given = self._matching(data)
+        if self._history is None:
+            panel = given
+            notes = self._notes_without_history(given)
+        else:
             everything = everything or bool(self.hierarchy_) or self.schema_.aggregate == "sum"
-            panel = joined(history, given, fitted.recent_steps, everything)
-            notes = [] if panel is given else notes_on_the_gap(history, given)
-        elif self._answers is not None and self._answers.stream is not None:
-            notes = self._answers.notes_on(panel, self._resumed(panel) >= 0)
-        elif panel.grid.starts.min() == self.end_ + panel.axis.step:
-            notes = [f"The model file keeps no rows to join {panel.source} to, so give the history before them too."]
-        for note in notes if warn else ():
-            warnings.warn(note, DataWarning, stacklevel=4)
+            panel = joined(self._history, given, self.planning().recent_steps, everything)
+            notes = [] if panel is given else notes_on_the_gap(self._history, given)
+        if warn:
+            for note in notes:
+                warnings.warn(note, DataWarning, stacklevel=4)
         return panel
+
+    def _notes_without_history(self, panel: Panel) -> list[str]:
+        """What to tell the user of a loaded model whose file kept no rows to join this panel to."""
+        if self._answers is not None and self._answers.stream is not None:
+            return self._answers.notes_on(panel, self._resumed(panel) >= 0)
+        if panel.grid.starts.min() == self.end_ + panel.axis.step:
+            return [f"The model file keeps no rows to join {panel.source} to, so give the history before them too."]
+        return []
 
     def _resumed(self, panel: Panel) -> np.ndarray:
         """Each series' row among the states that the model's file kept, or -1 if it goes on from none."""
         return np.full(len(panel), -1) if self._starts is None else self._starts.rows(panel)
-
-    def _notes_on(self, panel: Panel) -> list[str]:
-        """What it makes of the steps of a panel that came after its training data."""
-        return []
 
     def stream(self, data: object = None, *, resume: storage.File | None = None) -> Stream:
         """A live stream that has read `data`, after any history that it continues, or else what `fit` was given.
@@ -196,13 +208,21 @@ class Model(Questions, Estimator):
             stream.resume(resume)
         elif data is not None or self._history is not None:
             panel = self._joined(data, warn=False)  # to a stream, skipped times are missing steps
-            if self._recent and self._recent.stream and self._starts and (rows := self._resumed(panel)).max() >= 0:
-                state = self._starts.taken(rows, {key: array[0] for key, array in self._starts.state.items()})
-                stream.restore(self._recent.stream | {"series": list(pd.Index(panel.ids)), "state": state})
+            self._restore_earlier_states(stream, panel)
             stream.read_history(panel)
         elif self._recent is not None and self._recent.stream is not None:
             stream.restore(self._recent.stream)
         return stream
+
+    def _restore_earlier_states(self, stream: Stream, panel: Panel) -> None:
+        """Give a stream the states that the model's file kept of the rows before this panel's, if there are any."""
+        if not (self._recent and self._recent.stream and self._starts):
+            return
+        rows = self._resumed(panel)
+        if rows.max() >= 0:
+            shapes = {key: array[0] for key, array in self._starts.state.items()}
+            state = self._starts.taken(rows, shapes)
+            stream.restore(self._recent.stream | {"series": list(pd.Index(panel.ids)), "state": state})
 
     def pipeline(self, predictor: Predictor | None = None, *, stepwise: bool = False) -> Pipeline:
         """The fitted predictor, or another, with what is needed to read data and make tables.
@@ -229,8 +249,10 @@ class Model(Questions, Estimator):
         return self.pipeline()
 
     def _matching(self, data: object) -> Panel:
+        """`Pipeline.matching`, with a warning of events that the training data did not have."""
         panel = self.pipeline().matching(self.data_ if data is None else data)
-        if new := dict.fromkeys(event.name for event in panel.schema.events if event not in self.schema_.events):
+        new = dict.fromkeys(event.name for event in panel.schema.events if event not in self.schema_.events)
+        if new:
             message = f"The model has not seen some dates of the events {listing(new)}, so they have no effect."
             warnings.warn(f"{message} Fit it again with them.", DataWarning, stacklevel=2)
         return panel
@@ -246,12 +268,15 @@ class Model(Questions, Estimator):
         names = panel.roles.future if self._reads_future else ()
         if origin is not None:
             scope = Scope.at(panel, origin_unit(panel, origin), names)
+        elif self.hierarchy:
+            scope = Scope.together(panel, self.horizon, names)
         else:
-            scope = (Scope.together if self.hierarchy else Scope.apart)(panel, self.horizon, names)
+            scope = Scope.apart(panel, self.horizon, names)
         require_future(panel, scope.origins, names, self.horizon)
 
     def _require_steps(self, panel: Panel, needed: int) -> None:
-        if (longest := panel.lengths.max()) < needed:
+        longest = panel.lengths.max()
+        if longest < needed:
             raise InputError(
                 f"There is too little data in {panel.source}: with a horizon of {self.horizon}, "
                 f"{type(self).__name__} needs a series of at least {needed} steps, and the longest has {longest}. "
@@ -263,13 +288,17 @@ class Model(Questions, Estimator):
         """The errors that the monitor compares later ones with. If the fit held none out, they are its latest."""
         if self._validation is None:
             assert self.data_ is not None
-            panel = self.data_.sample()
-            # A few hundred errors of a series are plenty, and each takes the time of a whole horizon.
-            counts = np.minimum(panel.lengths // 3, max(8, min(400, 100_000 // self.horizon // len(panel))))
-            predictors = {"model": self.pipeline().predictor} if counts.any() else {}
-            held_out = HeldOut.of(panel, Origins.runs(panel.lengths - 1 - counts, counts), self.horizon, predictors)
-            self._validation = Validation.of(panel, held_out, "model", self.levels_)
+            self._validation = self._latest_errors(self.data_.sample())
         return self._validation
+
+    def _latest_errors(self, panel: Panel) -> Validation:
+        # A few hundred errors of a series are plenty, and each takes the time of a whole horizon.
+        affordable = 100_000 // self.horizon // len(panel)
+        counts = np.minimum(panel.lengths // 3, np.clip(affordable, 8, 400))
+        origins = Origins.runs(panel.lengths - 1 - counts, counts)
+        predictors = {"model": self.pipeline().predictor} if counts.any() else {}
+        held_out = HeldOut.of(panel, origins, self.horizon, predictors)
+        return Validation.of(panel, held_out, "model", self.levels_)
 
     def save(self, file: storage.File | IO[bytes], *, recent: bool = True) -> None:
         """Write the fitted model to one file, for `recurra.load`. An earlier file stays whole until this one is.
@@ -283,7 +312,9 @@ class Model(Questions, Estimator):
         storage.write(file, "model", content)
 
     def _latest(self) -> History | Answers | None:
-        if (panel := self.data_) is None or panel.mapped:
+        """What a model file keeps of the training data."""
+        panel = self.data_
+        if panel is None or panel.mapped:
             return self._recent
 
         def streamed(earlier: Panel) -> dict:
@@ -293,7 +324,8 @@ class Model(Questions, Estimator):
             return stream.contents(revisable=False)
 
         # A hierarchy's sums are made anew from all the rows of the series that are still running.
-        return History.of(panel, panel.lengths.max() if self.hierarchy_ else self.planning().recent_steps, streamed)
+        steps = panel.lengths.max() if self.hierarchy_ else self.planning().recent_steps
+        return History.of(panel, steps, streamed)
 
     def _fitted(self) -> dict:
         return {name: getattr(self, f"{name}_") for name in _STORED} | {"hierarchy": self.hierarchy_}
@@ -303,6 +335,8 @@ class Model(Questions, Estimator):
         for name in _STORED:
             setattr(self, f"{name}_", fitted[name])
         self.hierarchy_ = fitted.get("hierarchy")
-        self.data_, self._validation, self._recent = None, fitted["validation"], fitted["recent"]
+        self.data_ = None
+        self._validation = fitted["validation"]
+        self._recent = fitted["recent"]
         self._starts = starts_of(self._recent.stream if self._recent else None, self.predictor_)
         self._history = self._recent.panel(self.schema_) if isinstance(self._recent, History) else None
