@@ -149,6 +149,33 @@ def test_a_models_tables_keep_the_datas_names(call, arguments):
     pd.testing.assert_frame_equal(named, plain.rename(columns={"series": "shop", "time": "day"}))
 
 
+DATA = "sales.csv --id shop --time day --target y"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"forecast {DATA} --horizon 2 --model naive",
+        f"backtest {DATA} --horizon 2 --model naive",
+        f"fill {DATA}",
+        "predict model",
+        "predict model sales.csv",
+        "totals model --steps 2 --n 10",
+        "sample model --n 10",
+        "crossing model --threshold 60 --n 10",
+        "explain model",
+    ],
+)
+def test_the_commands_keep_the_datas_names(run, command):
+    SALES.to_csv("sales.csv", index=False)
+    rc.Naive(2).fit(rc.Panel("sales.csv", id="shop")).save("model")
+    for options in ("--out plain.csv", "--keep-names --out named.csv"):
+        result = run(f"{command} {options}")
+        assert result.code == 0, result.err
+    expected = pd.read_csv("plain.csv").rename(columns={"series": "shop", "time": "day"})
+    pd.testing.assert_frame_equal(pd.read_csv("named.csv"), expected)
+
+
 @pytest.mark.parametrize(("name", "library"), [("SktimeForecaster", "sktime"), ("FevModel", "fev")])
 def test_an_adapter_names_its_extra_if_the_library_is_missing(monkeypatch, name, library):
     monkeypatch.delitem(vars(rc.adapters), name, raising=False)

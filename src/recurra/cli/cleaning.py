@@ -12,7 +12,7 @@ from typer import Option
 from recurra.cli import output
 from recurra.cli.data_options import DataOptions
 from recurra.cli.forecasting import announced, charted, read_panel
-from recurra.cli.options import Charts, File, Out, Report, Save, grouped, option
+from recurra.cli.options import Charts, File, KeepNames, Out, Report, Save, grouped, option
 from recurra.errors import InputError, counted
 from recurra.io.places import Place
 
@@ -165,12 +165,13 @@ def fill(
     allow_negative: Annotated[
         bool, Option("--allow-negative", help="Allow negative estimates for a series that has never been negative.")
     ] = False,
+    keep_names: KeepNames = False,
     out: Out = None,
 ) -> None:
     """Fill the gaps in FILE from both sides, with bounds. Observed values stay as they are."""
     import recurra as rc
 
     panel = read_panel(file, data, out)
-    batches = rc.fill_batches(panel, season, level or (80, 95), nonnegative=not allow_negative)
+    batches = rc.fill_batches(panel, season, level or (80, 95), nonnegative=not allow_negative, keep_names=keep_names)
     filled, total, _ = _deliver(batches, out, "filled")
     output.note(f"Filled {filled:,} of {counted(total, 'value')}.")

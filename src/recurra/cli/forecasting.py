@@ -16,6 +16,7 @@ from recurra.cli.options import (
     File,
     Json,
     KeepEnded,
+    KeepNames,
     ModelOptions,
     Origin,
     Out,
@@ -96,13 +97,16 @@ def _models(settings: ModelOptions, names: list[str]) -> dict[str, "Model"]:
     return models
 
 
-def deliver_forecast(model: "Model", panel: "Panel", out: Place | None, asked: dict[str, Any]) -> None:
+def deliver_forecast(
+    model: "Model", panel: "Panel", out: Place | None, asked: dict[str, Any], keep_names: bool = False
+) -> None:
     """Write or show the forecast, with a chart of the first series on a terminal. `asked` is for `predict`."""
     from recurra.report.text import chart
 
     steps = asked.get("horizon") or model.horizon
-    starts = deliver(model.predict_batches(panel, **asked), out, lambda batch: batch[:steps].copy())
-    if starts and sys.stdout.isatty():
+    batches = model.predict_batches(panel, **asked, keep_names=keep_names)
+    starts = deliver(batches, out, lambda batch: batch[:steps].copy())
+    if starts and sys.stdout.isatty() and not keep_names:  # the chart finds its series by our names
         first = starts[0]
         history = panel.history(list(panel.ids).index(first.series.iloc[0]))[:, 0]
         title = " ".join(dict.fromkeys([str(first.series.iloc[0]), first.target.iloc[0]]))
@@ -125,6 +129,7 @@ def forecast(
     origin: Origin = None,
     quantile: Quantiles = None,
     keep_ended: KeepEnded = False,
+    keep_names: KeepNames = False,
     out: Out = None,
     save: Save = None,
     report: Report = None,
@@ -146,7 +151,7 @@ def forecast(
         output.note_once(line)
     output.save(models[model], save)
     if output.leads():
-        deliver_forecast(models[model], panel, out, asked)
+        deliver_forecast(models[model], panel, out, asked, keep_names)
     if report is not None:
         from recurra.forecasting.evaluation.backtest import Backtest
         from recurra.report import forecasts
@@ -186,6 +191,7 @@ def backtest(
     refit_every: Annotated[int | None, Option(help="Fit again at every Nth origin.", metavar="N", min=1)] = None,
     plan: Annotated[str | None, Option(help=_PLAN_HELP, metavar="FILE")] = None,
     jobs: Annotated[int | None, Option(help="Processes to fit in; -1 for one per core.", metavar="N")] = None,
+    keep_names: KeepNames = False,
     out: Out = None,
     report: Report = None,
     chart: Charts = None,
@@ -193,6 +199,7 @@ def backtest(
 ) -> None:
     """Test forecasts on past data, and compare them with simple baselines."""
     from recurra.forecasting.evaluation.backtest import Backtest
+    from recurra.io.batches import then
 
     output.require_outputs([plan], out, report)
     panel = read_panel(file, data, out, report)
@@ -202,7 +209,10 @@ def backtest(
     note(f"Backtesting from {test.period}.")
     refits = refit_every or refit
     rows = test.run(refits, jobs) if report is not None or (refits and not panel.mapped) else None
-    _compare(test, test.batches(refits, jobs) if rows is None else [rows], out if output.leads() else None, json)
+    batches = test.batches(refits, jobs) if rows is None else iter([rows])
+    if keep_names:
+        batches = then(batches, panel.schema.with_own_names)
+    _compare(test, batches, out if output.leads() else None, json)
     if out is not None:
         note(f"Wrote {test.size:,} rows to {name_of(out)}.")
     if report is not None:

@@ -37,6 +37,9 @@ Charts = Annotated[
 ]
 Plan = Annotated[str | None, Option(help="A table with the coming values of the future columns.", metavar="FILE")]
 KeepEnded = Annotated[bool, Option("--keep-ended", help="Also forecast series that have ended, each from its own end.")]
+KeepNames = Annotated[
+    bool, Option("--keep-names", help="Name the id and time columns as the data does, in place of series and time.")
+]
 Origin = Annotated[
     str | None, Option(help="Forecast all series from this time, ignoring later values.", metavar="TIME")
 ]

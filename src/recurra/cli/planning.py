@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from recurra.cli import output
 from recurra.cli.forecasting import announced, deliver_forecast, planned
-from recurra.cli.options import KeepEnded, Origin, Out, Plan, Quantiles, columns_of, number_or_column, option
+from recurra.cli.options import KeepEnded, KeepNames, Origin, Out, Plan, Quantiles, columns_of, number_or_column, option
 from recurra.cli.production import ModelFile, load_model
 from recurra.errors import InputError
 from recurra.io.places import Place
@@ -44,6 +44,7 @@ def predict(
     keep_ended: KeepEnded = False,
     window: Annotated[int | None, option("Classify or regress windows of this length.", "STEPS")] = None,
     stride: Annotated[int | None, option("The steps between windows; by default half a window.", "STEPS")] = None,
+    keep_names: KeepNames = False,
     out: Out = None,
 ) -> None:
     """Forecast, classify or regress FILE with a saved model."""
@@ -52,7 +53,7 @@ def predict(
     output.require_outputs([model, file, plan], out)
     asked = {"origin": origin, "horizon": horizon, "levels": level, "quantiles": quantile, "keep_ended": keep_ended}
     if hasattr(loaded := load_model(model), "predict_table"):
-        if plan or any(asked.values()):
+        if plan or keep_names or any(asked.values()):
             raise InputError(
                 f"Every option but --out, --window and --stride is for forecasters, and {model} holds none."
             )
@@ -62,10 +63,10 @@ def predict(
     elif window is not None or stride is not None:
         raise InputError(f"--window and --stride are for classifiers and regressors, and {model} holds neither.")
     elif file is None:
-        output.deliver(loaded.predict_batches(future=plan, **asked), out)
+        output.deliver(loaded.predict_batches(future=plan, keep_names=keep_names, **asked), out)
     else:
         panel = loaded._joined(announced(rc.Panel.like(file, loaded.schema_)), everything=origin is not None)
-        deliver_forecast(loaded, planned(panel, plan, horizon or loaded.horizon, origin), out, asked)
+        deliver_forecast(loaded, planned(panel, plan, horizon or loaded.horizon, origin), out, asked, keep_names)
 
 
 def totals(
@@ -84,6 +85,7 @@ def totals(
     origin: Origin = None,
     n: Paths = 1000,
     seed: Seed = 0,
+    keep_names: KeepNames = False,
     out: Out = None,
 ) -> None:
     """Forecast sums over groups of series or over time, with intervals."""
@@ -101,6 +103,7 @@ def totals(
         service=service or (),
         n=n,
         seed=seed,
+        keep_names=keep_names,
     )
     output.deliver([table], out)
 
@@ -112,11 +115,12 @@ def sample(
     origin: Origin = None,
     n: Paths = 1000,
     seed: Seed = 0,
+    keep_names: KeepNames = False,
     out: Out = None,
 ) -> None:
     """Draw possible futures for all the series together."""
     loaded, panel = _opened(model, file, plan, out)
-    output.deliver(loaded.sample_batches(panel, n, future=plan, origin=origin, seed=seed), out)
+    output.deliver(loaded.sample_batches(panel, n, future=plan, origin=origin, seed=seed, keep_names=keep_names), out)
 
 
 def crossing(
@@ -134,15 +138,24 @@ def crossing(
     origin: Origin = None,
     n: Paths = 1000,
     seed: Seed = 0,
+    keep_names: KeepNames = False,
     out: Out = None,
 ) -> None:
     """Give the chance that each series has reached a threshold by each step, and the likely time."""
     loaded, panel = _opened(model, file, plan, out)
     asked: dict[str, Any] = {"threshold": number_or_column(threshold), "direction": direction, "summed": summed}
-    output.deliver([loaded.crossing(panel, **asked, future=plan, origin=origin, n=n, seed=seed)], out)
+    table = loaded.crossing(panel, **asked, future=plan, origin=origin, n=n, seed=seed, keep_names=keep_names)
+    output.deliver([table], out)
 
 
-def explain(model: ModelFile, file: Data = None, plan: Plan = None, origin: Origin = None, out: Out = None) -> None:
+def explain(
+    model: ModelFile,
+    file: Data = None,
+    plan: Plan = None,
+    origin: Origin = None,
+    keep_names: KeepNames = False,
+    out: Out = None,
+) -> None:
     """Split each forecast into its level and trend, its cycles, the holidays and each known-ahead column."""
     loaded, panel = _opened(model, file, plan, out)
-    output.deliver(loaded.explain_batches(panel, future=plan, origin=origin), out)
+    output.deliver(loaded.explain_batches(panel, future=plan, origin=origin, keep_names=keep_names), out)

@@ -30,6 +30,7 @@ def fill(
     levels: Sequence[float] = (80, 95),
     *,
     nonnegative: bool = True,
+    keep_names: bool = False,
 ) -> Any:
     """Fill each gap from the values on both sides of it, the calendar, and the other columns that are known in it.
 
@@ -38,13 +39,14 @@ def fill(
         season: Steps per cycle, or a list of them; inferred if None.
         levels: The intervals, in per cent.
         nonnegative: Whether a series that has never been negative gets no negative value or bound.
+        keep_names: Whether the data's own id and time columns take the place of `series` and `time`.
 
     Returns:
         A table of `series`, `time`, `target`, `value`, `filled`, `lo_80`, `hi_80` and so on, with a row for every
         step. Where `filled` is false, the value and its bounds are the observed value.
     """
     panel = as_panel(data)
-    batches = fill_batches(panel, season, levels, nonnegative=nonnegative)
+    batches = fill_batches(panel, season, levels, nonnegative=nonnegative, keep_names=keep_names)
     return to_backend(pd.concat(batches, ignore_index=True), panel.backend)
 
 
@@ -54,6 +56,7 @@ def fill_batches(
     levels: Sequence[float] = (80, 95),
     *,
     nonnegative: bool = True,
+    keep_names: bool = False,
 ) -> Iterator[pd.DataFrame]:
     """What `fill` gives, some series at a time, for data that is larger than memory."""
     panel, levels = as_panel(data), checked_levels(levels)
@@ -74,7 +77,8 @@ def fill_batches(
         value, *bounds = values.T
         columns = {"value": value, "filled": np.isnan(whole.y) & ~np.isnan(value)}
         columns |= dict(zip(bound_names(levels), bounds, strict=True))
-        return step_table(whole.schema, whole.ids, whole.grid.starts, np.diff(whole.grid.offsets), columns)
+        steps = step_table(whole.schema, whole.ids, whole.grid.starts, np.diff(whole.grid.offsets), columns)
+        return whole.schema.with_own_names(steps) if keep_names else steps
 
     # The series of a block learn from each other, so the blocks are the same wherever the panel's values lie.
     return Batches([job_for_blocks(panel, table, divisible=False)])
