@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 _LATEST_STEPS, _VALUES_AT_ONCE = 8192, 1 << 19
-_FEWEST_CYCLES, _JUDGED_CYCLES = 3, 4
+_FEWEST_CYCLES, _COMPARED_CYCLES = 3, 4
 _SHORTEST_SERIES = 36
 
 
@@ -65,11 +65,11 @@ def _period(dips: np.ndarray, season: float, long: int) -> float:
         multiple *= 2
 
     def mean_dip(cycle: float) -> float:
-        lags = np.rint(cycle * np.arange(1, _JUDGED_CYCLES + 1)).astype(int)
+        lags = np.rint(cycle * np.arange(1, _COMPARED_CYCLES + 1)).astype(int)
         return dips[lags[lags < reach]].mean() if 1 < cycle < reach - 1 else 1
 
     # A long season that is many times the period comes round too seldom to stand in for it.
-    rivals = [1, mean_dip(season), mean_dip(long) if long < 2 * _JUDGED_CYCLES * period else 1]
+    rivals = [1, mean_dip(season), mean_dip(long) if long < 2 * _COMPARED_CYCLES * period else 1]
     return period if period >= 2 and mean_dip(period) + 1e-3 < low_enough * min(rivals) else 0
 
 

@@ -14,7 +14,7 @@ from dateutil.easter import easter
 
 from recurra.data.axis import Axis
 from recurra.data.calendar import holiday_calendar, step_span
-from recurra.data.clock import DAY, ranges
+from recurra.data.clock import DAY, months_of, ranges
 from recurra.forecasting.predictors.base import HOLIDAYS, TIME_OF_YEAR
 from recurra.forecasting.predictors.regression.terms import MarkedDays
 
@@ -246,7 +246,6 @@ class Almanac:
         self._margin = 40 + self.length
         self._days = pd.DatetimeIndex(np.arange(first - self._margin, last + self._margin + 1).astype("datetime64[D]"))
         self._calendars = [_Calendar(self._days, codes, axis) for codes in calendars]
-        self._marks: dict[str, tuple[pd.Index, scipy.sparse.csr_array]] = {}
 
     @cached_property
     def wide(self) -> Almanac:
@@ -259,51 +258,60 @@ class Almanac:
         """Where steps with these times and sets of calendars are, for `counts`."""
         return clock // DAY - self.first + self._margin + len(self._days) * calendars
 
-    def marks(self, kind: DayKind) -> tuple[pd.Index, scipy.sparse.csr_array]:
-        """The keys of a kind, and whether each day under each set of calendars has each of them."""
-        if kind.name not in self._marks:
-            days, keys = [np.zeros(0, int)], [np.zeros(0, object if kind.named else int)]
-            for number, calendar in enumerate(self._calendars):
-                for own, key in getattr(calendar, kind.name)():
-                    inside = (own >= 0) & (own < len(self._days))
-                    days.append(own[inside] + number * len(self._days))
-                    keys.append(np.broadcast_to(np.asarray(key, keys[0].dtype), own.shape)[inside])
-            columns, distinct = pd.factorize(np.concatenate(keys), sort=True)
-            shape = len(self._days) * len(self._calendars), len(distinct)
-            table = scipy.sparse.csr_array((np.ones(len(columns)), (np.concatenate(days), columns)), shape)
-            self._marks[kind.name] = pd.Index(distinct), table.minimum(1)
-        return self._marks[kind.name]
+    def _marked(self, kind: DayKind) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the days of a kind, and their keys. A day is listed once for each key that it has."""
+        days, keys = [np.zeros(0, int)], [np.zeros(0, object if kind.named else int)]
+        for number, calendar in enumerate(self._calendars):
+            for own, key in getattr(calendar, kind.name)():
+                inside = (own >= 0) & (own < len(self._days))
+                days.append(own[inside] + number * len(self._days))
+                keys.append(np.broadcast_to(np.asarray(key, keys[0].dtype), own.shape)[inside])
+        return np.concatenate(days), np.concatenate(keys)
 
-    def counts(self, kind: DayKind, positions: np.ndarray) -> scipy.sparse.csr_array:
-        """`(positions, keys)`: how many days of each key the steps hold."""
+    def counts(
+        self, kind: DayKind, positions: np.ndarray, keys: np.ndarray | None = None
+    ) -> tuple[np.ndarray, scipy.sparse.csr_array]:
+        """These keys of a kind, or all of them, and `(keys, positions)`: how many days of each the steps hold."""
+        days, found = self._marked(kind)
+        keys = np.sort(pd.unique(found)) if keys is None else keys
+        rows, length = pd.Index(keys).get_indexer(found), len(self._days) * len(self._calendars)
+        cells = rows[rows >= 0], days[rows >= 0]
+        marks = scipy.sparse.csr_array((np.ones(len(cells[0]), bool), cells), (len(keys), length))
         days = positions % len(self._days)
         starts = days + self.axis.named_by_end * (1 - self.length)
         ends = starts + self.length
         if self.axis.kind == "month":
-            months = self._days.to_numpy().astype("datetime64[M]").astype(int)
-            first = months[days] + self.axis.named_by_end * (1 - self.axis.step)
-            starts, ends = months.searchsorted(first), months.searchsorted(first + self.axis.step)
-        table = self.marks(kind)[1]
+            first = self._months[days] + self.axis.named_by_end * (1 - self.axis.step)
+            starts, ends = self._months.searchsorted(first), self._months.searchsorted(first + self.axis.step)
         held = ranges(positions - days + starts, ends - starts)
-        shape = len(positions), table.shape[0]
-        return scipy.sparse.csr_array((np.ones(len(held)), held, np.r_[0, np.cumsum(ends - starts)]), shape) @ table
+        steps = np.ones(len(held)), held, np.r_[0, np.cumsum(ends - starts)]
+        return keys, marks @ scipy.sparse.csc_array(steps, (length, len(positions)))
 
-    def term(self, kind: DayKind, mixture: np.ndarray, profile: np.ndarray | None = None) -> MarkedDays:
-        """The term whose columns are `counts` times a `(keys, columns)` mixture, for many years around the data."""
-        wide, count = self.wide, len(self.calendars)
+    @cached_property
+    def _months(self) -> np.ndarray:
+        return months_of(self.first - self._margin + np.arange(len(self._days)))
+
+    def term(self, kind: DayKind, keys: np.ndarray, mixture: np.ndarray) -> MarkedDays:
+        """The term whose columns are a `(columns, keys)` mixture of `counts`, for many years around the data."""
+        wide, count, used = self.wide, len(self.calendars), mixture.any(axis=0)
         days = np.arange(wide.first, wide.last + 1)
+        repeats = np.ones(len(days), int)
+        if self.axis.kind == "month":  # one day stands for its month
+            _, firsts, repeats = np.unique(months_of(days), return_index=True, return_counts=True)
+            days = days[firsts]
         positions = wide.positions(np.tile(days * DAY, count), np.repeat(np.arange(count), len(days)))
-        own = pd.DataFrame(mixture, self.marks(kind)[0]).reindex(wide.marks(kind)[0], fill_value=0.0)
-        values = (wide.counts(kind, positions) @ own.to_numpy()).reshape(count, len(days), -1)
+        values = wide.counts(kind, positions, keys[used])[1].T @ mixture[:, used].T
+        values = values.reshape(count, len(days), -1)
         if self.axis.kind == "month":  # only how a month differs from the others is an effect
-            values -= values.mean(axis=1, keepdims=True)
-        return tabulated(kind.part, wide.first, values, profile)
+            values = np.repeat(values - values.mean(axis=1, keepdims=True), repeats, axis=1)
+        return tabulated(kind.part, wide.first, values)
 
 
-def tabulated(part: str, first: int, values: np.ndarray, profile: np.ndarray | None = None) -> MarkedDays:
+def tabulated(part: str, first: int, values: np.ndarray) -> MarkedDays:
     """The term that has these `(calendars, days, columns)` values from the day `first` on."""
     rows = np.pad(values, ((0, 0), (1, 1), (0, 0))).reshape(-1, values.shape[2])
-    table = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(rows), index=False))[0]
-    patterns = rows[np.unique(table, return_index=True)[1]]
+    table, distinct = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(rows), index=False))
+    patterns = np.empty((len(distinct), values.shape[2]))
+    patterns[table] = rows
     table = table.astype(np.int16 if len(patterns) < 2**15 else np.int32).reshape(len(values), -1)
-    return MarkedDays([part] * values.shape[2], first - 1, patterns, table, profile)
+    return MarkedDays([part] * values.shape[2], first - 1, patterns, table)

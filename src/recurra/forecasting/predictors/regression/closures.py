@@ -15,7 +15,7 @@ from torch import Tensor
 
 from recurra.forecasting.predictors.base import State
 from recurra.forecasting.predictors.regression.almanac import DATES
-from recurra.forecasting.predictors.regression.dictionary import UNASKED, Dictionary, Family
+from recurra.forecasting.predictors.regression.dictionary import UNASKED, Dictionary, Family, products
 from recurra.forecasting.predictors.regression.measures import by_series
 from recurra.forecasting.predictors.regression.rows import ObservedSteps
 from recurra.forecasting.predictors.regression.terms import Given, Term, design, of_series
@@ -112,6 +112,7 @@ class _ClosureSearch:
             self.families += _off_seasons(rows, dictionary)
         self.closed = np.zeros(len(rows), bool)
         self._slowness = rows.chances(rows.y == 0, ~rows.before(rows.y == 0))
+        self._shares = (np.arange(len(rows)) - rows.repeated(rows.starts)) / rows.repeated(rows.counts)
         self._found: dict[tuple[int, int], np.ndarray] = {}
 
     def found(self) -> Iterator[tuple[Term, np.ndarray]]:
@@ -127,30 +128,38 @@ class _ClosureSearch:
     def _scan(self, first: float, last: float) -> bool:
         """Take the closures that each series shows between two shares of its length. Returns whether there were any."""
         rows, candidates, before = self.rows, [], self.closed.sum()
-        shares = (np.arange(len(rows)) - rows.starts[rows.series]) / rows.counts[rows.series]
-        counted = ~self.closed & (shares >= first) & (shares < last)
-        families = [each for each in enumerate(self.families) if last - first == 1 or not each[1].recurring]
-        if not (families and (counted & (rows.y == 0)).any()):
+        families = {
+            number: each for number, each in enumerate(self.families) if last - first == 1 or not each.recurring
+        }
+        if not families:
             return False
-        weights, part = np.zeros((len(rows), 2)), rows.where(counted)
-        weights[counted] = _weights(part)
+        counted = ~self.closed & (self._shares >= first) & (self._shares < last)
+        if not (counted & (rows.y == 0)).any():
+            return False
+        weights, part = np.zeros((2, len(rows))), rows.where(counted)
+        weights[:, counted] = _weights(part)
         zero = part.y == 0
-        shared = part.design_effect(zero - part.means(zero)[part.series])
-        for number, family in families:
-            gains = _pooled(self._log_ratios(family.products(rows, weights)), shared)[0] - _cost(family)
-            candidates += [(-gains[column], number, column) for column in np.flatnonzero(gains > 0).tolist()]
+        shared = part.design_effect(zero - part.repeated(part.means(zero)))
+        for number, sums in zip(families, products(list(families.values()), rows, weights), strict=True):
+            # A column gains no more than the surprise of its zeros in the series that it might close.
+            cost = _cost(families[number])
+            columns = np.flatnonzero(np.einsum("ij,ij->i", sums[..., 0].clip(min=0), sums[..., 1] >= 0) > cost)
+            gains = _pooled(self._log_ratios(sums[columns]), shared)[0] - cost
+            candidates += [
+                (-gain, number, column) for gain, column in zip(gains, columns.tolist(), strict=True) if gain > 0
+            ]
         for _, number, column in sorted(candidates):
             family = self.families[number]
-            marked = family.columns(np.array([column]))[:, 0] > 0
-            ratios = self._log_ratios(np.add.reduceat(weights * (marked & ~self.closed)[:, None], rows.starts))
+            marked = family.column(column) > 0
+            ratios = self._log_ratios(rows.sums(weights * (marked & ~self.closed)).T)
             if family.recurring:
-                occasions = np.add.reduceat(marked & ~rows.before(marked), rows.starts, dtype=int) + marked[rows.starts]
+                occasions = rows.sums(marked & ~rows.before(marked)) + marked[rows.starts]
                 ratios = np.where(occasions > 1, ratios, ratios.clip(max=0))
             gain, odds = _pooled(ratios[None], shared)
             closed = ratios + odds[0] > _CERTAINTY
             if gain[0] > _cost(family) and closed.any():
                 self._found[number, column] = (closed & (last == 1)) | self._found.get((number, column), False)
-                self.closed |= marked & closed[rows.series]
+                self.closed |= marked & rows.repeated(closed)
         return bool(self.closed.sum() > before)
 
     def _log_ratios(self, sums: np.ndarray) -> np.ndarray:
@@ -167,33 +176,36 @@ def _cost(family: Family) -> float:
 
 
 def _weights(rows: ObservedSteps) -> np.ndarray:
-    """`(steps, 2)`: how surprising each 0 is, and how many sales each step may bring if closed, less its own."""
+    """`(2, steps)`: how surprising each 0 is, and how many sales each step may bring if closed, less its own."""
     zero = rows.y == 0
     after_zero, before_zero = rows.before(zero), np.roll(zero, -1)
     before_zero[rows.starts - 1] = zero[rows.starts - 1]
-    begins, goes_on = (rows.chances(zero, state)[rows.series] for state in (~after_zero, after_zero))
+    begins, goes_on = (rows.chances(zero, state) for state in (~after_zero, after_zero))
     edge = np.log(goes_on * (1 - begins) / (begins * (1 - goes_on))) / 2
-    lengths = rows.run_lengths(zero)
-    within = -np.log(goes_on)
+    series, lengths = rows.series[zero], rows.run_lengths(zero)[zero]
+    within = -np.log(goes_on)[series]
     within = np.minimum(within, (within + np.log(lengths)) / lengths)  # long outages are commoner than in a chain
-    surprises = zero * (within + edge * (2 - after_zero.astype(int) - before_zero))
-    return np.c_[surprises, _STRAYS * rows.means(~zero)[rows.series] - ~zero]
+    surprises = np.zeros(len(rows))
+    surprises[zero] = within + edge[series] * (2 - after_zero[zero].astype(int) - before_zero[zero])
+    return np.stack([surprises, rows.repeated(_STRAYS * rows.means(~zero)) - ~zero])
 
 
 def _pooled(ratios: np.ndarray, design_effect: float) -> tuple[np.ndarray, np.ndarray]:
     """From `(columns, series)` log ratios: the evidence that a column closes any series, and the odds for one."""
-    totals = np.stack([np.logaddexp(np.log1p(-share), np.log(share) + ratios).sum(axis=1) for share in _SHARES])
+    excess = (ratios - 30).clip(min=0)  # which is taken out so that nothing overflows
+    likelihoods = np.exp(ratios - excess)
+    totals = np.stack([np.log(1 - share + share * likelihoods).sum(axis=1) for share in _SHARES]) + excess.sum(axis=1)
     alone = ratios.max(axis=1) - np.log(ratios.shape[1])
     return np.maximum(totals.max(axis=0) / design_effect, alone), scipy.special.logit(_SHARES)[totals.argmax(axis=0)]
 
 
 def _off_seasons(rows: ObservedSteps, dictionary: Dictionary) -> list[Family]:
     """The stretches of the year in which some series has had no sale, as a family if there are any."""
-    dates = dictionary.days(rows, DATES)
-    zeros, sales = dates.products(rows, 1.0 * np.c_[rows.y == 0, rows.y != 0]).T
+    [dates] = dictionary.days(rows, [DATES])
+    zeros, sales = next(products([dates], rows, 1.0 * np.stack([rows.y == 0, rows.y != 0]))).T
     stretches = {}
     for own_zeros, own_sales in zip(zeros, sales, strict=True):
-        if own_sales.any():
+        if own_sales.any() and np.count_nonzero(own_zeros[own_sales == 0]) > 1:
             order = np.roll(np.arange(dates.size), -own_sales.argmax())
             edges = np.flatnonzero(np.diff(np.r_[0, own_sales[order] == 0, 0])).reshape(-1, 2)
             for first, end in edges[np.diff(edges)[:, 0] > 1]:
@@ -203,7 +215,7 @@ def _off_seasons(rows: ObservedSteps, dictionary: Dictionary) -> list[Family]:
     longest = sorted(stretches.values(), key=len)[-dates.size :]
     if not longest:
         return []
-    mixture = np.stack([np.isin(np.arange(dates.size), each) for each in longest], axis=1)
-    family = dictionary.days(rows, DATES, 1.0 * mixture)
+    mixture = np.stack([np.isin(np.arange(dates.size), each) for each in longest])
+    [family] = dictionary.days(rows, [DATES], 1.0 * mixture)
     # Any pair of dates might have been a candidate.
     return [replace(family, cost=UNASKED + np.log(dates.size**2 / 2 / family.size))]

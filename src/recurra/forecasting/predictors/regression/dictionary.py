@@ -4,7 +4,7 @@ from __future__ import annotations  # so that naming SciPy's types does not impo
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import cast
 
 import numpy as np
@@ -12,13 +12,15 @@ import pandas as pd
 import scipy
 import torch
 
+from recurra.data.axis import Axis
 from recurra.data.calendar import YEAR, mean_span, step_span
 from recurra.data.clock import DAY, HOUR, MINUTE, WEEK
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.base import SEASON_OF, TIME_OF_YEAR
 from recurra.forecasting.predictors.regression.almanac import DAY_OF_MONTH, KINDS, TRADING_DAYS, Almanac, DayKind
 from recurra.forecasting.predictors.regression.events import EventTimes
-from recurra.forecasting.predictors.regression.rows import ObservedSteps, sums_by
+from recurra.forecasting.predictors.regression.response import Response
+from recurra.forecasting.predictors.regression.rows import ObservedSteps, medians_by
 from recurra.forecasting.predictors.regression.terms import (
     Curve,
     Harmonics,
@@ -45,9 +47,9 @@ class Family:
 
     Attributes:
         term: Makes the term for some of the columns, given their numbers.
-        table, lookup: Step `i` has the row `table[lookup[i]]`. Without `lookup`, the table has a row for each step.
+        table, lookup: Step `i` has the values `table[:, lookup[i]]`. Without `lookup`, it has `table[:, i]`.
         cost: The log of the prior odds against any of the columns having an effect.
-        scales: What each step's row is multiplied by, if anything.
+        scales: What each step's values are multiplied by, if anything.
         recurring: Whether a column has to show its effect on more than one occasion.
         marks: Whether the columns mark some steps, as a holiday does, and do not move all of them.
         jumps: Whether they are jumps on consecutive days, so that each is much like the next.
@@ -70,49 +72,81 @@ class Family:
 
     @property
     def size(self) -> int:
-        return self.table.shape[1]
+        return self.table.shape[0]
 
-    def columns(self, which: np.ndarray) -> np.ndarray:
-        """`(steps, len(which))`."""
-        table = self.table[:, which]
-        values = table if isinstance(table, np.ndarray) else table.toarray()
-        values = values if self.lookup is None else values[self.lookup]
-        return values if self.scales is None else values * self.scales[:, None]
+    def column(self, number: int) -> np.ndarray:
+        """The value of one column at each step."""
+        if isinstance(self.table, np.ndarray):
+            values = self.table[number]
+        else:  # SciPy's own indexing takes many times as long
+            entries = slice(*self.table.indptr[number : number + 2])
+            values = np.zeros(self.table.shape[1])
+            values[self.table.indices[entries]] = self.table.data[entries]
+        values = values if self.lookup is None else values.take(self.lookup)
+        return values if self.scales is None else values * self.scales
 
-    def products(self, rows: ObservedSteps, values: np.ndarray) -> np.ndarray:
-        """`(columns, series, k)`: the sums over each series of each column times `(steps, k)` values."""
-        if self.lookup is None:
-            return np.stack([self.table[each].T @ values[each] for each in rows.slices], axis=1)
-        length, series = self.table.shape[0], len(rows.starts)
-        sums = sums_by(self.lookup * series + rows.series, values, length * series, self.scales)
-        return (self.table.T @ sums.reshape(length, -1)).reshape(self.size, series, -1)
+
+def products(families: Sequence[Family], rows: ObservedSteps, values: np.ndarray) -> Iterator[np.ndarray]:
+    """For each family, `(columns, series, k)`: the sums over each series of each column times `(k, steps)` values."""
+    series, values = len(rows.starts), np.ascontiguousarray(values.T)
+    sums = {}  # the families of the calendar have the same lookup, so they share these
+    for family in families:
+        if family.lookup is None:
+            yield np.stack([family.table[:, each] @ values[each] for each in rows.slices], axis=1)
+            continue
+        key, length = (id(family.lookup), id(family.scales)), family.table.shape[1]
+        if key not in sums:
+            weights = np.ones(len(rows)) if family.scales is None else family.scales
+            cells = weights, family.lookup * series + rows.series, np.arange(len(rows) + 1)
+            sums[key] = (scipy.sparse.csc_array(cells, (length * series, len(rows))) @ values).reshape(length, -1)
+        yield (family.table @ sums[key]).reshape(family.size, series, -1)
 
 
 class Dictionary:
     """Lists the families that suit a panel.
 
     Args:
+        rows: All the steps that it may be asked about.
         periods: Seasons in steps, besides the one that each series has of its own.
         calendar: Whether the calendar may have effects besides those of the named holidays.
         labels: The columns that hold labels.
     """
 
     def __init__(
-        self, panel: Panel, almanac: Almanac | None, periods: Sequence[int], calendar: bool, labels: Container[str]
+        self,
+        panel: Panel,
+        rows: ObservedSteps,
+        almanac: Almanac | None,
+        periods: Sequence[int],
+        calendar: bool,
+        labels: Container[str],
     ) -> None:
         self.axis, self.almanac, self.periods, self.calendar = panel.axis, almanac, periods, calendar
+        self._tables: dict[str, tuple[np.ndarray, scipy.sparse.csr_array]] = {}
+        if almanac:
+            present = np.bincount(almanac.positions(rows.clock, rows.calendars[rows.numbers])) > 0
+            self._positions, self._lookups = np.flatnonzero(present), np.cumsum(present) - 1
         self.labels, self.yearly = labels, calendar and has_years(panel)
         self._days = int(panel.lengths.max()) * mean_span(panel.axis) / DAY
         self.events = EventTimes(panel) if panel.schema.events else None
         self._rivals = np.log(max(1, len(panel.roles.future)))  # the more columns, the less likely each one matters
 
-    def families(self, rows: ObservedSteps, profiles: Sequence[np.ndarray]) -> list[Family]:
-        """Those for the size of the values. `profiles` are those of `weekly_profiles`."""
-        found = [*self._covariates(rows), *self._waves(rows), *self._events(rows, (-1, 1))]
-        for kind in self._kinds():
-            found.append(family := self.days(rows, kind))
+    def families(self, sample: ObservedSteps, whole: ObservedSteps, multiplicative: bool) -> list[Family]:
+        """Those for the size of the values, at a sample of the `whole` steps."""
+        found = [*self._covariates(sample), *self._waves(sample), *self._events(sample, (-1, 1))]
+
+        @cache  # those of all the series are worked out only if a term needs them
+        def profiles(rows: ObservedSteps) -> list[np.ndarray]:
+            return _weekly_profiles(Response(rows, multiplicative), self.axis)
+
+        kinds = self._kinds()
+        scales = [_profile_at(sample, profile) for profile in profiles(sample)] if kinds else []
+        for kind, family in zip(kinds, self.days(sample, kinds), strict=True):
+            found.append(family)
             if kind.shaped and kind.marks and kind.part != DAY_OF_MONTH:
-                found += [self._shaped(rows, family, profile) for profile in profiles[: 2 + kind.named]]
+                for number, own in enumerate(scales[: 2 + kind.named]):
+                    term = partial(_shaped_term, family, partial(profiles, whole), number)
+                    found.append(replace(family, term=term, scales=own))
         return [family for family in found if family.size]
 
     def closures(self, rows: ObservedSteps) -> list[Family]:
@@ -124,30 +158,33 @@ class Dictionary:
             if name in self.labels or np.array_equal(values, [0, 1]):
                 found.append(self._indicators(rows, name, 0, values, SUPPLIED))
         if self.almanac and self.almanac.length <= 7:
-            found += [self.days(rows, kind) for kind in self._kinds() if kind.marks]
+            found += self.days(rows, [kind for kind in self._kinds() if kind.marks])
         return [family for family in found if family.size]
 
-    def days(self, rows: ObservedSteps, kind: DayKind, mixture: np.ndarray | None = None) -> Family:
-        """The days of one kind, or the `(keys, columns)` mixtures of them."""
-        almanac = self.almanac
-        assert almanac is not None
-        lookup, positions = pd.factorize(almanac.positions(rows.clock, rows.calendars[rows.numbers]))
-        table, keys = almanac.counts(kind, positions), almanac.marks(kind)[0].to_numpy()
+    def days(self, rows: ObservedSteps, kinds: Sequence[DayKind], mixture: np.ndarray | None = None) -> list[Family]:
+        """The days of each kind, or the `(columns, keys)` mixtures of them."""
+        if not (self.almanac and kinds):
+            return []
+        lookup = self._lookups[self.almanac.positions(rows.clock, rows.calendars[rows.numbers])]
+        return [self._days_of(self.almanac, kind, lookup, mixture) for kind in kinds]
+
+    def _days_of(self, almanac: Almanac, kind: DayKind, lookup: np.ndarray, mixture: np.ndarray | None) -> Family:
+        if kind.name not in self._tables:
+            self._tables[kind.name] = almanac.counts(kind, self._positions)
+        keys, table = self._tables[kind.name]
         if kind.cycle:
-            mixture = (0.5 - ((keys[:, None] - keys) % kind.cycle + 0.5) / kind.cycle) / almanac.length
-            mixture = mixture * (table.sum(axis=0) > 1)  # a ramp alone is no recurrence
+            mixture = (0.5 - ((keys - keys[:, None]) % kind.cycle + 0.5) / kind.cycle) / almanac.length
+            mixture = mixture * (table.sum(axis=1) > 1)[:, None]  # a ramp alone is no recurrence
         elif kind.running:
-            mixture = np.log((keys[:, None] + 1) / np.median(keys + 1))
-        if mixture is not None:
-            table = table @ mixture
+            mixture = np.log((keys + 1) / np.median(keys + 1))[None]
 
         def term(which: np.ndarray) -> Term:
-            return almanac.term(kind, 1.0 * (keys[:, None] == keys[which]) if mixture is None else mixture[:, which])
+            return almanac.term(kind, keys, 1.0 * (keys[which, None] == keys) if mixture is None else mixture[which])
 
         by_month = self.axis.kind == "month"  # a month's holidays are mostly part of its season
         return Family(
             term,
-            table,
+            table if mixture is None else mixture @ table,
             lookup,
             cost=IMPLIED if kind.likely and not by_month else UNASKED,
             recurring=kind.recurring or by_month,
@@ -156,27 +193,17 @@ class Dictionary:
             together=TRADING_DAYS if kind.part == TRADING_DAYS else "",
         )
 
-    def _kinds(self) -> Iterator[DayKind]:
-        if self.almanac is None:
-            return
-        length = self.almanac.length
-        if length > 14 and self.axis.kind != "month":
-            return  # fiscal periods and half months have no fixed days
-        for kind in KINDS:
-            wanted = any(self.almanac.calendars) if kind.named else self.calendar
-            wanted &= not kind.recurring or self._days > _DAYS_TO_RECUR.get(kind.part, 350)
-            if wanted and kind.steps[0] <= length <= kind.steps[1]:
-                yield kind
-
-    @staticmethod
-    def _shaped(rows: ObservedSteps, family: Family, profile: np.ndarray) -> Family:
-        slots = slots_of_week(torch.from_numpy(rows.clock), profile.shape[1]).numpy()
-        scales = profile[(1 + rows.numbers) * (len(profile) > 1), slots]
-
-        def term(which: np.ndarray) -> Term:
-            return replace(cast(MarkedDays, family.term(which)), profile=profile)
-
-        return replace(family, term=term, scales=scales)
+    def _kinds(self) -> list[DayKind]:
+        almanac = self.almanac
+        if almanac is None or (almanac.length > 14 and self.axis.kind != "month"):
+            return []  # fiscal periods and half months have no fixed days
+        return [
+            kind
+            for kind in KINDS
+            if (any(almanac.calendars) if kind.named else self.calendar)
+            and (not kind.recurring or self._days > _DAYS_TO_RECUR.get(kind.part, 350))
+            and kind.steps[0] <= almanac.length <= kind.steps[1]
+        ]
 
     def _covariates(self, rows: ObservedSteps) -> Iterator[Family]:
         span, delayed = step_span(self.axis), IMPLIED + np.log(_LAGS)
@@ -189,13 +216,11 @@ class Dictionary:
                 for lag in range(_LAGS + 1):
                     yield self._indicators(rows, name, lag, codes, delayed if lag else SUPPLIED, compared=True)
             else:
-                yield _line(rows, Curve(name), SUPPLIED + self._rivals)
-                yield from _bends(rows, Curve(name), IMPLIED + self._rivals)
-                for lag in range(1, _LAGS + 1):
-                    yield _line(rows, Curve(name, lag), delayed + self._rivals)
-                for window in windows:
-                    yield _line(rows, Curve(name, 0, window), delayed + self._rivals)
-                    yield from _bends(rows, Curve(name, 0, window), delayed + self._rivals)
+                line = Curve(name, flag=bool(np.isin(rows.column(name), (-1, 0, 1)).all()))
+                yield from _curves(rows, line, SUPPLIED + self._rivals, IMPLIED + self._rivals)
+                later = [replace(line, lag=lag) for lag in range(1, _LAGS + 1)]
+                for each in later + [replace(line, window=window) for window in windows]:
+                    yield from _curves(rows, each, delayed + self._rivals, delayed + self._rivals)
 
     def _indicators(
         self, rows: ObservedSteps, name: str, lag: int, values: np.ndarray, cost: float, compared: bool = False
@@ -203,7 +228,7 @@ class Dictionary:
         """If they are `compared` with the first value, any that is not listed counts as that one."""
         usual = float(values[0]) if compared and len(values) else -1.0
         lookup = (1 + pd.Index(values).get_indexer(rows.column(name, lag))).clip(min=int(usual > 0))
-        table = scipy.sparse.eye_array(1 + len(values), len(values), k=-1, format="csr")
+        table = scipy.sparse.eye_array(len(values), 1 + len(values), k=1, format="csr")
         return Family(
             lambda which: Indicators(name, lag, tuple(values[which].tolist()), usual),
             table,
@@ -243,23 +268,16 @@ class Dictionary:
                 yield Family(partial(self.events.term, offsets), self.events.marks(rows, offsets), None, cost)
 
 
-def _line(rows: ObservedSteps, line: Curve, cost: float) -> Family:
-    """The family of a covariate's straight line. A flag's marks some steps."""
-    flag = _is_flag(rows, line.name)
-    return Family(lambda _: line, rows.design(line), None, cost, marks=flag and line.window == 1, quantity=not flag)
-
-
-def _is_flag(rows: ObservedSteps, name: str) -> bool:
-    return bool(np.isin(rows.column(name), (-1, 0, 1)).all())
-
-
-def _bends(rows: ObservedSteps, line: Curve, cost: float) -> Iterator[Family]:
-    """The family of the bends in such a line, unless the covariate is a flag."""
-    values = rows.design(line)[:, 0]
+def _curves(rows: ObservedSteps, line: Curve, cost: float, cost_of_bends: float) -> Iterator[Family]:
+    """The family of a covariate's straight line, and that of its bends, unless it is a flag or is delayed."""
+    values = rows.column(line.name, line.lag, line.window)
+    yield Family(lambda _: line, values[None], None, cost, marks=line.flag and line.window == 1, quantity=not line.flag)
+    if line.flag or line.lag:
+        return
     knots = np.union1d(np.quantile(values, _KNOTS, method="nearest"), [-1e-9, 0])  # and to each side of the median
     knots = knots[(knots > values.min()) & (knots < values.max())]
-    if len(knots) and not _is_flag(rows, line.name):
-        yield replace(_smooth(rows, lambda some: replace(line, knots=some), knots, cost), quantity=True)
+    if len(knots):
+        yield replace(_smooth(rows, lambda some: replace(line, knots=some), knots, cost_of_bends), quantity=True)
 
 
 def _harmonics(rows: ObservedSteps, name: str, period: float, count: int, cost: float) -> Iterator[Family]:
@@ -281,24 +299,35 @@ def has_years(panel: Panel) -> bool:
     return 0 < span < YEAR / 20 and int(panel.lengths.max()) * span >= 1.8 * YEAR
 
 
-def weekly_profiles(rows: ObservedSteps, values: np.ndarray, panel: Panel) -> list[np.ndarray]:
+def _shaped_term(family: Family, profiles: Callable[[], list[np.ndarray]], number: int, which: np.ndarray) -> Term:
+    return replace(cast(MarkedDays, family.term(which)), profile=profiles()[number])
+
+
+def _profile_at(rows: ObservedSteps, profile: np.ndarray) -> np.ndarray:
+    slots = slots_of_week(torch.from_numpy(rows.clock), profile.shape[1]).numpy()
+    return profile[(1 + rows.numbers) * (len(profile) > 1), slots]
+
+
+def _weekly_profiles(response: Response, axis: Axis) -> list[np.ndarray]:
     """What a special day may take away from each series' usual week, as tables for `MarkedDays.profile`.
 
     One is how far each time lies above the same time of the quietest day, which makes a holiday like a Sunday. For
     steps within a day, another is how far it lies above the quietest time of all. A third is how far it lies below
     the busiest day, for a make-up working day.
     """
-    span = step_span(panel.axis)
+    rows, span = response.rows, step_span(axis)
     if not 0 < span <= DAY:
         return []
     count = 7 * max(each for each in range(1, 97) if DAY % each == 0 and DAY // each >= max(span, _FINEST_SLOT))
     slots = slots_of_week(torch.from_numpy(rows.clock), count).numpy()
-    rest = values - rows.moving_mean(values, max(1, round(WEEK / mean_span(panel.axis))))
-    table = pd.Series(rest).groupby([rows.numbers, slots]).median().unstack().reindex(columns=range(count))
-    if len(panel) > 1:
-        table = table.reindex(range(-1, len(panel)))
-        table.loc[table.isna().all(axis=1)] = table.median().to_numpy()
-    weeks = np.ma.masked_invalid(table.to_numpy().reshape(len(table), 7, -1))
+    values = response.residuals(np.zeros(len(rows)))
+    rest = values - rows.moving_mean(values, max(1, round(WEEK / mean_span(axis))))
+    medians = medians_by(rows.series * count + slots, rest, len(rows.starts) * count).reshape(-1, count)
+    table = medians
+    if len(rows.calendars) > 1:
+        table = np.tile(pd.DataFrame(medians).median(), (1 + len(rows.calendars), 1))
+        table[1 + rows.numbers[rows.starts]] = medians
+    weeks = np.ma.masked_invalid(table.reshape(len(table), 7, -1))
     series, days = np.arange(len(weeks)), weeks.mean(axis=2)
     profiles = [weeks - weeks[series, days.argmin(axis=1)][:, None]]
     if count > 7:

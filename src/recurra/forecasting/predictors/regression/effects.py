@@ -1,6 +1,7 @@
 """`TargetEffects`: the fitted regression of one target, as it runs over steps."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -107,6 +108,21 @@ class TargetEffects(Predictor):
     def without(self, parts: frozenset[str], columns: frozenset[str]) -> Self:
         return replace(self, parts_off=tuple(parts), columns_off=tuple(columns))
 
+    def without_quantities(self) -> Self:
+        """The same without the effects of the numeric covariates that are no flags."""
+        kept = [not isinstance(term, Curve) or term.flag for term in self.terms]
+        if all(kept):
+            return self
+        terms = tuple(compress(self.terms, kept))
+        columns = np.repeat(kept, [len(term.parts) for term in self.terms])
+        return replace(
+            self,
+            terms=terms,
+            coefficients=self.coefficients[:, columns].copy(),
+            variances=self.variances[columns],
+            measures={term.name: self.measures[term.name] for term in terms if isinstance(term, Curve)},
+        )
+
     def workload(self) -> tuple[int, int]:
         columns = sum(len(term.parts) for term in self._all_terms) + 8 * len(self._names)
         return 3 * columns + 2, 100 * columns
@@ -166,7 +182,7 @@ class TargetEffects(Predictor):
         return Distribution.normal(((1 + amounts) * factors)[:, None], ((relative_errors + errors) * factors)[:, None])
 
     def _effects_ahead(self, state: State, given: Given) -> tuple[Tensor, Tensor]:
-        """The sum of the effects and its standard error. Half of what lies beyond the usual range is in doubt."""
+        """The sum of the effects, and its standard error, which takes in half of any beyond the usual range."""
         on, usual = torch.from_numpy(self._on(self.terms)).double(), given
         if self._names:
             given, usual = self._covariates_ahead(state, given)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from recurra.data.clock import DAY
-from recurra.forecasting.predictors.regression.dictionary import IMPLIED, SUPPLIED, Family
+from recurra.forecasting.predictors.regression.dictionary import IMPLIED, SUPPLIED, Family, products
 from recurra.forecasting.predictors.regression.noise import NoiseModel
 from recurra.forecasting.predictors.regression.response import Response
 from recurra.forecasting.predictors.regression.rows import ObservedSteps
@@ -19,8 +19,10 @@ from recurra.forecasting.predictors.regression.shrinkage import Posterior, evide
 
 _DRAWS = 16  # of noise, by which the screening tells what chance would give
 _LENIENCE = 0.6  # the share of its cost that a column must seem to earn in the screening, which is rough
+_LEAST_GAIN = 0.01  # of log-likelihood for each step in one round, for another to follow
 _MOST_SCREENED = 32  # special days in one round; those that come after mostly repeat them
 _COLUMNS_AT_ONCE = 160  # more are fitted in turn, so that the time grows only in proportion to their number
+_NUMBERS_AT_ONCE = 100_000  # larger arrays spend more time on memory than on arithmetic
 _MANY = 100  # special days, of which nine in ten have no effect and so show how far chance goes
 _MEDIAN_ERROR = 0.6745  # the median size of a normal error, in standard deviations
 _FEWEST_SALES = 5  # to be expected in a column, for a series to have a deviation of its own
@@ -37,7 +39,7 @@ class Coefficients:
         pooled, own: The coefficient that all series share, and each series' deviation from it.
         spreads: The prior variance of the deviations that all series have.
         priors: That of each series' deviation, which may be larger.
-        variances: How much the effect on a further occasion is in doubt.
+        variances: The variance of the error in the effect on a further occasion.
     """
 
     families: np.ndarray
@@ -74,6 +76,7 @@ class _Equations(NamedTuple):
     Attributes:
         dispersions, pooled_dispersions: Those of `Posterior`, for each series and for all together.
         occasions: The effective number of eras that show each effect.
+        distinct: `(series, columns)`: whether a column is more than part of the series' own season.
     """
 
     grams: np.ndarray
@@ -81,6 +84,7 @@ class _Equations(NamedTuple):
     dispersions: np.ndarray
     pooled_dispersions: np.ndarray
     occasions: np.ndarray
+    distinct: np.ndarray
 
 
 class Estimation:
@@ -101,11 +105,11 @@ class Estimation:
         self._random, self._eras = np.random.default_rng(0), _eras(self.rows)
         effect = np.zeros(len(self.rows))
         for block in self._blocks():
-            effect += self._design(block) @ self.fit.pooled[block]
+            effect += self.fit.pooled[block] @ self._design(block)
         self._residuals = self.rows.deseasonalised(response.residuals(effect))
         rest = self._residuals.copy()
         for family in filter(lambda family: family.presumed and self._pools, families):
-            design = np.c_[family.columns(np.arange(family.size)), np.ones(len(rest)), self.rows.positions]
+            design = np.column_stack([*map(family.column, range(family.size)), np.ones(len(rest)), self.rows.positions])
             for steps in self.rows.slices:
                 rest[steps] -= design[steps, :-2] @ np.linalg.lstsq(design[steps], rest[steps])[0][:-2]
         self.noise = NoiseModel(self.rows, rest, response.limits)
@@ -117,12 +121,13 @@ class Estimation:
 
     def search(self) -> bool:
         """One round that may bring in new columns. Returns whether another round might change much."""
-        self._settled = True
+        self._settled, cost = True, self.cost
         before = set(zip(self.fit.families, self.fit.columns, strict=True))
         self.fit = self.fit.joined(self._started(self._screened()))
         if len(self.fit.columns):
             self.refine()
-        return not (self._settled and before.issuperset(zip(self.fit.families, self.fit.columns, strict=True)))
+        grown = not before.issuperset(zip(self.fit.families, self.fit.columns, strict=True))
+        return not self._settled or (grown and cost - self.cost > _LEAST_GAIN * len(self.rows))
 
     def refine(self) -> None:
         """One round among the columns that there are."""
@@ -149,7 +154,7 @@ class Estimation:
         usual = np.median(sizes)
         for place, (number, column) in enumerate(zip(self.fit.families, self.fit.columns, strict=True)):
             if self.families[number].marks:
-                values = np.abs(self.families[number].columns(np.array([column]))[:, 0])
+                values = np.abs(self.families[number].column(column))
                 marked = values > values.max() / 2
                 excess = max(0, np.median(sizes[marked]) ** 2 - usual**2)
                 found[place] = excess / (_MEDIAN_ERROR * values[marked].mean()) ** 2
@@ -172,8 +177,10 @@ class Estimation:
         return np.array_split(np.arange(count), -(-count // _COLUMNS_AT_ONCE)) if count else []
 
     def _design(self, block: np.ndarray) -> np.ndarray:
-        families, columns = self.fit.families[block], self.fit.columns[block]
-        return np.hstack([self.families[each].columns(columns[families == each]) for each in np.unique(families)])
+        design = np.empty((len(block), len(self.rows)))
+        for values, number, column in zip(design, self.fit.families[block], self.fit.columns[block], strict=True):
+            values[:] = self.families[number].column(column)
+        return design
 
     def _costs(self, number: int) -> np.ndarray:
         """Those of a family's columns. The more of the others have an effect, the likelier it is that one has."""
@@ -195,12 +202,13 @@ class Estimation:
         """The columns that the residuals follow."""
         rows = self.rows
         scores = rows.centred(self.noise.scores(self._residuals, _DRAWS, self._random))
-        later = np.arange(len(rows)) >= (rows.starts + rows.counts // 2)[rows.series]
-        scores = np.c_[np.where(later, 1, -1) * scores[:, 0], scores]
-        gains = [self._promise(number, scores) for number in range(len(self.families))]
+        later = np.arange(len(rows)) >= rows.repeated(rows.starts + rows.counts // 2)
+        scores = np.vstack([np.where(later, 1, -1) * scores[0], scores])
+        gains = [self._promise(number, sums) for number, sums in enumerate(products(self.families, rows, scores))]
         families = np.repeat(np.arange(len(gains)), [len(each) for each in gains])
-        columns, order = np.concatenate([np.arange(len(each)) for each in gains]), np.argsort(-np.concatenate(gains))
-        order = order[: np.count_nonzero(np.concatenate(gains) > 0)]
+        columns, promises = np.concatenate([np.arange(len(each)) for each in gains]), np.concatenate(gains)
+        order = np.flatnonzero(promises > 0)
+        order = order[np.argsort(-promises[order])]
         recurring = np.array([family.recurring for family in self.families])[families[order]]
         order = order[~recurring | (np.cumsum(recurring) <= _MOST_SCREENED)]
         return Coefficients.zeros(families[order], columns[order], len(rows.starts))
@@ -214,7 +222,7 @@ class Estimation:
         for place, (number, column) in enumerate(zip(new.families, new.columns, strict=True)):
             family = self.families[number]
             if family.marks and family.scales is None and outliers.any():
-                values = family.columns(np.array([column]))[:, 0]
+                values = family.column(column)
                 marked = values != 0
                 if len(np.unique(self._eras[marked])) > 2 and (start := np.median(outliers[marked] / values[marked])):
                     new.pooled[place], self._residuals = start, self._residuals - start * values
@@ -223,19 +231,19 @@ class Estimation:
             self.noise.reweigh(self._residuals)
         return new
 
-    def _promise(self, number: int, scores: np.ndarray) -> np.ndarray:
+    def _promise(self, number: int, sums: np.ndarray) -> np.ndarray:
         """Roughly what each column of a family would gain: in all series alike, in many of them, or in one.
 
         Args:
-            scores: Those of the residuals with the earlier half of each series negated, and then `NoiseModel.scores`.
+            sums: Its `products` with the scores, first with the earlier half of each series negated.
         """
         family = self.families[number]
-        products = family.products(self.rows, scores)
-        difference, total, noise = products[..., 0], products[..., 1], products[..., 2:]
+        difference, total, noise = sums[..., 0], sums[..., 1], sums[..., 2:]
         informed = np.abs(noise[..., 0]) > 1e-9
-        common = _over_chance(total.sum(axis=1), noise.sum(axis=1))
-        if family.recurring and family.size >= _MANY and not family.jumps:
-            self._overdispersions[number] = max(1, np.quantile(common[informed.any(axis=1)].tolist() or 0, 0.9) / 2.7)
+        known = informed.any(axis=1)
+        common = _over_chance(total.sum(axis=1), np.einsum("ijk->ik", noise))
+        if family.recurring and family.size >= _MANY and not family.jumps and known.any():
+            self._overdispersions[number] = max(1, np.quantile(common[known], 0.9) / 2.7)
         pooled = common / max(self._overdispersions[number], self.noise.design_effect)
         gains = evidence(pooled)
         if self._deviates:
@@ -244,7 +252,7 @@ class Estimation:
             in_many = count * evidence(own.sum(axis=1) / count) - self._from_shared_errors(common)
             in_one = evidence(own.max(axis=1)) - self._search_cost
             gains = np.maximum(gains, _LENIENCE * np.maximum(in_many, in_one))
-        gains = gains * informed.any(axis=1) - _LENIENCE * self._costs(number)
+        gains = gains * known - _LENIENCE * self._costs(number)
         if family.together:
             together = family.size * evidence(pooled.mean()) - _LENIENCE * self._group_cost(number)
             gains[:] = max(gains.max(), together, number in self.fit.families)
@@ -257,14 +265,17 @@ class Estimation:
     def _solve(self, block: np.ndarray) -> np.ndarray:
         """Fit some columns anew, given the others. Returns their effect."""
         fit, design = self.fit, self._design(block)
-        centred = self._without_season(design)
         before = fit.pooled[block] + fit.own[:, block]
         recurring = np.array([self.families[each].recurring for each in fit.families[block]])
-        equations = self._equations(centred, recurring, self._overdispersions[fit.families[block]])
+        equations = self._equations(design, recurring, self._overdispersions[fit.families[block]])
         # A column that is a share of the usual week has a coefficient near 1 at most.
         largest = np.array([np.inf if self.families[each].scales is None else 1.0 for each in fit.families[block]])
         grams, dispersions = equations.grams, equations.dispersions
         moments = equations.moments + (grams @ before[..., None])[..., 0]
+
+        def effect_of(change: np.ndarray) -> np.ndarray:
+            return self.rows.centred(self._times(design, change * equations.distinct))
+
         if self._pools:
             apart = Posterior(grams, moments, fit.priors[:, block])
             pool = Posterior(
@@ -272,12 +283,12 @@ class Estimation:
             )
             self._choose_pooled(pool, block, equations.pooled_dispersions[None])
             change = pool.means[0] - fit.pooled[block]
-            share = self.response.safe_shares(centred @ change).min()
+            share = self.response.safe_shares(effect_of(change)).min()
             fit.pooled[block] = pool.means[0] - (1 - share) * change
             self._settled &= share == 1
-            doubts = pool.uncertainties[0] * np.nan_to_num(equations.pooled_dispersions, posinf=0)
+            sampling = pool.uncertainties[0] * np.nan_to_num(equations.pooled_dispersions, posinf=0)
             untried = np.square(pool.means[0] / (2 * equations.occasions))  # one occasion shows no spread
-            fit.variances[block] = (doubts + untried) * (pool.variances[0] > 0)
+            fit.variances[block] = (sampling + untried) * (pool.variances[0] > 0)
         if self._deviates:
             moments = moments - grams @ fit.pooled[block]
             costs = np.where(fit.pooled[block] != 0, np.minimum(fit.costs[block], IMPLIED), fit.costs[block])
@@ -287,11 +298,11 @@ class Estimation:
                 fit.spreads[block] = own.choose_shared(costs + self._from_shared_errors(common), dispersions)
             own.choose_each(costs + self._search_cost, dispersions, own.variances)
             change = own.means - fit.own[:, block]
-            shares = self.response.safe_shares(self._times(centred, change))
+            shares = self.response.safe_shares(effect_of(change))
             fit.own[:, block], fit.priors[:, block] = own.means - (1 - shares[:, None]) * change, own.variances
             fit.variances[block] += np.median(own.uncertainties, axis=0)
         after = fit.pooled[block] + fit.own[:, block]
-        self._residuals = self._residuals - self._times(centred, after - before)
+        self._residuals = self._residuals - effect_of(after - before)
         return self._times(design, after)
 
     def _from_shared_errors(self, ratios: np.ndarray) -> np.ndarray:
@@ -314,34 +325,36 @@ class Estimation:
 
     def _times(self, design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """The design matrix times each series' coefficients."""
-        return np.concatenate([design[steps] @ own for steps, own in zip(self.rows.slices, coefficients, strict=True)])
+        pieces = zip(coefficients, self.rows.slices, strict=True)
+        return np.concatenate([own @ design[:, steps] for own, steps in pieces])
 
-    def _without_season(self, design: np.ndarray) -> np.ndarray:
-        """The columns less each series' own season. Of one that is all but part of that season, nothing is left."""
+    def _without_season(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The columns less each series' own season, and `(columns, series)`: whether anything is left of each."""
         rows, centred = self.rows, self.rows.centred(design)
-        for steps in rows.slices:
-            left = np.einsum("ij,ij->j", centred[steps], centred[steps]) / (steps.stop - steps.start)
-            centred[steps] *= left > 0.01 * design[steps].var(axis=0) + 1e-20
-        return centred
+        variances = (rows.means(design**2) - rows.means(design) ** 2).clip(min=0)
+        distinct = rows.means(centred**2) > 0.01 * variances + 1e-20
+        return centred * rows.repeated(distinct), distinct
 
     def _equations(self, design: np.ndarray, recurring: np.ndarray, least: np.ndarray) -> _Equations:
         """Those for a change of the coefficients. Their pooled dispersions are at `least` so large."""
-        rows = self.rows
-        noise, level = self.noise.whitened(np.column_stack([design, self._residuals]))
-        both = np.empty((len(rows.slices), noise.shape[1], noise.shape[1]))
-        scores, precisions = np.zeros((2, _ERAS, len(rows.slices), design.shape[1]))
-        for series, steps in enumerate(rows.slices):
-            values = np.concatenate([noise[steps], level[steps]])
-            eras = 1.0 * (np.arange(_ERAS)[:, None] == np.tile(self._eras[steps], 2))
-            both[series] = values.T @ values
-            scores[:, series] = (eras * values[:, -1]) @ values[:, :-1]
-            precisions[:, series] = eras @ np.square(values[:, :-1])
+        rows, residuals = self.rows, self.noise.whitened(self._residuals[None])[0]
+        white, distinct = np.empty_like(design), np.empty((len(design), len(rows.starts)), bool)
+        scores, precisions = np.zeros((2, _ERAS, len(rows.starts), len(design)))
+        firsts = np.flatnonzero(np.diff(rows.series * _ERAS + self._eras, prepend=-1))
+        eras, series, width = self._eras[firsts], rows.series[firsts], 1 + _NUMBERS_AT_ONCE // len(rows)
+        for first in range(0, len(design), width):
+            some = slice(first, first + width)
+            centred, distinct[some] = self._without_season(design[some])
+            white[some] = self.noise.whitened(centred)
+            scores[eras, series, some] = np.add.reduceat(white[some] * residuals, firsts, axis=1).T
+            precisions[eras, series, some] = np.add.reduceat(np.square(white[some]), firsts, axis=1).T
+        grams = np.array([white[:, steps] @ white[:, steps].T for steps in rows.slices])
         own = _dispersions(scores, precisions, recurring)[0].clip(min=1)
         # In a slow seller a precision is about a count of sales, and a few are too skewed for normal theory.
         own[precisions.sum(axis=0) < _FEWEST_SALES * rows.means(rows.y == 0)[:, None]] = np.inf
         pooled, occasions = _dispersions(scores.sum(axis=1), precisions.sum(axis=1), recurring)
         shared = least.clip(min=self.noise.design_effect)
-        return _Equations(both[:, :-1, :-1], both[:, -1, :-1], own, pooled.clip(min=shared), occasions)
+        return _Equations(grams, scores.sum(axis=0), own, pooled.clip(min=shared), occasions, distinct.T)
 
 
 def _over_chance(scores: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -352,7 +365,9 @@ def _over_chance(scores: np.ndarray, noise: np.ndarray) -> np.ndarray:
 def _eras(rows: ObservedSteps) -> np.ndarray:
     """Which of `_ERAS` stretches of time with equally many steps each step is in. Whole days stay together."""
     times = rows.clock // DAY if np.ptp(rows.clock) > _ERAS * DAY else rows.clock
-    return np.quantile(times, np.arange(1, _ERAS) / _ERAS).searchsorted(times)
+    eras = np.quantile(times, np.arange(1, _ERAS) / _ERAS).searchsorted(times)
+    # Where the clock is set back, an era does not come again.
+    return np.maximum.accumulate(eras + _ERAS * rows.series) - _ERAS * rows.series
 
 
 def _dispersions(scores: np.ndarray, precisions: np.ndarray, recurring: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

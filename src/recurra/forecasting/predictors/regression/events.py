@@ -43,7 +43,7 @@ class EventTimes:
         return [np.concatenate([each[concerned] for each in spans]) for concerned in self._concerns]
 
     def marks(self, rows: ObservedSteps, offsets: Sequence[int]) -> scipy.sparse.csr_array:
-        """`(steps, columns)`: the design matrix."""
+        """`(columns, steps)`: the design matrix."""
         audiences = self._audiences[(1 + rows.numbers) * (len(self._audiences) > 1)]
         spans, steps, columns = self._spans(offsets), [], []
         for audience in np.unique(audiences):
@@ -53,7 +53,7 @@ class EventTimes:
             starts, ends = rows.clock[own].searchsorted(np.stack([first, last + 1]))
             steps.append(own[ranges(starts, ends - starts)])
             columns.append(np.repeat(column, ends - starts))
-        cells, shape = (np.concatenate(steps), np.concatenate(columns)), (len(rows), len(offsets) * len(self.names))
+        cells, shape = (np.concatenate(columns), np.concatenate(steps)), (len(offsets) * len(self.names), len(rows))
         return scipy.sparse.csr_array((np.ones(len(cells[0])), cells), shape).minimum(1)
 
     def term(self, offsets: Sequence[int], which: np.ndarray) -> EventSpans:

@@ -14,7 +14,7 @@ from recurra.data.traits import follows_calendars
 from recurra.forecasting.predictors.base import Reads
 from recurra.forecasting.predictors.regression.almanac import Almanac
 from recurra.forecasting.predictors.regression.closures import fit_closures
-from recurra.forecasting.predictors.regression.dictionary import Dictionary, Family, has_years, weekly_profiles
+from recurra.forecasting.predictors.regression.dictionary import Dictionary, Family, has_years
 from recurra.forecasting.predictors.regression.effects import Coding, TargetEffects
 from recurra.forecasting.predictors.regression.estimation import Coefficients, Estimation
 from recurra.forecasting.predictors.regression.measures import Measure, best_measure, by_series
@@ -27,7 +27,7 @@ from recurra.forecasting.predictors.steps import StepMaker, series_name, vocabul
 _YEARS, _LONGEST = 10, 40_000  # the latest years and steps of a series that are read, since effects change over time
 _POOLED_STEPS, _POOLED_SERIES = 30_000, 300  # to choose the columns by; more would change little and take longer
 _FEWEST_STEPS = 6  # of a series, to tell its noise by
-_TRIAL_ROUNDS, _MOST_ROUNDS = 2, 5
+_MOST_ROUNDS = 5
 _FAVOUR = 0.1  # of log-likelihood for each step, for effects that multiply, since they stay sound if the level changes
 
 
@@ -37,6 +37,7 @@ class _Trial(NamedTuple):
     rows: ObservedSteps
     measures: dict[str, Measure]
     estimation: Estimation
+    unfinished: bool
 
 
 class RegressionFitter:
@@ -58,7 +59,7 @@ class RegressionFitter:
         first, last = int(clock.min() // DAY), int(clock.max() // DAY)
         dated = 0 < span < YEAR / 3 and last - first >= 20 and (calendar or any(sets))
         almanac = Almanac(panel.axis, sets, first, last) if dated else None
-        self.dictionary = Dictionary(panel, almanac, periods, calendar, self.coding.vocabularies)
+        self.dictionary = Dictionary(panel, self.rows, almanac, periods, calendar, self.coding.vocabularies)
 
     def fit(self, target: int) -> TargetEffects:
         """It has no terms and no closures if nothing has an effect."""
@@ -79,7 +80,7 @@ class RegressionFitter:
         return self._with_common_year(self._finished(effects, trials[0]), trials[0].rows)
 
     def _trials(self, rows: ObservedSteps) -> list[_Trial]:
-        """The first rounds with effects that multiply and with effects that add, as far as each suits the data."""
+        """The first round with effects that multiply and with effects that add, as far as each suits the data."""
         positive = replace(rows, y=rows.y * np.where(rows.means(np.sign(rows.y)) < 0, -1, 1)[rows.series])
         if (positive.y < 0).mean() > 0.01 or not positive.means(positive.y > 0).all():
             return [self._trial(rows, multiplicative=False)]
@@ -91,31 +92,27 @@ class RegressionFitter:
         return [first, self._trial(rows, multiplicative=False)]
 
     def _trial(self, rows: ObservedSteps, multiplicative: bool) -> _Trial:
-        values = Response(rows, multiplicative).residuals(np.zeros(len(rows)))
         measures, columns = {}, {}
         if rows.columns:
-            changes = _standardised_changes(rows, values)
+            sample = next(rows.groups(_POOLED_STEPS, _POOLED_SERIES))
+            changes = _standardised_changes(sample, Response(sample, multiplicative).residuals(np.zeros(len(sample))))
             numbers = np.repeat(np.arange(len(self.panel)), np.diff(self.panel.grid.offsets))
         for name, column in rows.columns.items():
             if name in self.dictionary.labels:
                 columns[name] = np.nan_to_num(column)
-            elif measure := best_measure(name, self.rows, rows, changes, multiplicative):
+            elif measure := best_measure(name, self.rows, sample, changes, multiplicative):
                 measures[name], columns[name] = measure, measure.tame(column, numbers)
         rows = replace(rows, columns=columns)
         sample = next(rows.groups(_POOLED_STEPS, _POOLED_SERIES))
-        profiles = weekly_profiles(rows, values, self.panel) if self.dictionary.almanac else []
-        families = self.dictionary.families(sample, profiles)
+        families = self.dictionary.families(sample, rows, multiplicative)
         estimation = Estimation(Response(sample, multiplicative), families, len(rows.starts))
-        for _ in range(_TRIAL_ROUNDS):
-            if not (families and estimation.search()):
-                break
-        return _Trial(rows, measures, estimation)
+        return _Trial(rows, measures, estimation, bool(families) and estimation.search())
 
     def _finished(self, effects: TargetEffects, trial: _Trial) -> TargetEffects:
         """The effects after the remaining rounds, with the deviations of every series."""
         estimation = trial.estimation
-        for _ in range(_MOST_ROUNDS - _TRIAL_ROUNDS):
-            if not (len(estimation.fit.columns) and estimation.search()):
+        for _ in range((_MOST_ROUNDS - 1) * trial.unfinished):
+            if not estimation.search():
                 break
         estimation.solve()
         if not len(estimation.fit.columns):
@@ -151,7 +148,7 @@ class RegressionFitter:
         if not (axis.kind == "month" and self.calendar and almanac and young.any() and effects.multiplicative):
             return effects
         coefficients = np.broadcast_to(effects.coefficients, (1 + len(young), len(effects.variances)))
-        effect = (rows.design(*effects.terms) * coefficients[1 + rows.numbers]).sum(axis=1) if effects.terms else 0
+        effect = (rows.design(*effects.terms).T * coefficients[1 + rows.numbers]).sum(axis=1) if effects.terms else 0
         if (rows.y < 0).any() or not (term := common_year(rows, _logs(rows) - effect, almanac)):
             return effects
         return replace(
@@ -178,7 +175,7 @@ def _deviations(
     """`(series, columns)`: how further series deviate from the pooled coefficients. Each column has its family."""
     design = response.rows.design(*terms)
     alone = [
-        replace(family, table=design[:, [column]], lookup=None, scales=None) for column, family in enumerate(families)
+        replace(family, table=design[[column]], lookup=None, scales=None) for column, family in enumerate(families)
     ]
     zeros = np.zeros((len(response.rows.starts), len(families)))
     numbers = np.arange(len(families))

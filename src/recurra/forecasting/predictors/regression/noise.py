@@ -1,9 +1,11 @@
 """What the regression leaves unexplained: in each series, a random walk plus first-order autoregressive noise.
 
 Both have Huber's distribution, so that a spike or a shift of the level has a bounded pull on the effects.
-"""
 
-from __future__ import annotations  # so that naming SciPy's types does not import them
+Take each step's change, and from that the share of the change before it that the noise carries over. What is left
+depends only on the shocks of this step and the last, so its covariance is tridiagonal, and one factorisation of it
+serves all the series and all the columns.
+"""
 
 import numpy as np
 import scipy
@@ -12,7 +14,7 @@ from recurra.forecasting.predictors.regression.rows import ObservedSteps
 
 HUBER = 2.0  # standard deviations, beyond which an error's pull stops growing
 _PRIOR_STEPS = 5  # a series' variance is drawn toward that of the others, as if they gave it so many more steps
-_NUMBERS_AT_ONCE = 500_000  # larger arrays spend more time on memory than on arithmetic
+_TINY = 1e-100  # added before a recursion, whose results would otherwise decay to denormal numbers, which are slow
 _BANDS = np.geomspace(1e-5, np.pi, 64)  # the upper edges of the bands of frequency, in radians a step
 # The candidates: each autocorrelation of the noise, with each ratio of the level's variance to the noise's.
 _CORRELATIONS, _RATIOS = (
@@ -25,8 +27,10 @@ _SPECTRA = _RATIOS / _GAINS + 1 / ((1 - _CORRELATIONS) ** 2 + _CORRELATIONS * _G
 class NoiseModel:
     """The model of some series' residuals. Construction fits it.
 
+    The shocks of the noise are called *errors*, and those of the level *moves*.
+
     Args:
-        limits: For each series, the standard deviations beyond which an error counts as an outlier.
+        limits: For each series, the standard deviations beyond which a shock counts as an outlier.
 
     Attributes:
         cost: The negative log-likelihood of the residuals, but for a constant.
@@ -34,10 +38,11 @@ class NoiseModel:
     """
 
     def __init__(self, rows: ObservedSteps, residuals: np.ndarray, limits: np.ndarray) -> None:
-        self.rows, self.limits = rows, limits[rows.series]
+        self.rows, self.limits = rows, rows.repeated(limits)
         self._floor = 1e-6 * np.square(residuals).clip(max=1).mean() + 1e-12  # for data without noise
         self._weights = self._level_weights = self._precisions = np.ones(len(rows))
         self._fitted = np.zeros(len(limits))
+        self._periodogram = _Periodogram(rows)
         self._fit_spectrum(residuals)
         self.update(residuals, self._precisions, self._fitted)
 
@@ -49,109 +54,139 @@ class NoiseModel:
             fitted: How many coefficients each series' values have gone into.
         """
         self._precisions, self._fitted = precisions, fitted
-        for _ in range(2):
-            self.reweigh(residuals)
-            errors, moves = self.reweigh(residuals)
-            self._fit_spectrum(self._cleaned(errors, moves))
+        self.reweigh(residuals)
+        errors, moves = self.reweigh(residuals)
+        self._fit_spectrum(self._noise(errors * self._deviations) + np.cumsum(moves * self._level_deviations))
         self.design_effect = self.rows.design_effect(self.reweigh(residuals)[0])
-        self.cost -= 3 * np.log(self._weights).sum() + 3 * np.log(self._level_weights).sum()  # tails like Student's
-
-    def whitened(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`(steps, columns)` values as the standardised innovations of the noise, and those of the level.
-
-        Least squares on the two together is generalised least squares on the values. Each loses the mean of its phase,
-        so the season and a steady drift are as good as fitted along with the effects.
-        """
-        errors, moves = np.empty_like(values), np.empty_like(values)
-        of_errors, of_moves = (self.rows.season_remover(each.diagonal()) for each in (self._innovations, self._moves))
-        for first in range(0, values.shape[1], width := 1 + _NUMBERS_AT_ONCE // len(values)):
-            some = np.s_[:, first : first + width]
-            own_errors, own_moves = self._split(self._innovations @ values[some])
-            errors[some], moves[some] = of_errors(own_errors), of_moves(own_moves)
-        return errors, moves
-
-    def scores(self, residuals: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
-        """The residuals times the inverse of their covariance, and then the same for `draws` of mere noise."""
-        noise = random.standard_normal((2, len(residuals), 1 + draws))
-        noise[0, :, 0], noise[1, :, 0] = self._innovations @ residuals, 0
-        errors = self._split(noise[0], self._moves.T @ noise[1])[0]
-        return self._innovations.T @ self.rows.season_remover(self._innovations.diagonal())(errors)
-
-    def without_level(self, residuals: np.ndarray) -> np.ndarray:
-        """The residuals less their level."""
-        pulls = self._innovations.T @ (self._innovations @ residuals)
-        return residuals - scipy.linalg.lapack.dpttrs(*self._factors, pulls)[0]
-
-    def outliers(self, residuals: np.ndarray) -> np.ndarray:
-        """The same where that is far beyond the noise, and 0 elsewhere."""
-        errors = self.without_level(residuals)
-        spread = self._deviations / np.sqrt(1 - self._correlations**2)[self.rows.series]
-        return errors * (np.abs(errors) > 2 * self.limits * spread)
-
-    def _split(self, innovations: np.ndarray, pulls: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """Share out the innovations that there would be without a level between the noise and the level."""
-        level = scipy.linalg.lapack.dpttrs(*self._factors, self._innovations.T @ innovations + pulls)[0]
-        level = np.ascontiguousarray(level)
-        return innovations - self._innovations @ level, self._moves @ level
-
-    def _fit_spectrum(self, residuals: np.ndarray) -> None:
-        """Whittle's likelihood on a grid. The cosine transform suits a random walk, whose two ends do not meet."""
-        rows = self.rows
-        frequencies = np.pi * (np.arange(len(rows)) - rows.starts[rows.series]) / rows.counts[rows.series]
-        cosines = np.concatenate([scipy.fft.dct(residuals[each], norm="ortho") for each in rows.slices])
-        cells, size = rows.series * len(_BANDS) + _BANDS.searchsorted(frequencies), len(rows.starts) * len(_BANDS)
-        counts = np.bincount(cells, frequencies > 0, size).reshape(-1, len(_BANDS))
-        powers = np.bincount(cells, (frequencies > 0) * cosines**2, size).reshape(-1, len(_BANDS))
-        steps = counts.sum(axis=1, keepdims=True).clip(min=1)
-        variances = powers @ (1 / _SPECTRA) / steps + self._floor
-        costs = (steps * np.log(variances) + counts @ np.log(_SPECTRA)) / 2
-        best = costs.argmin(axis=1)
-        self.cost = costs.min(axis=1).sum()
-        seasonal = rows.means(1 / np.bincount(rows.local_phases)[rows.local_phases]) * rows.counts
-        freedom = (rows.counts - seasonal - self._fitted).clip(min=1)
-        totals = variances[np.arange(len(best)), best] * (1 + _RATIOS[best]) * rows.counts / freedom
-        totals = (freedom * totals + _PRIOR_STEPS * np.median(totals)) / (freedom + _PRIOR_STEPS)
-        self._deviations = np.sqrt(totals / (1 + _RATIOS[best]))[rows.series]
-        self._level_deviations = self._deviations * np.sqrt(_RATIOS[best])[rows.series]
-        self._correlations = _CORRELATIONS[best]
-        self._factorise()
-
-    def _factorise(self) -> None:
-        """Set up the tridiagonal equations for the level, for all series at once."""
-        rows = self.rows
-        carried = self._correlations[rows.series]
-        carried[rows.starts] = 0
-        noise = np.sqrt(self._weights * self._precisions) / self._deviations
-        noise[rows.starts] *= np.sqrt(1 - self._correlations**2)
-        level = np.sqrt(self._level_weights) / self._level_deviations
-        level[rows.starts] = 0
-        self._innovations, self._moves = _bidiagonal(noise, -noise * carried), _bidiagonal(level, -level)
-        diagonal = noise**2 + level**2 + np.roll((noise * carried) ** 2 + level**2, -1)
-        self._factors = scipy.linalg.lapack.dpttrf(diagonal, -(noise**2 * carried + level**2)[1:])[:2]
+        self.cost -= 3 * np.log(self._weights * self._level_weights).sum()  # tails like Student's
 
     def reweigh(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One step of reweighted least squares. Returns the standardised innovations, with outliers cut down."""
-        errors, moves = self._split(self._innovations @ residuals)
-        errors, moves = errors / np.sqrt(self._weights), moves / np.sqrt(self._level_weights)
+        """One step of reweighted least squares. Returns the standardised errors and moves, with outliers cut down."""
+        errors, moves = self._shocks(residuals)
+        errors *= np.sqrt(self._precisions) / self._deviations
+        moves /= self._level_deviations
         self._weights = self.limits / np.maximum(np.abs(errors), self.limits)
         self._level_weights = self.limits / np.maximum(np.abs(moves), self.limits)
         self._factorise()
         limits = 1.5 * self.limits  # so that next to nothing is cut off normal errors
         return errors.clip(-limits, limits), moves.clip(-limits, limits)
 
-    def _cleaned(self, errors: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        """The residuals that these innovations add up to."""
-        errors = errors * self._deviations
-        errors[self.rows.starts] /= np.sqrt(1 - self._correlations**2)
-        carried = self._correlations[self.rows.series]
-        carried[self.rows.starts] = 0
-        bands = np.stack([np.ones(len(errors)), -np.roll(carried, -1)])
-        noise = scipy.linalg.lapack.dtbtrs(bands, errors, uplo="L")[0]
-        return noise + np.cumsum(moves * self._level_deviations)
+    def whitened(self, values: np.ndarray) -> np.ndarray:
+        """`(columns, steps)` values as their standardised errors of prediction from one step before.
+
+        Least squares on these is generalised least squares on the values. Each loses the mean of its phase, so the
+        season and a steady drift are as good as fitted along with the effects.
+        """
+        innovations = _recursion(self._multipliers, self._differenced(values))
+        innovations *= self._scales
+        return self.rows.without_local_season(innovations, self._scales)
+
+    def scores(self, residuals: np.ndarray, draws: int, random: np.random.Generator) -> np.ndarray:
+        """`(1 + draws, steps)`: the residuals times the inverse of their covariance, and the same for mere noise."""
+        white = random.uniform(-(3**0.5), 3**0.5, (1 + draws, len(residuals)))
+        self.rows.without_local_season(white, self._scales)
+        white[0] = self.whitened(residuals[None])
+        white *= self._scales
+        scores = _recursion(self._multipliers, white, backward=True)
+        for each in scores:
+            each[:-1] -= self._carried[1:] * each[1:]
+            each[self.rows.starts] = 0
+            each[:-1] -= each[1:]
+        return scores
+
+    def without_level(self, residuals: np.ndarray) -> np.ndarray:
+        """The residuals less their level."""
+        return self._noise(self._shocks(residuals)[0])
+
+    def outliers(self, residuals: np.ndarray) -> np.ndarray:
+        """The same where that is far beyond the noise, and 0 elsewhere."""
+        noise = self.without_level(residuals)
+        spread = self._deviations / np.sqrt(1 - self._carried**2)
+        return noise * (np.abs(noise) > 2 * self.limits * spread)
+
+    def _differenced(self, values: np.ndarray) -> np.ndarray:
+        changes = np.empty(values.shape)
+        np.subtract(values[..., 1:], values[..., :-1], out=changes[..., 1:])
+        changes[..., self.rows.starts] = 0
+        changes[..., 1:] -= self._carried[1:] * changes[..., :-1]
+        changes += _TINY
+        return changes
+
+    def _shocks(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest errors and moves behind these residuals."""
+        pulls = scipy.linalg.lapack.dpttrs(self._variances, self._multipliers, self._differenced(residuals))[0]
+        errors, moves = pulls.copy(), pulls.copy()
+        errors[:-1] -= self._undone[1:] * pulls[1:]
+        moves[:-1] -= self._carried[1:] * pulls[1:]
+        return errors * self._error_variances, moves * self._move_variances
+
+    def _noise(self, errors: np.ndarray) -> np.ndarray:
+        """The autoregressive noise that these errors add up to."""
+        return _recursion(-self._carried[1:], errors[None] + _TINY)[0]
+
+    def _fit_spectrum(self, residuals: np.ndarray) -> None:
+        """Whittle's likelihood on a grid."""
+        rows, periodogram = self.rows, self._periodogram
+        steps = (rows.counts - 1).clip(min=1)[:, None]
+        variances = periodogram.powers(residuals) @ (1 / _SPECTRA) / steps + self._floor
+        costs = (steps * np.log(variances) + periodogram.log_determinants) / 2
+        best = costs.argmin(axis=1)
+        self.cost = costs.min(axis=1).sum()
+        ratios, correlations = _RATIOS[best], _CORRELATIONS[best]
+        freedom = (rows.counts - rows.seasonal_means - self._fitted).clip(min=1)
+        totals = variances[np.arange(len(best)), best] * (1 + ratios) * rows.counts / freedom
+        totals = (freedom * totals + _PRIOR_STEPS * np.median(totals)) / (freedom + _PRIOR_STEPS)
+        self._deviations = rows.repeated(np.sqrt(totals / (1 + ratios)))
+        self._level_deviations = rows.repeated(np.sqrt(totals * ratios / (1 + ratios)))
+        self._deviations[rows.starts] /= np.sqrt(1 - correlations**2)  # the first error is all of the noise
+        # How much of the last move, and how much of the last error, a differenced value has with the sign reversed.
+        self._carried, self._undone = rows.repeated(correlations), np.ones(len(rows))
+        self._undone[rows.starts + 1] -= correlations
+        self._carried[rows.starts] = self._undone[rows.starts] = 0
+        self._factorise()
+
+    def _factorise(self) -> None:
+        """Factorise the covariance of the differenced values."""
+        errors = self._error_variances = self._deviations**2 / (self._weights * self._precisions)
+        moves = self._move_variances = self._level_deviations**2 / self._level_weights
+        moves[self.rows.starts] = 0
+        from_errors, from_moves = self._undone[1:] * errors[:-1], self._carried[1:] * moves[:-1]
+        diagonal, beside = errors + moves, -from_errors - from_moves
+        diagonal[1:] += self._undone[1:] * from_errors + self._carried[1:] * from_moves
+        beside[self.rows.starts] = 0
+        self._variances, self._multipliers, _ = scipy.linalg.lapack.dpttrf(diagonal, beside)
+        self._scales = 1 / np.sqrt(self._variances)
+        self._scales[self.rows.starts] = 0  # nothing predicts the first step
 
 
-def _bidiagonal(diagonal: np.ndarray, below: np.ndarray) -> scipy.sparse.csr_array:
-    """The matrix that takes each step times `diagonal`, plus the step before it times `below`."""
-    steps = np.arange(len(diagonal), dtype=np.int32)
-    values, columns = np.column_stack([below, diagonal]), np.column_stack([steps - 1, steps]).clip(min=0)
-    return scipy.sparse.csr_array((values.ravel(), columns.ravel(), np.r_[2 * steps, values.size]))
+class _Periodogram:
+    """Each series' power in bands of frequency. The cosine transform suits a random walk, whose ends do not meet.
+
+    Attributes:
+        log_determinants: `(series, candidates)`: the part of Whittle's likelihood that the values have no say in.
+    """
+
+    def __init__(self, rows: ObservedSteps) -> None:
+        self._batches, cells, self._size = [], [], len(rows.starts) * len(_BANDS)
+        for length in np.unique(rows.counts):
+            series = np.flatnonzero(rows.counts == length)[:, None]
+            self._batches.append(rows.starts[series] + np.arange(length))
+            cells.append(series * len(_BANDS) + _BANDS.searchsorted(np.pi * np.arange(1, length) / length))
+        self._cells = np.concatenate(cells, axis=None)
+        self.log_determinants = self._sums(None) @ np.log(_SPECTRA)
+
+    def powers(self, values: np.ndarray) -> np.ndarray:
+        """`(series, bands)`."""
+        cosines = [scipy.fft.dct(values[batch], norm="ortho")[:, 1:] for batch in self._batches]
+        return self._sums(np.concatenate(cosines, axis=None) ** 2)
+
+    def _sums(self, values: np.ndarray | None) -> np.ndarray:
+        return np.bincount(self._cells, values, self._size).reshape(-1, len(_BANDS))
+
+
+def _recursion(multipliers: np.ndarray, values: np.ndarray, backward: bool = False) -> np.ndarray:
+    """Take from each step of `(columns, steps)` values its multiplier times the result of the last. It is in place."""
+    bands = np.empty((2, values.shape[1]), order="F")
+    bands[1, :-1] = multipliers
+    solve = scipy.linalg.lapack.dtbtrs
+    return solve(bands, values.T, uplo="L", trans="T" if backward else "N", diag="U", overwrite_b=True)[0].T

@@ -52,6 +52,13 @@ class Regression(Composite):
         supplied = dict.fromkeys([*panel.roles.future, *(event.name for event in panel.schema.events)])
         return cls(targets, tuple(name for name in supplied if name not in parts)) if parts else None
 
+    def without_quantities(self) -> Self | None:
+        """The same without the effects of the numeric covariates that are no flags, or None if no effect is left."""
+        targets = tuple(each.without_quantities() for each in self.targets)
+        if targets == self.targets:
+            return self
+        return replace(self, targets=targets) if any(each.parts for each in targets) else None
+
     def description(self) -> str:
         """What has an effect, in a phrase."""
         return f"a regression on {listing(dict.fromkeys(part for each in self.targets for part in each.parts))}"
@@ -112,8 +119,8 @@ def restored(forecast: Distribution, restoration: Restoration) -> Distribution:
     factors, amounts, relative_errors, errors = (each[..., None] for each in restoration)
     median = forecast.at((0.5,)).quantiles
     scores = torch.special.ndtri(torch.tensor(forecast.probabilities, dtype=torch.float64))
-    doubts = (relative_errors * median.abs() + errors) * scores
-    offsets = ((forecast.quantiles - median).square() + doubts.square()).sqrt() * scores.sign()
+    widenings = (relative_errors * median.abs() + errors) * scores
+    offsets = ((forecast.quantiles - median).square() + widenings.square()).sqrt() * scores.sign()
     mean = (forecast.mean + restoration.amounts) * restoration.factors
     return Distribution(mean, (median + offsets + amounts) * factors, forecast.probabilities)
 

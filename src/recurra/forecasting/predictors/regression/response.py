@@ -26,34 +26,34 @@ class Response:
         self.precisions = np.ones(len(rows))
         zeros = rows.means(rows.y <= 0) if multiplicative else np.zeros(len(rows.starts))
         self.limits = HUBER / (1 - zeros) ** 2
-        self._shifts = (0.01 + 4 * zeros / (1 - zeros))[rows.series]  # as shares of the mean
-        self._zeros = zeros[rows.series]
+        self._shifts = rows.repeated(0.01 + 4 * zeros / (1 - zeros))  # as shares of the mean
+        self._zeros = rows.repeated(zeros)
         self.units = np.ones(len(rows.starts))
         if not multiplicative:
             changes = np.abs(rows.y - rows.before(rows.y))
-            typical = rows.means(np.minimum(changes, 4 * rows.means(changes)[rows.series]))
+            typical = rows.means(np.minimum(changes, 4 * rows.repeated(rows.means(changes))))
             self.units = 10 * typical + 1e-9 * np.abs(rows.means(rows.y)) + 1e-100
         self.log_jacobian = float(np.log(self.units) @ rows.counts)
 
     def safe_shares(self, change: np.ndarray) -> np.ndarray:
         """For each series, how much of a change in the effect to take. Among zeros, Newton's steps may run away."""
-        linearity = self._shifts / (1 + self._shifts) * self.multiplicative
-        return 1 / np.maximum.reduceat(np.abs(change) * linearity, self.rows.starts).clip(min=1)
+        linearity = (self._shifts / (1 + self._shifts))[self.rows.starts] * self.multiplicative
+        return 1 / (np.maximum.reduceat(np.abs(change), self.rows.starts) * linearity).clip(min=1)
 
     def residuals(self, effect: np.ndarray) -> np.ndarray:
         """The values less an effect, on this scale. Each series' own level is left in."""
         rows = self.rows
         if not self.multiplicative:
-            return (rows.y - rows.y[rows.starts][rows.series]) / self.units[rows.series] - effect
+            return (rows.y - rows.repeated(rows.y[rows.starts])) / rows.repeated(self.units) - effect
         point = effect.clip(-LARGEST_LOG, LARGEST_LOG)
         factors = np.exp(point)
         adjusted = rows.y.clip(min=0) / factors
-        shifts = self._shifts * rows.means(adjusted)[rows.series]
+        shifts = self._shifts * rows.repeated(rows.means(adjusted))
         shifted = adjusted + shifts
-        slopes = rows.means(adjusted / shifted)[rows.series]
+        slopes = rows.repeated(rows.means(adjusted / shifted))
         self.precisions = np.minimum((1 + self._shifts) * factors / (factors + self._shifts), 1)
         self.log_jacobian = float(np.log(shifted * factors * slopes).sum())
         # Where a slow seller's rate is low, one sale is a large adjusted value, which the logarithm must not cut down.
         scales = np.minimum(factors, 1) ** self._zeros**2
         logs = np.log1p(scales * adjusted / shifts) / scales
-        return (logs - rows.means(logs)[rows.series]) / slopes + point - effect
+        return (logs - rows.repeated(rows.means(logs))) / slopes + point - effect

@@ -64,7 +64,7 @@ class Posterior:
             gains -= _gain(precisions, squares, self.variances) - costs * (self.variances > least)
             if gains.max() < _SMALLEST_GAIN:
                 return
-            # Of those that are worth it, the one that explains most goes first, so a general column precedes its cases.
+            # Of those that are worth it, the one that explains most goes first, so a broad column precedes narrow ones.
             columns = (gains * (gains >= _SMALLEST_GAIN) * np.nan_to_num(dispersions, posinf=1)).argmax(axis=1)
             moving = gains[batch, columns] >= _SMALLEST_GAIN
             self._set(batch[moving], columns[moving], best[batch, columns][moving])

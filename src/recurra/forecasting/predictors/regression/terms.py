@@ -41,12 +41,14 @@ class Curve:
 
     Attributes:
         lag, window: It is the mean of `window` steps, of which the last lies `lag` steps back.
+        flag: Whether the covariate is only on or off, and no quantity.
     """
 
     name: str
     lag: int = 0
     window: int = 1
     knots: tuple[float, ...] = ()
+    flag: bool = False
 
     @property
     def parts(self) -> list[str]:
