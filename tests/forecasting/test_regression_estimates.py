@@ -61,7 +61,7 @@ def test_whitening_gives_the_precision_of_generalised_least_squares(correlation,
     walk = drift * np.tril(np.ones((steps, steps)))
     residuals = colouring @ rng.normal(size=(steps, 8)) + walk @ rng.normal(size=(steps, 8))
     column = 1.0 * (np.arange(steps) % 60 < 5)
-    noise = NoiseModel(observed(8, steps), residuals.T.ravel(), np.full(8, 10.0))
+    noise = NoiseModel(observed(8, steps), residuals.T.ravel(), np.full(8, 10.0), np.ones(8 * steps))
     found = np.square(noise.whitened(np.tile(column, 8)[None])).sum() / 8
     covariance = colouring @ colouring.T + walk @ walk.T + 1e4  # the constant stands for an unknown level
     assert found == pytest.approx(column @ np.linalg.solve(covariance, column), rel=0.15)

@@ -42,7 +42,7 @@ def _dips(y: np.ndarray) -> np.ndarray:
     y /= np.abs(y).max(axis=1, keepdims=True).clip(1e-300)
     y -= time * (time * y).sum(axis=1, keepdims=True) / np.square(time).sum(axis=1, keepdims=True).clip(1)
     size = scipy.fft.next_fast_len(2 * y.shape[1], real=True)
-    plain, squared, present = (scipy.fft.rfft(each, size) for each in (y, y * y, seen))
+    plain, squared, present = (scipy.fft.rfft(each.astype(np.float32), size) for each in (y, y * y, seen))
     sums = scipy.fft.irfft(2 * (squared * present.conj()).real - 2 * np.abs(plain) ** 2, size)[:, : y.shape[1]]
     pairs = scipy.fft.irfft(np.abs(present) ** 2, size)[:, : y.shape[1]].round()
     pairs[:, 0] = 0

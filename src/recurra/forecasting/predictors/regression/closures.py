@@ -81,9 +81,13 @@ def _since(start: Tensor, amounts: Tensor, resets: Tensor) -> Tensor:
 def fit_closures(rows: ObservedSteps, dictionary: Dictionary) -> tuple[Closures | None, np.ndarray]:
     """The closures, if there are any, and which of the steps they close."""
     count, zero = len(rows.calendars), rows.y == 0
+    if not zero.any():
+        return None, zero
     terms, tables, closed_places = list[Term](), [], [np.zeros(0, int)]
     telling = rows.where(rows.in_open_phases())
-    for group in telling.groups(_STEPS_AT_ONCE, _SERIES_AT_ONCE) if (telling.y == 0).any() else ():
+    for group in telling.groups(_STEPS_AT_ONCE, _SERIES_AT_ONCE):
+        if group.y.all():
+            continue
         search = _ClosureSearch(group, dictionary)
         for term, closed in search.found():
             table = np.zeros((1 + count, closed.shape[1]), bool)
@@ -140,18 +144,20 @@ class _ClosureSearch:
         weights[:, counted] = _weights(part)
         zero = part.y == 0
         shared = part.design_effect(zero - part.repeated(part.means(zero)))
-        for number, sums in zip(families, products(list(families.values()), rows, weights), strict=True):
+        # Only the series that have zeros can speak for a closure, so the others wait for the second look.
+        among = np.flatnonzero(rows.sums(counted & (rows.y == 0)))
+        for number, sums in zip(families, products(list(families.values()), rows, weights, among), strict=True):
             # A column gains no more than the surprise of its zeros in the series that it might close.
             cost = _cost(families[number])
             columns = np.flatnonzero(np.einsum("ij,ij->i", sums[..., 0].clip(min=0), sums[..., 1] >= 0) > cost)
-            gains = _pooled(self._log_ratios(sums[columns]), shared)[0] - cost
+            gains = _pooled(_log_ratios(sums[columns], self._slowness[among]), shared)[0] - cost
             candidates += [
                 (-gain, number, column) for gain, column in zip(gains, columns.tolist(), strict=True) if gain > 0
             ]
         for _, number, column in sorted(candidates):
             family = self.families[number]
             marked = family.column(column) > 0
-            ratios = self._log_ratios(rows.sums(weights * (marked & ~self.closed)).T)
+            ratios = _log_ratios(rows.sums(weights * (marked & ~self.closed)).T, self._slowness)
             if family.recurring:
                 occasions = rows.sums(marked & ~rows.before(marked)) + marked[rows.starts]
                 ratios = np.where(occasions > 1, ratios, ratios.clip(max=0))
@@ -162,13 +168,14 @@ class _ClosureSearch:
                 self.closed |= marked & rows.repeated(closed)
         return bool(self.closed.sum() > before)
 
-    def _log_ratios(self, sums: np.ndarray) -> np.ndarray:
-        """The log of the likelihood ratio for a closure, from each series' sums of `_weights`.
 
-        In a slow seller a lower rate explains zeros nearly as well, so their evidence grows only as a logarithm.
-        """
-        surprises = sums[..., 0].clip(min=0)
-        return np.where(sums[..., 1] >= 0, surprises + self._slowness * (np.log1p(surprises) - surprises), -np.inf)
+def _log_ratios(sums: np.ndarray, slowness: np.ndarray) -> np.ndarray:
+    """The log of the likelihood ratio for a closure, from each series' sums of `_weights`.
+
+    In a slow seller a lower rate explains zeros nearly as well, so their evidence grows only as a logarithm.
+    """
+    surprises = sums[..., 0].clip(min=0)
+    return np.where(sums[..., 1] >= 0, surprises + slowness * (np.log1p(surprises) - surprises), -np.inf)
 
 
 def _cost(family: Family) -> float:
@@ -202,7 +209,9 @@ def _pooled(ratios: np.ndarray, design_effect: float) -> tuple[np.ndarray, np.nd
 def _off_seasons(rows: ObservedSteps, dictionary: Dictionary) -> list[Family]:
     """The stretches of the year in which some series has had no sale, as a family if there are any."""
     [dates] = dictionary.days(rows, [DATES])
-    zeros, sales = next(products([dates], rows, 1.0 * np.stack([rows.y == 0, rows.y != 0]))).T
+    zero = rows.y == 0
+    among = np.flatnonzero(rows.sums(zero))
+    zeros, sales = next(products([dates], rows, 1.0 * np.stack([zero, ~zero]), among)).T
     stretches = {}
     for own_zeros, own_sales in zip(zeros, sales, strict=True):
         if own_sales.any() and np.count_nonzero(own_zeros[own_sales == 0]) > 1:

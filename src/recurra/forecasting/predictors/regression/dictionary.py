@@ -56,6 +56,7 @@ class Family:
         together: If they tend to have small effects all at once, as harmonics do, the name of what they describe.
         presumed: Whether they move so slowly that a wandering level would pass for them, if it were fitted first.
         quantity: Whether they describe a covariate that takes many values.
+        line: If they are the bends of a line, its family.
     """
 
     term: Callable[[np.ndarray], Term]
@@ -69,6 +70,7 @@ class Family:
     together: str = ""
     presumed: bool = False
     quantity: bool = False
+    line: Family | None = None
 
     @property
     def size(self) -> int:
@@ -86,20 +88,28 @@ class Family:
         return values if self.scales is None else values * self.scales
 
 
-def products(families: Sequence[Family], rows: ObservedSteps, values: np.ndarray) -> Iterator[np.ndarray]:
-    """For each family, `(columns, series, k)`: the sums over each series of each column times `(k, steps)` values."""
-    series, values = len(rows.starts), np.ascontiguousarray(values.T)
+def products(
+    families: Sequence[Family], rows: ObservedSteps, values: np.ndarray, among: np.ndarray | slice = slice(None)
+) -> Iterator[np.ndarray]:
+    """For each family, `(columns, series, k)`: the sums over each series of each column times `(k, steps)` values.
+
+    Args:
+        among: The series to give them for.
+    """
+    count, values = len(rows.starts), np.ascontiguousarray(values.T)
+    slices = [rows.slices[series] for series in np.arange(count)[among]]
     sums = {}  # the families of the calendar have the same lookup, so they share these
     for family in families:
         if family.lookup is None:
-            yield np.stack([family.table[:, each] @ values[each] for each in rows.slices], axis=1)
+            yield np.stack([family.table[:, each] @ values[each] for each in slices], axis=1)
             continue
         key, length = (id(family.lookup), id(family.scales)), family.table.shape[1]
         if key not in sums:
             weights = np.ones(len(rows)) if family.scales is None else family.scales
-            cells = weights, family.lookup * series + rows.series, np.arange(len(rows) + 1)
-            sums[key] = (scipy.sparse.csc_array(cells, (length * series, len(rows))) @ values).reshape(length, -1)
-        yield (family.table @ sums[key]).reshape(family.size, series, -1)
+            cells = weights, family.lookup * count + rows.series, np.arange(len(rows) + 1)
+            by_cell = scipy.sparse.csc_array(cells, (length * count, len(rows))) @ values
+            sums[key] = by_cell.reshape(length, count, -1)[:, among].reshape(length, -1)
+        yield (family.table @ sums[key]).reshape(family.size, len(slices), -1)
 
 
 class Dictionary:
@@ -271,13 +281,16 @@ class Dictionary:
 def _curves(rows: ObservedSteps, line: Curve, cost: float, cost_of_bends: float) -> Iterator[Family]:
     """The family of a covariate's straight line, and that of its bends, unless it is a flag or is delayed."""
     values = rows.column(line.name, line.lag, line.window)
-    yield Family(lambda _: line, values[None], None, cost, marks=line.flag and line.window == 1, quantity=not line.flag)
+    marks = line.flag and line.window == 1
+    straight = Family(lambda _: line, values[None], None, cost, marks=marks, quantity=not line.flag)
+    yield straight
     if line.flag or line.lag:
         return
     knots = np.union1d(np.quantile(values, _KNOTS, method="nearest"), [-1e-9, 0])  # and to each side of the median
     knots = knots[(knots > values.min()) & (knots < values.max())]
     if len(knots):
-        yield replace(_smooth(rows, lambda some: replace(line, knots=some), knots, cost_of_bends), quantity=True)
+        bends = _smooth(rows, lambda some: replace(line, knots=some), knots, cost_of_bends)
+        yield replace(bends, quantity=True, line=straight)
 
 
 def _harmonics(rows: ObservedSteps, name: str, period: float, count: int, cost: float) -> Iterator[Family]:

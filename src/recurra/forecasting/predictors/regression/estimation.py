@@ -112,7 +112,7 @@ class Estimation:
             design = np.column_stack([*map(family.column, range(family.size)), np.ones(len(rest)), self.rows.positions])
             for steps in self.rows.slices:
                 rest[steps] -= design[steps, :-2] @ np.linalg.lstsq(design[steps], rest[steps])[0][:-2]
-        self.noise = NoiseModel(self.rows, rest, response.limits)
+        self.noise = NoiseModel(self.rows, rest, response.limits, response.precisions)
 
     @property
     def cost(self) -> float:
@@ -256,6 +256,8 @@ class Estimation:
         if family.together:
             together = family.size * evidence(pooled.mean()) - _LENIENCE * self._group_cost(number)
             gains[:] = max(gains.max(), together, number in self.fit.families)
+        if family.line and self.families.index(family.line) in self.fit.families:
+            gains[:] = 1  # a bend is so like its line that the screening cannot tell what it adds
         if family.jumps:
             sizes = np.square(total).sum(axis=1) + total.sum(axis=1) ** 2
             gains[(sizes < np.roll(sizes, 1)) | (sizes < np.roll(sizes, -1))] = 0

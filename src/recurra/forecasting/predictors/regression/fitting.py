@@ -81,13 +81,14 @@ class RegressionFitter:
 
     def _trials(self, rows: ObservedSteps) -> list[_Trial]:
         """The first round with effects that multiply and with effects that add, as far as each suits the data."""
-        positive = replace(rows, y=rows.y * np.where(rows.means(np.sign(rows.y)) < 0, -1, 1)[rows.series])
+        negative = rows.means(np.sign(rows.y)) < 0
+        positive = replace(rows, y=rows.y * rows.repeated(1 - 2 * negative)) if negative.any() else rows
         if (positive.y < 0).mean() > 0.01 or not positive.means(positive.y > 0).all():
             return [self._trial(rows, multiplicative=False)]
         first = self._trial(positive, multiplicative=True)
         # Adding would turn the zeros of counts into other values. The calendar's effects always follow the level.
         used = (first.estimation.families[number] for number in first.estimation.fit.families)
-        if (rows.y == 0).mean() > 0.05 or not any(family.quantity for family in used):
+        if _are_counts(rows) or not any(family.quantity for family in used):
             return [first]
         return [first, self._trial(rows, multiplicative=False)]
 
@@ -165,6 +166,11 @@ def _terms(families: Sequence[Family], fit: Coefficients) -> tuple[tuple[Term, .
     return terms, [families[number] for number in fit.families]
 
 
+def _are_counts(rows: ObservedSteps) -> bool:
+    """Whether zeros are too common to be left to the logarithm's small shift."""
+    return bool((rows.y == 0).mean() > 0.05)
+
+
 def _logs(rows: ObservedSteps) -> np.ndarray:
     return Response(rows, multiplicative=True).residuals(np.zeros(len(rows)))
 
@@ -181,7 +187,7 @@ def _deviations(
     numbers = np.arange(len(families))
     start = replace(fit, families=numbers, columns=0 * numbers, own=zeros, priors=zeros.copy(), variances=0.0 * numbers)
     estimation = Estimation(response, alone, count, start)
-    if (response.rows.y == 0).any():
+    if _are_counts(response.rows):
         estimation.refine()  # counts need a second of Newton's steps
     estimation.solve()
     return estimation.fit.own
@@ -193,14 +199,17 @@ def _informative(rows: ObservedSteps) -> ObservedSteps:
     That leaves out the phases at which a series is always 0, the zeros before it began, its outages if it
     seldom has a 0, and series that are very short.
     """
-    rows = rows.where(rows.in_open_phases())
+    if not rows.y.all():
+        rows = _without_idle_zeros(rows.where(rows.in_open_phases()))
+    return rows.where(rows.repeated(rows.counts >= _FEWEST_STEPS))
+
+
+def _without_idle_zeros(rows: ObservedSteps) -> ObservedSteps:
     zero = rows.y == 0
-    sales = np.cumsum(~zero)
-    begun = sales > (sales - ~zero)[rows.starts][rows.series]
-    dense = (rows.chances(zero, ~rows.before(zero)) < 0.03)[rows.series]
-    outage = zero & dense & (rows.run_lengths(zero) > 2)
-    rows = rows.where(begun & ~outage)
-    return rows.where((rows.counts >= _FEWEST_STEPS)[rows.series])
+    lengths = rows.run_lengths(zero)
+    first_run = np.arange(len(rows)) < rows.repeated(rows.starts + lengths[rows.starts])
+    dense = rows.repeated(rows.chances(zero, ~rows.before(zero)) < 0.03)
+    return rows.where(~(zero & (first_run | (dense & (lengths > 2)))))
 
 
 def _standardised_changes(rows: ObservedSteps, values: np.ndarray) -> np.ndarray:

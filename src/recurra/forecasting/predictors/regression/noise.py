@@ -31,28 +31,24 @@ class NoiseModel:
 
     Args:
         limits: For each series, the standard deviations beyond which a shock counts as an outlier.
+        precisions: 1 for each step, or less for one that is known to say less.
 
     Attributes:
         cost: The negative log-likelihood of the residuals, but for a constant.
         design_effect: By how much the errors that the series share raise the variance of a pooled estimate.
     """
 
-    def __init__(self, rows: ObservedSteps, residuals: np.ndarray, limits: np.ndarray) -> None:
+    def __init__(self, rows: ObservedSteps, residuals: np.ndarray, limits: np.ndarray, precisions: np.ndarray) -> None:
         self.rows, self.limits = rows, rows.repeated(limits)
         self._floor = 1e-6 * np.square(residuals).clip(max=1).mean() + 1e-12  # for data without noise
-        self._weights = self._level_weights = self._precisions = np.ones(len(rows))
-        self._fitted = np.zeros(len(limits))
+        self._weights = self._level_weights = np.ones(len(rows))
+        self._precisions, self._fitted = precisions, np.zeros(len(limits))
         self._periodogram = _Periodogram(rows)
         self._fit_spectrum(residuals)
         self.update(residuals, self._precisions, self._fitted)
 
     def update(self, residuals: np.ndarray, precisions: np.ndarray, fitted: np.ndarray) -> None:
-        """Fit it further to new residuals.
-
-        Args:
-            precisions: 1 for each step, or less for one that is known to say less.
-            fitted: How many coefficients each series' values have gone into.
-        """
+        """Fit it further to new residuals. `fitted` is how many coefficients each series' values have gone into."""
         self._precisions, self._fitted = precisions, fitted
         self.reweigh(residuals)
         errors, moves = self.reweigh(residuals)
