@@ -340,3 +340,8 @@ def test_a_state_is_saved_to_a_buffer_or_a_url(model):
     stream.save("memory://streams/state")
     for file in (io.BytesIO(buffer.getvalue()), "memory://streams/state"):
         assert_same(model.stream(resume=file).predict(), expected)
+
+
+def test_a_list_of_values_continues_a_model_that_was_fitted_on_an_array():
+    model = rc.Mean(2).fit(np.array([1.0, 2.0, 3.0]))
+    assert_same(model.stream().update([4.0, 10.0]), model.predict(np.array([1.0, 2.0, 3.0, 4.0, 10.0])))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from recurra.data.arrays import is_array
 from recurra.data.grid import Grid
 from recurra.data.panel import Panel
 from recurra.data.schema import Schema
@@ -165,7 +166,7 @@ class Arrivals:
             raise InputError("update takes rows with their times. For the next value alone, use step.")
         if isinstance(rows, pd.Series) and self.schema.given.time in rows.index:
             rows = rows.to_dict()
-        if isinstance(rows, Mapping | list):
+        if isinstance(rows, Mapping) or (isinstance(rows, list) and not (rows and is_array(rows))):
             rows = pd.DataFrame([rows] if isinstance(rows, Mapping) and not any(map(np.ndim, rows.values())) else rows)
         schema, table, given = self.schema, self.schema.table(rows), self.schema.given
         # Rows that only carry future values need no other column, and a wide table's need not have every series.
