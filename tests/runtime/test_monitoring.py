@@ -72,6 +72,36 @@ def test_a_slide_that_the_next_step_hides_is_an_alarm_over_the_horizon():
     assert 500 < found.alarms.start[0] < 520
 
 
+@pytest.mark.parametrize("model", [rc.Naive(1), rc.Sarima(1, (0, 1, 1), (0, 0, 0, 7), jobs=1)], ids=["naive", "sarima"])
+@pytest.mark.parametrize("change", [-800, 500])
+def test_a_shift_of_level_is_an_alarm_however_fast_the_model_follows_it(model, change):
+    y = 1000 + np.random.default_rng(0).normal(0, 10, 560).cumsum() / 10 + np.random.default_rng(1).normal(0, 5, 560)
+    y[500:] += change
+    model = model.clone().fit(days(y[:480]))
+    during, after = (rc.monitor(model, days(y[:end])) for end in (510, 560))
+    assert during.alarm
+    assert during.summary.since[0] == days(y).ds[505]
+    assert (after.alarm, len(after.alarms)) == (False, 1)
+    if isinstance(model, rc.Naive):  # which errs only once
+        assert during.alarms.direction[0] == "shifted"
+        assert during.alarms.bias[0] == pytest.approx(change, rel=0.05)
+        assert f"{'above' if change > 0 else 'below'} their earlier level" in during.findings()[1]
+
+
+@pytest.mark.parametrize("model", [rc.Naive(1), rc.Mean(1)], ids=["that follows", "that does not"])
+def test_a_closure_of_a_few_steps_is_no_shift(model):
+    y = 1000 + np.random.default_rng(0).normal(0, 10, 560)
+    y[500:504] = 0
+    assert "shifted" not in set(rc.monitor(model.fit(days(y[:480])), days(y)).alarms.direction)
+
+
+def test_a_shift_that_was_forecast_is_no_alarm():
+    rows = days(np.zeros(560)).assign(sale=lambda rows: 1.0 * ((rows.index < 40) | (rows.index >= 500)))
+    rows["y"] = 1000 + 800 * rows.sale + np.random.default_rng(0).normal(0, 10, 560)
+    model = rc.Sarima(1, (1, 0, 0), (0, 0, 0, 7), jobs=1).fit(rc.Panel(rows[:480], future="sale"))
+    assert rc.monitor(model, rows).alarms.empty
+
+
 @pytest.mark.parametrize("history", [1000, 20])
 def test_errors_that_come_in_long_runs_are_no_alarm(history):
     walks = np.random.default_rng(0).normal(size=(4, 3000)).cumsum(axis=1)

@@ -1,4 +1,4 @@
-"""Turns the monitor's errors into alarms: lasting drift, and series that have fallen silent."""
+"""Turns the monitor's errors into alarms: lasting drift, shifts of level, and series that have fallen silent."""
 
 from itertools import accumulate
 
@@ -9,12 +9,13 @@ from recurra.data.panel import Panel
 
 # Errors are counted in a series' usual mean absolute error, which is 0.8 standard deviations if they are
 # normal. The slacks and limits give under one false alarm in 100,000 steps of such errors.
-# No single error counts for more than a cap, so an alarm takes at least six steps, or five that are all on one side.
-_SIZE_SLACK, _SIZE_CAP, _SIZE_LIMIT = 2.0, 4.0, 10.0
-_BIAS_SLACK, _BIAS_CAP, _BIAS_LIMIT = 1.25, 5.0, 15.0
+_CAP = 4.0  # no single error counts for more, so an alarm takes at least six steps
+_SIZE_SLACK, _SIZE_LIMIT = 2.0, 10.0
+_BIAS_SLACK, _BIAS_LIMIT = 1.25, 15.0
 # A sum can run this far past its limit, and an alarm lasts until it is as far below. So one alarm does not flicker, and
 # it does not outlast its cause for long.
 _MARGIN = 0.25
+HIGHEST_DRIFT = 1 + _MARGIN
 _SHORTEST_SILENCE = 6  # steps: as many as a drift alarm takes, so that a late delivery raises none
 
 KEYS = ["series", "target"]
@@ -28,18 +29,18 @@ def drift(errors: np.ndarray, run: int) -> np.ndarray:
         run: How many consecutive errors are worth one independent error. Each counts for that much less.
     """
     sums = []
-    for values, slack, cap, limit in (
-        (np.abs(errors), _SIZE_SLACK, _SIZE_CAP, _SIZE_LIMIT),
-        (errors, _BIAS_SLACK, _BIAS_CAP, _BIAS_LIMIT),
-        (-errors, _BIAS_SLACK, _BIAS_CAP, _BIAS_LIMIT),
+    for values, slack, limit in (
+        (np.abs(errors), _SIZE_SLACK, _SIZE_LIMIT),
+        (errors, _BIAS_SLACK, _BIAS_LIMIT),
+        (-errors, _BIAS_SLACK, _BIAS_LIMIT),
     ):
-        steps = ((values - slack) / run).clip(-cap - slack, cap - slack) / limit
+        steps = ((values - slack) / run).clip(-_CAP - slack, _CAP - slack) / limit
         sums.append(list(accumulate(steps.tolist(), _bounded_sum, initial=0.0)))
     return np.max(sums, axis=0)[1:]
 
 
 def _bounded_sum(total: float, step: float) -> float:
-    return min(max(total + step, 0), 1 + _MARGIN)
+    return min(max(total + step, 0), HIGHEST_DRIFT)
 
 
 def in_alarm(drifts: np.ndarray) -> np.ndarray:
@@ -51,6 +52,15 @@ def in_alarm(drifts: np.ndarray) -> np.ndarray:
             added = np.flatnonzero(np.diff(drifts[start:stop], prepend=0) >= 0)
             alarmed[start + added[-1] + 1 : stop] = False
     return alarmed
+
+
+def in_shift(shifts: np.ndarray, drifting: np.ndarray) -> np.ndarray:
+    """Like `in_alarm`, but without the alarms that have ended and that a drift alarm has told of."""
+    shifted = in_alarm(shifts)
+    for start, stop in _runs(shifted):
+        if stop < len(shifts) and drifting[start:stop].any():
+            shifted[start:stop] = False
+    return shifted
 
 
 def _runs(marks: np.ndarray) -> np.ndarray:
@@ -65,12 +75,15 @@ def drift_alarms(timeline: pd.DataFrame) -> list[tuple[object, ...]]:
     for key, own in alarmed.groupby(KEYS, sort=False):
         for start, stop in _runs(own.alarm.to_numpy()):
             steps = own.iloc[start:stop]
-            missed = steps.actual - steps.forecast
+            shifted = steps.shifted.iloc[-1]
+            missed = steps.change if shifted else steps.actual - steps.forecast
             bias = missed.mean()
             direction = "above" if bias > 0 else "below"
-            if abs(bias) < missed.abs().mean() / 2:  # less than three quarters of the error lies on one side
+            if shifted:
+                direction = "shifted"
+            elif abs(bias) < missed.abs().mean() / 2:  # less than three quarters of the error lies on one side
                 direction = "erratic"
-            sizes = bias, bias / (steps.forecast.abs().mean() or np.nan), steps.error.abs().mean()
+            sizes = bias, bias / ((steps.actual - missed).abs().mean() or np.nan), steps.error.abs().mean()
             times = steps.time.iloc[0], steps.time.iloc[-1]
             rows.append((*key, direction, *times, len(steps), stop == len(own), *sizes))
     return rows

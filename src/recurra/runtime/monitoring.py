@@ -12,7 +12,7 @@ from recurra.forecasting.distribution import bound_names
 from recurra.forecasting.model import Model
 from recurra.io.files import to_backend, to_pandas
 from recurra.runtime.alarms import KEYS, alarm_table, drift_alarms, silences
-from recurra.runtime.timeline import reference_steps, timeline_of
+from recurra.runtime.timeline import WORKING_COLUMNS, reference_steps, timeline_of
 
 _MOST_TOLD = 5  # alarms in the findings, which are to be read at a glance
 
@@ -29,9 +29,10 @@ class Monitoring:
             (`validation_mae`) and the coverage at validation, the count of `unusual` ones, `alarm` at the last step,
             and `since` when.
         alarms: A row per alarm, ended ones too: `series`, `target`, `direction` ("above" or "below" the forecast,
-            "erratic" or "silent"), `start`, `end`, `steps`, whether it is `ongoing`, and its size in those steps:
-            `bias` (the mean of actual minus forecast), `relative_bias` (as a share of the forecast) and `error_ratio`
-            (the mean absolute error over the usual one).
+            "erratic", "shifted" or "silent"), `start`, `end`, `steps`, whether it is `ongoing`, and its size in those
+            steps: `bias` (the mean of actual minus forecast), `relative_bias` (as a share of the forecast) and
+            `error_ratio` (the mean absolute error over the usual one). A shift's bias is measured from the values
+            before it, since the forecast has followed.
         alarm: Whether any alarm is ongoing.
         absent: The series that the model was validated on, and that the data lacks altogether. They raise no
             alarm, since a file may hold some of the series on purpose.
@@ -48,11 +49,13 @@ class Monitoring:
         """The result in plain sentences, the first of them the headline."""
         summary, alarms = to_pandas(self.summary)[0], to_pandas(self.alarms)[0]
         ongoing, watched = alarms[alarms.ongoing], counted(summary.series.nunique(), "series")
-        silent, drifting = (ongoing[(ongoing.direction == "silent") == wanted] for wanted in (True, False))
+        silent, shifted = (ongoing[ongoing.direction == wanted] for wanted in ("silent", "shifted"))
+        drifting = ongoing.drop(silent.index).drop(shifted.index)
         parts = [
             f"{kind} alarm since {_when(own.start.min())}: {problem.format(listing(own.series.unique(), 3))}."
             for kind, own, problem in (
                 ("Drift", drifting, "the forecasts of {} keep missing"),
+                ("Drift", shifted, "the level of {} has shifted further than was forecast"),
                 ("Silence", silent, "no new values have come for {}"),
             )
             if len(own)
@@ -83,6 +86,9 @@ class Monitoring:
             return f"{name} has been silent for {length}, since {_when(alarm.start)}.{ended}"
         period = f"since {_when(alarm.start)}" if alarm.ongoing else f"from {_when(alarm.start)} to {_when(alarm.end)}"
         gap = f"{abs(alarm.relative_bias):.0%}" if np.isfinite(alarm.relative_bias) else f"{abs(alarm.bias):.3g}"
+        if alarm.direction == "shifted":
+            side = "above" if alarm.bias > 0 else "below"
+            return f"{name}, {period} ({length}): values ran {gap} {side} their earlier level."
         side = "on both sides of" if alarm.direction == "erratic" else f"{gap} {alarm.direction}"
         size = f", with errors {alarm.error_ratio:.1f} times the usual ones" if alarm.error_ratio < np.inf else ""
         return f"{name}, {period} ({length}): values ran {side} the forecast{size}."
@@ -121,7 +127,7 @@ def monitor(model: Model, data: object, start: Time | None = None, recent: int =
     alarms = alarm_table(silent + drift_alarms(timeline), timeline)
     summary = _summary(model, timeline, alarms, recent)
     timeline, summary, listed = (
-        to_backend(table, panel.backend) for table in (timeline.drop(columns="usual"), summary, alarms)
+        to_backend(table, panel.backend) for table in (timeline.drop(columns=WORKING_COLUMNS), summary, alarms)
     )
     known, given = (pd.Index(ids).astype(str) for ids in (model.validation_.ids, panel.ids))
     absent = list(known.difference(given)) if known.isin(given).any() else []

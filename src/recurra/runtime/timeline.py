@@ -13,9 +13,12 @@ from recurra.errors import FallbackWarning
 from recurra.forecasting.model import Model
 from recurra.forecasting.predictors.runner import Origins
 from recurra.forecasting.predictors.statistics import mean_change
-from recurra.runtime.alarms import KEYS, drift, in_alarm
+from recurra.runtime.alarms import HIGHEST_DRIFT, KEYS, drift, in_alarm, in_shift
+from recurra.runtime.shifts import changes, shift_sizes, shift_span, usual_changes
 
 UNUSUAL = 4.5  # mean absolute errors at validation: one normal error in 3,000 is larger
+# The usual error, the change over the span of a shift, and whether a step is in alarm for a shift alone.
+WORKING_COLUMNS = ["usual", "change", "shifted"]
 _PRIOR_ERRORS = 10  # what an estimate from elsewhere is worth, for a series that has few errors of its own
 _REFERENCE_STEPS = (
     400  # before the monitored period, or a year if that is more, since errors vary with the time of year
@@ -41,7 +44,7 @@ def reference_steps(model: Model, panel: Panel) -> int:
 
 
 def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.DataFrame:
-    """`Monitoring.timeline` from the unit `first` on, with each series' `usual` error. The panel is in memory."""
+    """`Monitoring.timeline` from the unit `first` on, with the `WORKING_COLUMNS`. The panel is in memory."""
     # A series is scored once the model has two seasons of it to go by.
     earliest = np.minimum(2 * model.season_ + 2, panel.lengths // 2).clip(min=1)
     firsts = np.maximum(_positions(panel, first), earliest)
@@ -70,20 +73,29 @@ def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.Da
     runs = runs.clip(max=2 * model.horizon)[steps.series]  # longer runs are persistence that the model misses
     columns = {"actual": actual, "usual": usual, "error": errors, "unusual": unusual, "run": runs}
     columns["counted"] = np.where(np.abs(calm) < np.abs(errors), calm, errors)
+
+    span = shift_span(model.season_)
+    columns["change"] = changes(panel, steps, span)
+    columns["usual_change"] = np.maximum(usual_changes(panel, ends, reference, span)[steps.series], usual)
     table = table.assign(**{name: column.ravel() for name, column in columns.items()})
-    return _with_alarms(table.dropna(subset=["actual", "forecast"]))
+    return _with_alarms(table.dropna(subset=["actual", "forecast"]), span)
 
 
-def _with_alarms(table: pd.DataFrame) -> pd.DataFrame:
-    """Turn the columns `counted` (the errors that count) and `run` into `drift` and `alarm`."""
+def _with_alarms(table: pd.DataFrame, span: int) -> pd.DataFrame:
+    """Turn the columns `counted` (the errors that count), `run` and `usual_change` into `drift` and the alarms."""
     counted = table.pop("counted").to_numpy()
     runs = table.pop("run").to_numpy()
-    drifts = np.zeros(len(table))
-    alarms = np.zeros(len(table), bool)
+    errors = table.error.to_numpy()
+    changed = (table.change / table.pop("usual_change")).to_numpy()
+    drifts, shifts = np.zeros((2, len(table)))
+    drifting, shifted = np.zeros((2, len(table)), bool)
     for rows in table.groupby(KEYS, sort=False).indices.values():
         drifts[rows] = drift(counted[rows], runs[rows[0]])
-        alarms[rows] = in_alarm(drifts[rows])
-    return table.assign(drift=drifts, alarm=alarms)
+        shifts[rows] = shift_sizes(errors[rows], changed[rows], span, runs[rows[0]]).clip(max=HIGHEST_DRIFT)
+        drifting[rows] = in_alarm(drifts[rows])
+        shifted[rows] = in_shift(shifts[rows], drifting[rows])
+    drifts = np.where(shifted, np.maximum(drifts, shifts), drifts)
+    return table.assign(drift=drifts, alarm=drifting | shifted, shifted=shifted & ~drifting)
 
 
 def _steps_in_a_year(panel: Panel) -> int:
