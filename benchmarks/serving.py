@@ -31,6 +31,11 @@ def row(series: int, day: int) -> dict[str, object]:
     return {"unique_id": f"s{series}", "ds": DAYS[day], "y": 40 + 3 * (day % 7) + (series * 31 + day * day) % 11}
 
 
+def history(days: list[int]) -> pd.DataFrame:
+    """The first so many rows of each series."""
+    return pd.DataFrame([row(series, day) for series, count in enumerate(days) for day in range(count)])
+
+
 class Server:
     """A running server."""
 
@@ -132,19 +137,28 @@ def memory(model: Path, state: Path, options: argparse.Namespace) -> Iterator[li
         for tenth in range(1, 11):
             clients.run(server, 1, 6 * options.minutes)
             size = server.metric("process_resident_memory_bytes") / 1e6
-            yield [f"After {tenth * options.minutes / 10:g} minutes", f"{size:,.0f} MB"]
+            rows = sum(clients.due) - SERIES * FITTED
+            yield [f"After {tenth * options.minutes / 10:g} minutes and {rows:,} rows", f"{size:,.0f} MB"]
 
 
 def kills(model: Path, state: Path, options: argparse.Namespace) -> Iterator[list[str]]:
     """The server is killed under load, and started again from its state"""
     clients, lost = Clients(), 0
+    loaded = rc.load(model)
     for seconds in np.random.default_rng(0).uniform(0.3, 3, options.kills):
         with serving(model, state) as server:
             clients.run(server, 4, seconds, kill=True)
-        resumed = rc.load(model).stream(resume=state).predict().groupby("series").time.min()
-        lost += sum(max(0, (pd.Timestamp(DAYS[day]) - resumed[f"s{i}"]).days) for i, day in enumerate(clients.due))
+        resumed = loaded.stream(resume=state).predict()
+        firsts = resumed.groupby("series").time.min()
+        held = [(firsts[f"s{series}"] - pd.Timestamp(DAYS[0])).days for series in range(SERIES)]
+        lost += np.subtract(clients.due, held).clip(min=0).sum()
     yield [f"Rows answered over {options.kills} kills", f"{sum(clients.due) - SERIES * FITTED:,}"]
     yield ["Answered rows that were lost", f"{lost:,}"]
+    expected = loaded.predict(history(held))
+    yield [
+        "Largest difference from `predict` on the rows sent",
+        f"{abs(resumed.forecast - expected.forecast).max():.1g}",
+    ]
 
 
 if __name__ == "__main__":
@@ -156,8 +170,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=20)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        history = pd.DataFrame([row(series, day) for series in range(SERIES) for day in range(FITTED)])
-        rc.Forecaster(14).fit(history).save(Path(folder, "model"))
+        rc.Forecaster(14).fit(history([FITTED] * SERIES)).save(Path(folder, "model"))
         for name in options.parts:
             print(f"\n{parts[name].__doc__}.")
             table(["Measure", "Result"], parts[name](Path(folder, "model"), Path(folder, name), options))

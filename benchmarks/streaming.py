@@ -1,6 +1,6 @@
 """The cost of one step, against ONNX Runtime and neuralforecast, and the monitor's false alarms.
 
-python benchmarks/streaming.py [step] [update] [lines] [monitor]
+python benchmarks/streaming.py [step] [update] [many] [lines] [monitor] [--series 200]
 """
 
 import argparse
@@ -20,6 +20,14 @@ from common import CTA, in_turns, table
 
 import recurra as rc
 from recurra.runtime.serving import serve
+
+
+def sales(ids: int, times: pd.DatetimeIndex) -> pd.DataFrame:
+    """Counts with a weekly and a yearly season."""
+    rows = pd.MultiIndex.from_product([times, [f"s{i}" for i in range(ids)]], names=["ds", "unique_id"])
+    rows = rows.to_frame(index=False)
+    rates = (40 + 3 * rows.ds.dt.day_of_week) * (1 + 0.3 * np.sin(2 * np.pi * rows.ds.dt.day_of_year / 365))
+    return rows.assign(y=np.random.default_rng(0).poisson(rates))
 
 
 def step() -> Iterator[list[str]]:
@@ -71,10 +79,6 @@ def update() -> Iterator[list[str]]:
     )
     days = iter(pd.date_range("2019", periods=100_000))
     lstm = rc.Forecaster(14, rc.Recurrent("lstm"), rc.Training(steps=5), fallback=False).fit(frame).stream()
-    many = model.stream(
-        frame.tail(8).drop(columns="unique_id").merge(pd.Series(range(10_000), name="unique_id"), "cross")
-    )
-    values = np.full(10_000, 600_000.0)
     jobs = {
         "`step`": lambda: young.step(600_000.0),
         "`step`, after 100,000 more": lambda: old.step(600_000.0),
@@ -82,10 +86,30 @@ def update() -> Iterator[list[str]]:
         "`step` of an LSTM alone": lambda: lstm.step(600_000.0),
     }
     times = in_turns(jobs | {"neuralforecast's `predict`": lambda: peer.predict(window)}, seconds=0.3)
-    together = in_turns({"many": lambda: many.step(values)}, rounds=2, clock=time.process_time)["many"]
     for name, seconds in times.items():
         yield [name, f"{seconds * 1000:.2f} ms", f"{seconds / times['`step`']:.1f}"]
-    yield ["`step` for 10,000 series together", f"{10_000 / together:,.0f} updates a second", ""]
+
+
+def many() -> Iterator[list[str]]:
+    """`Stream.step` of the default forecaster, 14 days ahead, on series with three years of daily sales, in CPU time"""
+    days = pd.date_range("2020", periods=1100)
+    model = rc.Forecaster(14, training=rc.Training(steps=0)).fit(sales(3, days))
+
+    def seconds(series: int, steps: int, **options: bool) -> float:
+        stream, values = model.stream(sales(series, days)), np.full(series, 40.0)
+        stream.step(values)
+        start = time.process_time()
+        for _ in range(steps):
+            stream.step(values, **options)
+        return (time.process_time() - start) / steps
+
+    yield ["One series", f"{1000 * seconds(1, 200):.2f} ms", ""]
+    yield ["2,000 series", f"{2000 / seconds(2000, 5):,.0f} updates a second", ""]
+    yield [
+        "2,000 series, with `forecast=False`",
+        f"{2000 / seconds(2000, 500, forecast=False):,.0f} updates a second",
+        "",
+    ]
 
 
 class _Arriving(io.BufferedIOBase):
@@ -101,11 +125,7 @@ class _Arriving(io.BufferedIOBase):
 
 def lines() -> Iterator[list[str]]:
     """`recurra stream` with the default forecaster, 14 days ahead, in CPU time from the second read on"""
-    rng, days = np.random.default_rng(0), pd.date_range("2020", periods=400)
-
-    def sales(ids: int, times: pd.DatetimeIndex) -> pd.DataFrame:
-        rows = pd.MultiIndex.from_product([times, [f"s{i}" for i in range(ids)]], names=["ds", "unique_id"])
-        return rows.to_frame(index=False).assign(y=lambda rows: rng.poisson(40 + 3 * rows.ds.dt.day_of_week))
+    days = pd.date_range("2020", periods=400)
 
     def seconds(blocks: list[bytes], state: Path | None) -> np.ndarray:
         serve(model, source := _Arriving(blocks), len, print, state, history)
@@ -132,28 +152,31 @@ def lines() -> Iterator[list[str]]:
             yield [f"A lone line among {ids:,} ids{', with `--state`' * kept}", f"{1000 * taken:.1f} ms", ""]
 
 
-def monitor() -> Iterator[list[str]]:
-    """Alarms raised on 200 stationary series, each trained on 700 steps and watched for 2,000"""
+def monitor(count: int) -> Iterator[list[str]]:
+    """Alarms raised on series that never change their ways, each trained on 700 steps and watched for 2,000"""
     rng = np.random.default_rng(0)
-    shape, cycle = (200, 2700), 50 + 10 * np.sin(2 * np.pi * np.arange(2700) / 7)
+    shape, cycle = (count, 2700), 50 + 10 * np.sin(2 * np.pi * np.arange(2700) / 7)
     noises = {"Normal noise": rng.normal(size=shape), "Student's t, 3 degrees": rng.standard_t(3, shape)}
     kinds = {name: cycle + pd.DataFrame(noise.T).ewm(alpha=0.4).mean().T.to_numpy() for name, noise in noises.items()}
     kinds["Poisson counts, mean 2"] = rng.poisson(2, shape)
+    kinds["A random walk"] = 1000 + rng.normal(size=shape).cumsum(axis=1)
     for name, y in kinds.items():
         series, steps = np.indices(shape).reshape(2, -1)
         data = rc.Panel(pd.DataFrame({"unique_id": series, "ds": steps, "y": y.ravel()}))
-        timeline = rc.monitor(
-            rc.Forecaster(1, training=rc.Training(steps=300, validation=0.2)).fit(data.until(699)), data
-        ).timeline
-        alarms = (timeline.alarm & (timeline.groupby("series").drift.shift().rolling(20, 1).max() <= 1)).sum()
+        model = rc.Forecaster(1, training=rc.Training(steps=300, validation=0.2)).fit(data.until(699))
+        found = rc.monitor(model, data)
+        alarms, timeline = len(found.alarms), found.timeline
         yield [name, f"{alarms} alarms in {len(timeline):,} steps", f"{timeline.unusual.mean():.2%} marked unusual"]
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (step, update, lines, monitor)}
+    parts = {part.__name__: part for part in (step, update, many, lines, monitor)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--series", type=int, default=200, help="how many of each kind the monitor watches")
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    for name in parser.parse_args().parts:
+    for name in options.parts:
         print(f"\n{parts[name].__doc__}.")
-        table(["Case", "Result", "Over ours" * (name in ("step", "update"))], parts[name]())
+        rows = monitor(options.series) if name == "monitor" else parts[name]()
+        table(["Case", "Result", "Over ours" * (name in ("step", "update"))], rows)
