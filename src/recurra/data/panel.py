@@ -14,18 +14,18 @@ from pandas.tseries.frequencies import to_offset
 
 from recurra.data import held, slicing, summary
 from recurra.data.arrays import is_array, named_arrays
-from recurra.data.axis import Axis, Time
+from recurra.data.axis import Time
 from recurra.data.doubts import warn_if_unfinished
 from recurra.data.events import steps_within
 from recurra.data.first_reading import first_schema, with_calendars, with_events
 from recurra.data.grid import Grid
 from recurra.data.held import AnyGrid
 from recurra.data.known_ahead import Joining, KnownAhead
+from recurra.data.lookup import PanelLookup
 from recurra.data.mapped import blocks_of, opened, remade, sample_of, store
 from recurra.data.roles import Names, Roles, as_names
 from recurra.data.schema import Schema, moved
 from recurra.data.seasons import infer_season
-from recurra.data.traits import calendar_codes
 from recurra.errors import InputError, counted, listing
 from recurra.io.files import to_backend
 from recurra.io.notes import Tally, merged
@@ -33,7 +33,7 @@ from recurra.io.sql import Query
 from recurra.io.table import Reading, Table
 
 
-class Panel:
+class Panel(PanelLookup):
     """One or many time series, read from a table, checked, and put on a regular time axis.
 
     Args:
@@ -77,7 +77,6 @@ class Panel:
             `lengths` are 0, and they start after the last value of the others, or at their own first row if later.
     """
 
-    grid: Grid
     upcoming: "Panel | None"
 
     def __init__(
@@ -242,9 +241,6 @@ class Panel:
         panel.grid = replace(panel.grid, values={k: v for k, v in panel.grid.values.items() if k != roles.censored})
         return panel
 
-    def __len__(self) -> int:
-        return len(self.grid.ids)
-
     def describe(self) -> str:
         """What it holds, in a phrase."""
         span = f"{self.axis.label(self.grid.starts.min())} to {self.axis.label(self.ends.max())}"
@@ -259,40 +255,6 @@ class Panel:
     def _repr_html_(self) -> str:
         first = self.select(np.arange(1))._long_table()
         return summary.as_html(self.describe(), self._facts(), self.notes, first[: max(1, self.lengths[0])].tail())
-
-    @property
-    def roles(self) -> Roles:
-        """Which column is what."""
-        return self.schema.roles
-
-    @property
-    def holidays(self) -> str | None:
-        """All the `calendars` as one code, with commas between."""
-        return self.schema.holidays
-
-    @property
-    def calendars(self) -> tuple[str, ...]:
-        """The codes of the calendars whose holidays are an input to any series."""
-        return calendar_codes(as_names(self.holidays))
-
-    @property
-    def axis(self) -> Axis:
-        """The frequency."""
-        return self.grid.axis
-
-    @property
-    def ids(self) -> np.ndarray:
-        """The names of the series, sorted. A lone series takes its target's name."""
-        return self.grid.ids
-
-    def id_table(self) -> pd.DataFrame:
-        """The id columns, with a row for each series."""
-        return self.schema.id_table(self.ids)
-
-    @property
-    def ends(self) -> np.ndarray:
-        """The axis unit of each series' last target value."""
-        return self.units(np.arange(len(self)), self.lengths - 1)
 
     @cached_property
     def season(self) -> int:
@@ -327,30 +289,6 @@ class Panel:
         if held.workers_with(self.grid).remote:  # one request, and not one for each series
             return list(map(self.select(series).history, range(len(series))))
         return list(map(self.history, series.tolist()))
-
-    def history(self, series: int) -> np.ndarray:
-        """One series' `(steps, targets)` values."""
-        first = self.grid.offsets[series]
-        return self.y[first : first + self.lengths[series]]
-
-    def units(self, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """The axis units of steps `positions` of `series`, which may lie past the data."""
-        return self.grid.starts[series] + positions * self.axis.step
-
-    def take(self, values: np.ndarray, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """Look up a flat column at steps `positions` of `series`, with NaN outside the series."""
-        offsets = self.grid.offsets
-        inside = (positions >= 0) & (positions < np.diff(offsets)[series])
-        found = values[offsets[series] + np.where(inside, positions, 0)]
-        found[~inside] = np.nan
-        return found
-
-    def actual(self, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """`take` the targets that forecasts are judged by. A censored one is missing, since it is only a bound."""
-        found = self.take(self.y, series, positions)
-        if self.roles.censored:
-            found[self.take(self.grid.values[self.roles.censored], series, positions) > 0] = np.nan
-        return found
 
     def _bound(self, time: Time, *, upper: bool) -> int:
         if self.grid.resolution:
