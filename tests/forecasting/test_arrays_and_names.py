@@ -102,6 +102,8 @@ def test_an_array_cannot_stand_in_for_names_or_times():
         rc.Panel(Y, target="sales")
     with pytest.raises(rc.InputError, match="data with times, which an array lacks"):
         rc.Naive(1).fit(frame(Y)).predict(Y)
+    with pytest.raises(rc.InputError, match="no column 'step'"):
+        rc.Naive(1).fit(Y).predict(shop(20))
     with pytest.raises(rc.InputError, match="one array at a time"):
         rc.Naive(1).fit(Y).predict([Y, Y])
 

@@ -91,8 +91,8 @@ class Schema:
 
     def of_table(self, table: Table) -> "Schema":
         """This schema for another table, which it gives its roles."""
-        if "counted" in self.settled and table.cells.shape[1] > 1 and not table.has(self.given.time):
-            table.cells = with_steps(table.cells)
+        if "counted" in self.settled and table.cells.shape[1] == len(self.given.targets) > 1:
+            table.cells = with_steps(table.cells)  # a lone column is counted as it gets its role
         given = self.assign(self.table(table))
         return replace(self, given=given, id_types=id_types(table, given.keys))
 
