@@ -95,7 +95,7 @@ def test_each_series_goes_on_from_its_own_cutoff_even_if_its_last_values_are_mis
     assert found.y.to_dict() == {("Total", 9): 8, ("Total", 10): 8, (" 07", 4): 6, (" 07", 5): 6}
 
 
-def test_arrays_come_back_as_arrays():
+def test_arrays_may_have_a_column_0_in_both_y_and_x():
     x = np.random.default_rng(0).normal(size=(64, 1))
     found = SktimeForecaster(UNTRAINED).fit(50 + 5 * x[:60], x[:60], fh=FH)
     ahead = pd.DataFrame(x[60:], index=range(60, 64))

@@ -10,7 +10,6 @@ from recurra.errors import InputError
 from recurra.forecasting.checks import checked_quantiles
 from recurra.forecasting.forecaster import Forecaster
 from recurra.forecasting.model import Model
-from recurra.forecasting.pipeline import require_future
 from recurra.forecasting.planning.planner import Reconciler
 from recurra.forecasting.planning.plans import carried_on
 from recurra.forecasting.predictors.runner import Origins
@@ -58,10 +57,11 @@ class Fits:
             (panel.axis.units(each) - panel.grid.starts[series]) // panel.axis.step for each in (times, cutoffs)
         )
         origins = np.minimum(ends, positions - 1)
-        self._require_future(panel, series, positions, positions > ends)
+        usable = (series >= 0) & (origins >= 0)
+        ahead = positions > ends
+        self._require_future(panel, series[usable & ahead], positions[usable & ahead])
         found = np.full((len(ids), len(panel.roles.targets), len(probabilities) + 2), np.nan)
-        for side in (positions <= ends, positions > ends):
-            rows = np.flatnonzero(side & (series >= 0) & (origins >= 0))
+        for rows in map(np.flatnonzero, (usable & ~ahead, usable & ahead)):
             if len(rows):
                 steps = positions[rows] - origins[rows]
                 distinct, which = np.unique([series[rows], origins[rows]], axis=1, return_inverse=True)
@@ -69,10 +69,17 @@ class Fits:
                 found[rows] = values[which.ravel(), :, steps - 1]
         return found
 
-    def _require_future(self, panel: Panel, series: np.ndarray, positions: np.ndarray, ahead: np.ndarray) -> None:
-        """Raise unless the known-ahead columns that the model reads have values at the steps that are `ahead`."""
-        rows = ahead & (series >= 0)
-        require_future(panel, Origins(series[rows], positions[rows] - 1), self.first.pipeline().future, 1)
+    def _require_future(self, panel: Panel, series: np.ndarray, positions: np.ndarray) -> None:
+        """Raise unless the known-ahead columns that the model reads have values at these steps."""
+        for name in self.first.pipeline().future:
+            absent = np.flatnonzero(np.isnan(panel.take(panel.grid.values[name], series, positions)))
+            if len(absent):
+                row = absent[0]
+                when = panel.axis.label(panel.units(series[row], positions[row]))
+                raise InputError(
+                    f"The column '{name}' has no value for {when} in series '{panel.ids[series[row]]}'. The model "
+                    "takes it as known ahead, so give it for each time that is forecast, or fit with it as a past one."
+                )
 
     def _reaching(self, steps: int) -> Model:
         horizon = max(self.first.horizon, steps)
@@ -84,7 +91,7 @@ class Fits:
 def _forecast(model: Model, panel: Panel, origins: Origins, probabilities: tuple[float, ...]) -> np.ndarray:
     """`Pipeline.values`, reconciled. As in `predict`, the known-ahead values need not reach the end of the horizon."""
     fitted = model.planning()
-    if len(origins.series) == len(panel) == len(np.unique(origins.series)):
+    if np.array_equal(origins.series, np.arange(len(panel))):  # one origin for each series
         panel = carried_on(panel, origins, fitted.pipeline.future, model.horizon)
     pipeline = fitted.pipeline_for(panel, origins).at((), quantiles=probabilities)
     found = pipeline.forecast(panel, origins)
