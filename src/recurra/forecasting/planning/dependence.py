@@ -18,6 +18,7 @@ from recurra.store.records import stored
 # theirs do. Without evidence, their own errors are noise about an unsure level, a random walk, or between the two.
 _WIDENINGS = (1.15, 1.5)
 _PRIORS = np.array([0.9 * WHITE + 0.1 * CONSTANT, 0.5 * WHITE + 0.5 * WALK, 0.1 * WHITE + 0.9 * WALK])
+_WALKS = 2  # the last of those kinds
 _PRIOR_STEPS = 40  # how many steps of evidence those count as
 _MOST_STEPS = 48  # of a longer horizon, that the shapes are fitted at
 # One spike must not set a correlation. An error is cut short if it is both so many standard deviations and so rare.
@@ -71,6 +72,11 @@ class Errors(NamedTuple):
         return self._replace(errors=errors.clip(-largest, largest), deviations=deviations, slopes=weights * self.slopes)
 
 
+def _as_large_as(deviations: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The errors, scaled at each step to the variance that was forecast."""
+    return errors * np.sqrt((deviations**2).sum(axis=0) / (errors**2).sum(axis=0).clip(min=1e-12))
+
+
 def _products(values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
     """For each two steps, the sum over the groups of the product of their totals."""
     totals = values if groups is None else summing(groups) @ values
@@ -114,7 +120,9 @@ class Dependence(NamedTuple):
         common, own = shapes @ shared.sum(axis=0), []
         for kind, prior in enumerate(_PRIORS):
             rows = found.kinds.ravel() == kind
-            weights = _own_part(errors[rows], deviations[rows], slopes[rows], common, shapes)
+            # Where errors were smaller than forecast, the rest is drawn as white noise. That would make a walk jagged.
+            of_kind = _as_large_as(deviations[rows], errors[rows]) if kind == _WALKS else errors[rows]
+            weights = _own_part(of_kind, slopes[rows], common, shapes)
             steps = (deviations[rows] > 0).mean(axis=1).sum() * horizon / overlap
             prior = prior * max(0.02, 1 - np.diag(common).mean())
             own.append(prior + (weights - prior) * steps / (steps + _PRIOR_STEPS))
@@ -168,13 +176,9 @@ def _shared_parts(
     return _mixture(np.concatenate(terms), np.concatenate(wanted)).reshape(-1, SHAPES)
 
 
-def _own_part(
-    errors: np.ndarray, deviations: np.ndarray, slopes: np.ndarray, common: np.ndarray, shapes: np.ndarray
-) -> np.ndarray:
-    """The weights of the shapes that, beside the `common` covariance, give a series' steps their correlations."""
-    # The errors are scaled to the variance that was forecast, or intervals that are too wide would make paths jagged.
-    scales = np.sqrt((deviations**2).sum(axis=0) / (errors**2).sum(axis=0).clip(min=1e-12))
-    moments, pairs = _products(errors * scales), _products(slopes)
+def _own_part(errors: np.ndarray, slopes: np.ndarray, common: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+    """The weights of the shapes that, beside the `common` covariance, give a series' steps their covariances."""
+    moments, pairs = _products(errors), _products(slopes)
     np.fill_diagonal(moments, np.diag(pairs))  # a normal score has a variance of 1
     return _mixture((pairs[..., None] * shapes).reshape(-1, SHAPES), (moments - pairs * common).ravel())
 
