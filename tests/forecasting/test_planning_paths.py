@@ -6,14 +6,18 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import torch
 from catalogues import ROLES, WEEKS, catalogue, panel_of, pretrained
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 from scipy.special import ndtri
+from scipy.stats import norm, poisson
 
 import recurra as rc
-from recurra.forecasting.planning import marginals, paths, scope, shapes
+from recurra.forecasting.distribution import Distribution
+from recurra.forecasting.planning import marginals, past_errors, paths, scope, shapes, totals
+from recurra.forecasting.planning.dependence import Dependence, Errors
 from recurra.io import pieces
 
 
@@ -71,6 +75,23 @@ def test_totals_are_the_quantiles_of_the_summed_paths(by, steps, at_once):
     np.testing.assert_allclose(found.forecast, summed(fitted().predict(), "forecast"))
     for column, probability in {"lo_80": 0.1, "hi_95": 0.975, "service_95": 0.95, "median": 0.5}.items():
         assert found[column].tolist() == np.quantile(sums, probability, axis=1, method="inverted_cdf").tolist()
+
+
+def test_paths_that_are_drawn_in_blocks_give_the_same_answers_as_their_table(monkeypatch):
+    model = rc.Mean(3).fit(panel_of(1.0 * np.random.default_rng(0).poisson(4, (3, 60)), shop=["a", "b", "a"]))
+    monkeypatch.setattr(paths, "_VALUES_AT_ONCE", 900)
+    monkeypatch.setattr(totals, "_ROWS_AT_ONCE", 2000)
+    assert max(map(len, model.sample_batches(n=1001))) == 2000
+    rows = model.sample(n=1001)
+    assert rows.path.tolist() == 9 * list(range(1001))
+    values = rows.value.to_numpy().reshape(3, 3, 1001)
+    assert np.abs(np.corrcoef(values[0, 0, :333], values[0, 0, 334:667])[0, 1]) < 0.2
+
+    found, sums = model.totals(by="shop", steps=3, n=1001), [values[[0, 2]].sum(axis=(0, 1)), values[1].sum(axis=0)]
+    assert found.hi_95.tolist() == np.quantile(sums, 0.975, axis=1, method="inverted_cdf").tolist()
+    np.testing.assert_allclose(found.forecast, model.predict().forecast.groupby(np.repeat([0, 1, 0], 3)).sum())
+    chances = model.crossing(threshold=10, summed=True, n=1001).probability
+    np.testing.assert_allclose(chances, (values.cumsum(axis=1) >= 10).mean(axis=2).ravel())
 
 
 def test_the_columns_of_totals():
@@ -185,6 +206,50 @@ def test_slow_sellers_that_share_their_good_days_have_a_wider_total():
     y = rng.poisson(0.1 * rng.gamma(4, 1 / 4, 300), (150, 300))
     found = rc.Mean(7).fit(panel_of(1.0 * y)).totals(by=[], n=400)
     assert deviation(found).mean() == pytest.approx((15 + 15**2 / 4) ** 0.5, rel=0.2)
+
+
+def brought_to(mean, quantiles, floor):
+    found = Distribution(torch.tensor([[[mean]]]).double(), torch.tensor(quantiles)[None, None, None], ())
+    return marginals.of_paths(found, torch.tensor([[[floor]]]).double(), np.ones(1), means=True)[0, 0, 0]
+
+
+@given(st.floats(0.001, 30), st.floats(0, 5))
+def test_the_quantiles_of_paths_average_to_the_mean(rate, factor):
+    found = brought_to(factor * rate, poisson.ppf(marginals.PROBABILITIES, rate), 0)
+    assert marginals.finely(found) @ marginals.MASSES == pytest.approx(factor * rate, rel=1e-6, abs=1e-9)
+    assert (np.diff(found) >= -1e-12).all()
+    assert found[0] >= -1e-12
+
+
+def test_a_higher_mean_moves_a_normal_distribution_and_makes_a_slow_seller_sell_more_often():
+    found = brought_to(11.0, norm.ppf(marginals.PROBABILITIES, 10, 2), -np.inf)
+    np.testing.assert_allclose(found[2:-2], norm.ppf(marginals.PROBABILITIES, 11, 2)[2:-2], atol=0.01)
+    found = brought_to(0.06, poisson.ppf(marginals.PROBABILITIES, 0.02), 0)
+    assert found.max() == pytest.approx(1)
+    assert marginals.moments(found[None], whole=True)[1] == pytest.approx(0.06**0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("forecast_deviation", [1.2, 2.0])
+def test_intervals_that_are_too_wide_do_not_add_to_what_series_share_or_keep(forecast_deviation):
+    """Each error has a variance of 0.25 in common with other series, and of 0.16 with its series' other steps."""
+    rng, steps, shape = np.random.default_rng(0), np.arange(1, 4), (30, 1, 600, 3)
+    errors = rng.normal(size=shape) + rng.normal(0, 0.5, (600, 3)) + rng.normal(0, 0.4, (30, 1, 600, 1))
+    deviations = np.full(shape, forecast_deviation)
+    found = Errors(steps, errors, deviations, deviations, np.zeros(shape[:3], int))
+    dependence = Dependence.fit(found, [np.tile(np.arange(600), 30)], 3, 1, overlap=1)
+    shared, own = (shapes.mixed(each[0], steps[:, None], steps, 3, 1) for each in (dependence.shared, dependence.own))
+    assert forecast_deviation**2 * np.diag(shared).mean() == pytest.approx(0.25, rel=0.15)
+    assert forecast_deviation**2 * own[0, 1:].mean() == pytest.approx(0.16, rel=0.15)
+
+
+@pytest.mark.parametrize("errors", [pytest.param(200_000, marks=pytest.mark.slow), 8000], ids=["all series", "a sample"])
+def test_an_error_that_reconciliation_removes_does_not_widen_the_total(errors, monkeypatch):
+    """The series' own forecasts miss a season that their sum shows."""
+    monkeypatch.setattr(past_errors, "_ERRORS", errors)
+    shape = 1 + 0.3 * np.sin(np.arange(96) * np.pi / 2)
+    data = panel_of(1.0 * np.random.default_rng(0).poisson(0.5 * shape, (300, 96)))
+    found = pretrained(4, season=4, hierarchy=[[]]).fit(data).totals(by=[], n=400)
+    assert 0.8 < deviation(found).mean() / 150**0.5 < 1.7
 
 
 @given(st.lists(st.floats(-3, 50), min_size=1, max_size=40), st.floats(0, 0.999))

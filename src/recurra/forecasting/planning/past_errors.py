@@ -75,8 +75,8 @@ def _errors(
     past = at_origins(predictor, panel, Origins(rows, positions[usable]), outlook.horizon, read)
     means, deviations, slopes = marginals.moments(past["quantiles"].numpy(), whole[rows, :, None])
     errors = panel.actual(rows[:, None], positions[usable][:, None] + 1 + steps).swapaxes(1, 2) - means
-    # A forecast without any width says nothing of how its error is shared.
-    known = np.isfinite(errors) & (deviations > 1e-9 * np.abs(means) + 1e-100)
+    deviations[deviations < 1e-9 * np.abs(means) + 1e-100] = 0  # those are rounding errors
+    known = np.isfinite(errors)
 
     def by_origin(values: np.ndarray) -> np.ndarray:
         found = np.zeros((*usable.shape, *values.shape[1:]), values.dtype)
@@ -93,11 +93,9 @@ def _reconciled(outlook: Outlook, hierarchy: Hierarchy, sample: np.ndarray, back
     Reconciliation is linear and leaves values that add up as they are, so it applies to errors as it does to forecasts.
     """
     pipeline, sums = outlook.fitted.pipeline, Sums(outlook.panel, outlook.origins, hierarchy.levels, sample)
-    if not len(sums.names):
+    if not (sums.matrix @ own.deviations.any(axis=(1, 2, 3)).astype(float)).any():  # no sum has a past error
         return own
     panel = sums.panel(pipeline)
-    if not _usable(outlook, panel.lengths - 1, backs).any():
-        return own
     predictor = hierarchy.bounded(pipeline, marginals.PROBABILITIES)
     whole = np.zeros((len(panel), panel.y.shape[1]), bool)
     upper = _errors(outlook, predictor, panel, panel.lengths - 1, backs, whole)
