@@ -1,14 +1,13 @@
 """The default forecaster on a planner's questions, beside statsforecast and hierarchicalforecast.
 
-    python benchmarks/planning.py [scale parts tourism stores reasons] [--peers PYTHON]
+    python benchmarks/planning.py [paths scale parts slow tourism stores reasons] [--peers PYTHON]
 
-`--peers` is the Python of an environment with forecasting_requirements.txt.
+`--peers` is the Python of an environment with forecasting_requirements.txt. Without it the peers are left out.
 """
 
 import argparse
 import resource
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -22,14 +21,19 @@ import recurra as rc
 from recurra.forecasting.predictors.runner import Origins
 
 SUITE, CASES = DATA.parent / "suite" / "data", DATA.parent / "cases"
+SLOW_SELLERS = [(200, 0.03, 14, False), (400, 0.01, 14, False), (30, 0.03, 28, False), (200, 0.1, 7, False)]
+SLOW_SELLERS += [(200, 0.05, 14, True)]
 
 
 def peer(job: str, history: pd.DataFrame) -> pd.DataFrame:
+    """With a column for each of the peer's models, and an index of `series` and `time`."""
+    if ARGS.peers is None:
+        return pd.DataFrame(index=pd.MultiIndex.from_arrays([[], []], names=["series", "time"]))
     with tempfile.TemporaryDirectory() as folder:
         history.to_parquet(source := Path(folder, "history.parquet"))
         script, out = Path(__file__).with_name("planning_peers.py"), Path(folder, "forecasts.parquet")
         subprocess.run([ARGS.peers, script, job, source, out], check=True)
-        return pd.read_parquet(out).rename(columns={"unique_id": "series", "ds": "time"})
+        return pd.read_parquet(out).rename(columns={"unique_id": "series", "ds": "time"}).set_index(["series", "time"])
 
 
 def parts() -> None:
@@ -38,7 +42,7 @@ def parts() -> None:
     history, past, actual = rows[rows.ds < wide.columns[-12]], wide.iloc[:, :-12], wide.iloc[:, -12:]
     models = {"Recurra": rc.Forecaster(12), "Recurra's Croston": rc.Croston(12), "Recurra's Mean": rc.Mean(12)}
     totals = {name: each.fit(history).predict().groupby("series").forecast.sum() for name, each in models.items()}
-    totals |= dict(peer("intermittent", history).groupby("series")[["ADIDA", "IMAPA"]].sum().items())
+    totals |= dict(peer("intermittent", history).filter(["ADIDA", "IMAPA"]).groupby("series").sum().items())
     errors = pd.DataFrame(totals).sub(actual.sum(axis=1), axis=0)
     table(
         ["Model", "MAE of a part's year", "RMSE", "Bias of the grand total"],
@@ -60,32 +64,57 @@ def parts() -> None:
     table(["Months", "Pinball loss at 80% (bootstrap)", "At 90%", "At 95%"], map(losses, (3, 6, 12)))
 
 
+def slow() -> None:
+    """Totals of generated slow sellers, beside the true quantiles of the total."""
+    rng, rows = np.random.default_rng(0), []
+    for count, rate, horizon, shared in SLOW_SELLERS:
+        days = rng.gamma(4, 1 / 4, (10_150, horizon)) if shared else np.ones((10_150, horizon))
+        y = rng.poisson(rate * days[:150, 0], (count, 150))
+        series, step = np.indices(y.shape).reshape(2, -1)
+        sales = pd.DataFrame(
+            {"unique_id": series, "ds": pd.date_range("2021-01-04", periods=150)[step], "y": y.ravel()}
+        )
+        total = rc.Forecaster(horizon).fit(sales).totals(by=[], steps=horizon).iloc[0]
+        low, high = np.quantile(rng.poisson(count * rate * days[150:].sum(axis=1)), [0.1, 0.9])
+        found = f"{total.forecast:.0f}, from {total.lo_80:.0f} to {total.hi_80:.0f}"
+        true = f"{count * rate * horizon:.0f}, from {low:.0f} to {high:.0f}"
+        rows.append([count, rate, horizon, "Yes" if shared else "No", found, true])
+    table(["Series", "Sales a day", "Days", "Share their good days", "Total, with its 80% interval", "The truth"], rows)
+
+
 def tourism() -> None:
-    """Eight quarters from the end of each of four years, with a new fit each time."""
+    """Eight quarters from the end of each of some years, with a new fit each time."""
+    for years in (range(2007, 2011), range(2012, 2016)):
+        print(f"\nFrom the ends of {years[0]} to {years[-1]}:")
+        tourism_from(years)
+
+
+def tourism_from(years: range) -> None:
     rows, static = pd.read_parquet(CASES / "tourism_hierarchy.parquet"), ["State", "Region", "Purpose"]
     levels = [[], ["State"], ["Purpose"], ["State", "Region"], ["State", "Purpose"]]
     actual, found, gap = rows.rename(columns={"unique_id": "series", "ds": "time"}), [], 0.0
-    for year in range(2012, 2016):
+    for year in years:
         data = rc.Panel(history := rows[rows.ds.dt.year <= year], static=static)
         model, alone = rc.Forecaster(8, hierarchy=levels).fit(data), rc.Forecaster(8).fit(data)
         both = model.predict().assign(alone=alone.predict().forecast)
-        both = both.merge(actual).merge(peer("reconciled", history), on=["series", "time"])
+        peers = peer("reconciled", history).filter(["MinT (shrunk)", "MinT (OLS)"])
+        both = both.merge(actual).join(peers, on=["series", "time"]) if len(peers) else both.merge(actual)
         for by in [*levels, static]:
-            sums = both.groupby([*by, "time"])[["y", "forecast", "alone", "MinT (shrunk)", "MinT (OLS)"]].sum()
+            sums = both.groupby([*by, "time"])[["y", "forecast", "alone", *peers]].sum()
             totals = model.totals(by=by).set_index([*by, "time"]).loc[sums.index]
             gap, errors = max(gap, (totals.forecast - sums.forecast).abs().max()), sums.sub(y := sums.pop("y"), axis=0)
             covered = y.between(totals.lo_80, totals.hi_80)
             found.append(errors.assign(level=" and ".join(by) or "All", covered=covered).reset_index(drop=True))
 
     def scores(level: str, own: pd.DataFrame) -> list[str]:
-        errors = (own[name] for name in ("forecast", "alone", "MinT (shrunk)", "MinT (OLS)"))
+        errors = (own[name] for name in ("forecast", "alone", *peers))
         return [
             level,
             *(f"{e.abs().mean():.1f}; {(e**2).mean() ** 0.5:.1f}" for e in errors),
             f"{own.covered.mean():.0%}",
         ]
 
-    header = ["Level (MAE; RMSE)", "Recurra", "Without `hierarchy`", "MinT (shrunk)", "MinT (OLS)", "80% covered"]
+    header = ["Level (MAE; RMSE)", "Recurra", "Without `hierarchy`", *peers, "80% covered"]
     table(header, (scores(str(level), own) for level, own in pd.concat(found).groupby("level", sort=False)))
     print(f"\nThe largest gap between a total and the sum of its series: {gap:.1g}.")
 
@@ -152,22 +181,39 @@ def scale() -> None:
     for job in (lambda: model.fit(data), model.predict, lambda: model.forecast_values(data, Origins.ends(data))):
         job()
         times.append(time.process_time())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     header = [
         "Fit, CPU seconds",
         "Forecast all levels and reconcile",
         "Forecast the series alone",
         "Peak memory of the whole run, GB",
     ]
-    table(header, [[*(f"{each:.0f}" for each in np.diff(times)), f"{peak:.2f}"]])
+    table(header, [[*(f"{each:.0f}" for each in np.diff(times)), f"{peak_memory():.2f}"]])
 
 
-JOBS = {job.__name__: job for job in (scale, parts, tourism, stores, reasons)}  # scale is first, for its peak of memory
+def paths() -> None:
+    """The totals of 3.5 million paths of two series over 14 steps, which is near the limit."""
+    y = np.random.default_rng(0).poisson(20, 400)
+    sales = pd.DataFrame({"unique_id": np.arange(400) // 200, "ds": np.arange(400) % 200, "y": y})
+    model, rows = rc.Mean(14).fit(sales), []
+    for name, steps in (("The sum of 14 steps", 14), ("Each step", None)):
+        start = time.process_time()
+        model.totals(by=[], steps=steps, n=3_500_000)
+        rows.append([name, f"{time.process_time() - start:.1f}", f"{peak_memory():.2f}"])
+    table(["Total", "CPU seconds", "Peak memory so far, GB"], rows)
+
+
+def peak_memory() -> float:
+    """Of this process, in GB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+# The first two report the peak of memory, and the first needs less.
+JOBS = {job.__name__: job for job in (paths, scale, parts, slow, tourism, stores, reasons)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("jobs", nargs="*", default=list(JOBS))
-    parser.add_argument("--peers", default=sys.executable)
+    parser.add_argument("--peers")
     ARGS = parser.parse_args()
     for name in ARGS.jobs:
         JOBS[name]()
