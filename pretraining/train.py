@@ -1,13 +1,15 @@
 """Pretrains the forecaster on generated series.
 
-    python pretraining/train.py FOLDER [--steps N] [--seed N] [--start FILE]
+    python pretraining/train.py FOLDER [--stages N] [--steps N] [--start FILE --done N]
 
+It trains in stages, each of which starts from the weights of the one before and ends with weights that can be shipped.
 It saves its progress in FOLDER, and goes on from there when it is started again. The result is
-FOLDER/weights.safetensors. With --start it trains the weights in FILE further.
+FOLDER/weights.safetensors. With --start it goes on from the weights in FILE, which have had --done stages.
 """
 
 import argparse
 import copy
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,7 +45,7 @@ ARCHITECTURE = Architecture(
     hidden=192,
     layers=3,
 )
-STEPS = 60_000
+STAGES, STEPS = 1, 60_000  # the stages that the shipped weights have had, and the steps in each
 _BATCH = 4 * ROWS
 _POOL = 100  # jobs whose examples are shuffled together, so that each batch mixes many kinds
 _PASSES = 2  # over a pool; drawing an example takes longer than learning from it
@@ -59,8 +61,8 @@ def batches(draws: Draws, architecture: Architecture) -> Iterator[Examples]:
             yield combined(lambda alone, rows=rows: alone[0].index_select(0, rows), [pool])
 
 
-def train(folder: Path, steps: int = STEPS, seed: int = 0, start: Path | None = None, save_every: int = 500) -> None:
-    """Muon trains the hidden matrices and AdamW the rest. The rate holds for a while, and then falls to zero."""
+def train(folder: Path, steps: int, seed: int = 0, start: Path | None = None, save_every: int = 500) -> None:
+    """One stage. Muon trains the hidden matrices and AdamW the rest. The rate holds, and then falls to zero."""
     torch.manual_seed(seed)
     network = read_network(start).train() if start else PretrainedNetwork(ARCHITECTURE)
     average = copy.deepcopy(network)  # of the latest weights, which forecasts better than any one of them
@@ -102,12 +104,21 @@ def train(folder: Path, steps: int = STEPS, seed: int = 0, start: Path | None = 
             (folder / "new.pt").replace(checkpoint)
 
 
+def train_in_stages(folder: Path, stages: int, steps: int, start: Path | None = None, done: int = 0) -> None:
+    """A stage's number is its seed. So going on from shipped weights gives what a run from scratch does."""
+    for stage in range(done, stages):
+        train(folder / f"stage-{stage + 1}", steps, stage, start)
+        start = folder / f"stage-{stage + 1}" / "weights.safetensors"
+        shutil.copy(start, folder)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--stages", type=int, default=STAGES)
     parser.add_argument("--steps", type=int, default=STEPS)
-    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--start", type=Path)
+    parser.add_argument("--done", type=int, default=0)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    train(**vars(parser.parse_args()))
+    train_in_stages(**vars(parser.parse_args()))
