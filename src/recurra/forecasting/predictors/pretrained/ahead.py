@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from recurra.forecasting.predictors.pretrained.architecture import Architecture
-from recurra.forecasting.predictors.pretrained.context import Context, per_row, take
+from recurra.forecasting.predictors.pretrained.context import Context, in_turn, per_row, take
 from recurra.forecasting.predictors.pretrained.origin import Origin, median, order_statistics, squashed
 
 
@@ -106,5 +106,5 @@ def _same_phase(context: Context, steps: Tensor, period: Tensor, cycles: int) ->
     first = ((steps - 0.5) / period).ceil()
     known = ((context.count[..., None] - 0.5 + steps) / period).ceil() - first
     known = known.clamp(0, cycles)
-    lags = ((first + torch.arange(cycles) % known.clamp(min=1)) * period + 0.5).floor().long() - steps
+    lags = ((first + in_turn(known[..., 0].long(), cycles)) * period + 0.5).floor().long() - steps
     return lags.clamp(min=0), known

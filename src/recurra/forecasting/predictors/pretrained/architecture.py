@@ -48,6 +48,6 @@ class Architecture:
     layers: int
 
     def steps_kept(self, season: float, long_season: float, horizon: int) -> int:
-        """How many of its latest steps are kept of a series. A trend is judged over several horizons."""
+        """How many of its latest steps are kept of a series. A trend is measured over several horizons."""
         wanted = max(2 * self.cycles * season, self.cycles * long_season, 4 * horizon) + season
         return min(max(math.ceil(wanted), self.shortest), self.longest)

@@ -24,6 +24,12 @@ def per_row(column: Tensor, like: Tensor) -> Tensor:
     return column.view(-1, *[1] * (like.dim() - 1))
 
 
+def in_turn(available: Tensor, count: int) -> Tensor:
+    """The numbers from 0 up to `count` on a new last axis. They start again after as many as are `available`."""
+    table = torch.arange(count) % torch.arange(count + 1).clamp(min=1)[:, None]  # a remainder is slow to compute
+    return F.embedding(available.clamp(0, count), table)
+
+
 class Context:
     """Rows of values without gaps, less their latest value and in units of their range.
 

@@ -37,7 +37,7 @@ class Outputs(NamedTuple):
 class PretrainedNetwork(Module):
     """A forecast is a weighted mean of estimates that are exact for clean data, plus a free correction.
 
-    So the network need not carry precise numbers through its layers. It only has to judge which estimates to trust.
+    So the network need not carry precise numbers through its layers. It only has to decide which estimates to trust.
     """
 
     gaps: Tensor

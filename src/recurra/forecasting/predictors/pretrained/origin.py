@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from recurra.forecasting.predictors.pretrained.architecture import Architecture
-from recurra.forecasting.predictors.pretrained.context import Context, per_row, take
+from recurra.forecasting.predictors.pretrained.context import Context, in_turn, per_row, take
 
 _SMALLEST = 1e-7  # of a row's range; float32 resolves no finer
 
@@ -122,7 +122,7 @@ def _typical_change(context: Context, samples: int) -> Tensor:
 def _seasonal_shapes(context: Context, lags: Tensor, cycles: int) -> tuple[Tensor, Tensor]:
     """How far the same phase lay from its level before these lags: the median, and the mean as grown with the level."""
     known = ((context.count - 1 - lags) / context.season).long()[..., None]
-    back = 1 + torch.arange(cycles * 3 // 4) % known.clamp(min=1)
+    back = 1 + in_turn(known[..., 0], cycles * 3 // 4)
     earlier = lags[..., None] + (back * context.season[..., None]).round().long()
     levels = context.level_around(earlier)
     shapes = (context.at(earlier) - levels) * (known > 0)

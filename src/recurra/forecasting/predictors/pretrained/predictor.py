@@ -105,11 +105,11 @@ class Pretrained(Predictor):
 
     def at_steps(self, state: State, ahead: Steps, steps: Tensor) -> Reasoned:
         """The forecast for only these `(batch or 1, steps)` steps ahead, counted from 1."""
-        values, seen = state["values"].flip(1), state["seen"].flip(1)
-        steps = steps.expand(values.shape[0], -1)
+        values, seen = state["values"], state["seen"]
         if not torch.jit.is_tracing():  # young series need no work on the steps before their first
-            oldest = int((seen.any(dim=2).any(dim=0) * torch.arange(self.kept)).max())
-            values, seen = values[:, : oldest + 4], seen[:, : oldest + 4]
+            first = max(0, int(seen.numpy().any(axis=(0, 2)).argmax()) - 3)
+            values, seen = values[:, first:], seen[:, first:]
+        values, seen, steps = values.flip(1), seen.flip(1), steps.expand(values.shape[0], -1)
         if self.cycles.tick:
             values, seen, steps = _on_local_clock(values, seen, steps, state["ticks"], ahead, self.cycles.tick)
 
