@@ -53,11 +53,13 @@ def forecasts(rows: pd.DataFrame, task: dict, origins: int, steps: int | None) -
         yield found[["series", "time", "forecast", "lo_95", "hi_95", "y", "min", "max"]].assign(cut=cut)
 
 
-def faults(found: pd.DataFrame) -> tuple[int, int]:
+def faults(found: pd.DataFrame) -> tuple[int, int, int]:
+    """The absurd forecasts, the intervals of no width, and those of them that miss."""
     largest = 10 * np.maximum(found["min"].abs(), found["max"].abs())
     absurd = (found.forecast.abs() > largest) & ~(found.y.abs() > largest)
     missed = (found.y < found.lo_95) | (found.y > found.hi_95)
-    return absurd.sum(), ((found.lo_95 == found.hi_95) & missed & (found["min"] < found["max"])).sum()
+    empty = (found.lo_95 == found.hi_95) & (found["min"] < found["max"])
+    return absurd.sum(), empty.sum(), (empty & missed).sum()
 
 
 def worst(name: str, rows: pd.DataFrame, found: pd.DataFrame) -> Iterator[tuple]:
@@ -95,7 +97,7 @@ def main() -> None:
             lines.append([name, len(found), *faults(found)])
             cases = sorted([*cases, *worst(name, rows, found)], key=lambda case: -case[0])[:WORST]
     lines.append(["All", *np.sum([line[1:] for line in lines], axis=0)])
-    header = ["Data", "Steps forecast", "Over ten times the history", "Missed by an interval of no width"]
+    header = ["Data", "Steps forecast", "Over ten times the history", "Intervals of no width", "Of those, missed"]
     table(header, ([name, *(f"{count:,}" for count in counts)] for name, *counts in lines))
     if args.pictures:
         draw(cases, args.pictures)
