@@ -13,6 +13,7 @@ from single_steps import assert_steps_equal_predict, rough
 
 import recurra as rc
 from recurra.forecasting.methods.weights import Weigher
+from recurra.forecasting.predictors.corrector.predictor import Trust
 
 H, DAYS, FITTED = 5, 860, 800
 COLUMNS = ["forecast", "lo_80", "hi_80", "lo_95", "hi_95", "median"]
@@ -51,7 +52,7 @@ def data(kind):
 @cache
 def fitted(kind):
     model = rc.Forecaster(H, training=rc.Training(steps=20 * (kind != "no steps")))
-    with mock.patch.object(Weigher, "trust", lambda *_: (1, 0.75, 0.75)):
+    with mock.patch.object(Weigher, "trust", lambda *_: Trust(0.5, 0.75, 0.5, 0.75)):
         return model.fit(data(kind).until(day(FITTED - 1)))
 
 
