@@ -72,7 +72,7 @@ class Trust(NamedTuple):
 @stored("corrected")
 @dataclass(eq=False)
 class Corrected(Reader):
-    """Shifts and stretches the pretrained network's quantiles. The mean moves with the shift.
+    """Shifts and stretches the pretrained network's quantiles. The mean moves as far as theirs does.
 
     Attributes:
         coefficients: Those of the linear part.
@@ -103,7 +103,6 @@ class Corrected(Reader):
         before = forecast.distribution
         offsets = (before.quantiles - frame.median) / frame.width
         quantiles = frame.median + frame.width * corrected(offsets, correction)
-        shifted = before._replace(quantiles=before.quantiles + frame.width * correction[..., :1])
+        after = before._replace(quantiles=quantiles)
         limits = forecast.floor, torch.full_like(forecast.floor, torch.inf)
-        mean = before.mean + shifted.mean_within(*limits) - before.mean_within(*limits)
-        return Distribution(mean, quantiles, before.probabilities)
+        return after._replace(mean=before.mean + after.mean_within(*limits) - before.mean_within(*limits))
