@@ -15,7 +15,7 @@ def linear_correction(inputs: CorrectorInputs, coefficients: Tensor) -> Tensor:
 
 
 def linear_terms(inputs: CorrectorInputs) -> Tensor:
-    """The estimates and a constant, as they are and fading with the distance ahead; and the clock."""
+    """The estimates and a constant, as they are and fading with the distance ahead; the width; the clock."""
     terms = torch.nn.functional.pad(inputs.estimates, (0, 1), value=1)
     fading = terms * (-inputs.facts[..., -1:] / 2).exp()
-    return torch.cat([terms, fading, inputs.clock.expand(-1, terms.shape[1], -1)], dim=2)
+    return torch.cat([terms, fading, inputs.facts[..., :1], inputs.clock.expand(-1, terms.shape[1], -1)], dim=2)

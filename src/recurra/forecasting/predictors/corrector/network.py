@@ -40,7 +40,7 @@ class CorrectorInputs(NamedTuple):
 
     Attributes:
         estimates: What the pretrained network weighed, and the covariates' recent effects, in the `Frame`.
-        facts: The sizes of the forecast and, last, the logarithm of how far ahead the step is.
+        facts: Logarithms of the width over the unit, of the unit, of the median over the width, and of the steps ahead.
         clock, shared, terms, labels: Those of `Described`, which all targets share.
     """
 
