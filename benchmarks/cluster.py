@@ -29,7 +29,7 @@ import recurra as rc
 from recurra.io.batches import then
 
 STEPS, HORIZON = 500, 14
-SERIES = {"predict": 8000, "backtest": 4000, "anomalies": 1000, "fill": 2000}  # about ten seconds each
+SERIES = {"predict": 12_000, "backtest": 4000, "anomalies": 2000, "fill": 4000}  # five to fifteen seconds each
 Job = Callable[[Path], Iterator[pd.DataFrame]]
 
 
@@ -80,7 +80,7 @@ def rows(names: list[str], size: float, folder: Path, client: Client) -> Iterato
     model = rc.Forecaster(HORIZON, training=rc.Training(steps=0)).fit(small)
     jobs: dict[str, Job] = {
         "predict": model.predict_batches,
-        "backtest": lambda data: rc.backtest_batches(model, data, windows=3),
+        "backtest": lambda data: rc.backtest_batches(model, data, windows=10),
         "anomalies": rc.anomaly_batches,
         "fill": rc.fill_batches,
     }
@@ -106,7 +106,7 @@ def rows(names: list[str], size: float, folder: Path, client: Client) -> Iterato
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=["anomalies", "predict"])
+    parser.add_argument("jobs", nargs="*", default=["anomalies", "backtest", "predict"])
     parser.add_argument("--size", type=float, default=1, help="a factor for the number of series")
     args = parser.parse_args()
     warnings.simplefilter("ignore")

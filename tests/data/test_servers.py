@@ -14,11 +14,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+import joblib
+import numpy as np
 import pandas as pd
 import pytest
 
 import recurra as rc
+from recurra.io.files import read_table
 from recurra.io.sql import SqlTable
+from recurra.io.table import Reading
 from recurra.io.writing import write_table
 
 pytestmark = pytest.mark.slow
@@ -174,3 +178,23 @@ def test_an_object_store_holds_the_data_the_model_and_the_results(bucket, comman
     assert rc.load(f"{bucket}/models/m").predict().forecast.tolist() == [30, 30, 60, 60]
     with pytest.raises(rc.InputError, match="there is no such file"):
         rc.Panel(f"{bucket}/absent.csv")
+
+
+def test_workers_read_and_write_a_bucket_with_no_password_anywhere(bucket, capfd):
+    from distributed import LocalCluster
+
+    for day, rows in SALES.groupby(SALES.ds.dt.day):
+        write_table(rows, f"{bucket}/parts/day={day}/a.parquet")
+    url = bucket.replace("//", f"//me:{quote(PASSWORD, safe='')}@")
+    expected = rc.Naive(2).fit(SALES).predict()
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=1, threads_per_worker=2, **loopback) as cluster, cluster.get_client():
+        with joblib.parallel_config(backend="dask"):
+            panel = rc.Panel(f"{url}/parts", mapped=True)
+            rc.write(rc.fill_batches(panel), f"{url}/forecasts")
+            rc.write(rc.Naive(2).fit(panel).predict_batches(), f"{url}/forecasts")  # in place of that result
+            with pytest.raises(rc.InputError, match="holds other files") as refusal:
+                rc.write(rc.fill_batches(panel), f"{url}/parts")
+        assert not isinstance(panel.y, np.ndarray)
+    pd.testing.assert_frame_equal(read_table(f"{bucket}/forecasts", Reading()).cells.reset_index(drop=True), expected)
+    assert "sesame" not in str(refusal.value) + "".join(capfd.readouterr())

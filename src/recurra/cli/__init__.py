@@ -3,6 +3,8 @@
 The library is imported inside each command, so that `--help` answers at once.
 """
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -44,6 +46,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe gets UTF-8, as a file does, whatever the locale
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     note_once.cache_clear()
+    # Importing PyTorch and pandas makes many objects and no garbage. Looking for some slows a command's start and end.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("once", FallbackWarning)

@@ -12,7 +12,7 @@ from recurra.data.frequency import bin_units, in_zone_of, infer_axis, named_axis
 from recurra.data.roles import Roles
 from recurra.errors import CellError, InputError, counted, listing, require_choice
 from recurra.io.notes import Tally
-from recurra.io.numbers import looks_numeric, read_categories, read_flags, read_ids, read_numbers
+from recurra.io.numbers import looks_numeric, read_categories, read_flags, read_ids, read_numbers, stable_order
 from recurra.io.table import Table
 from recurra.io.times import looks_like_dates, read_times
 
@@ -79,12 +79,11 @@ class SortedRows:
         if times.hasnans:
             table.notes.append(Tally("skipped", "Dropped ", times.isna().sum(), "empty row", " for skipped hours."))
             self._drop(times.isna())
-        series, times = self.series, self.times
-        clock, turns = times.asi8 if isinstance(times, pd.DatetimeIndex) else times.to_numpy(), np.diff(series)
-        if ((np.diff(clock) < 0) & (turns == 0)).any() or np.count_nonzero(turns) >= len(self.ids):
-            self._keep(np.lexsort((clock, series)))
-        elif (turns < 0).any():
-            self._keep(np.argsort(series, kind="stable"))
+        if (np.diff(self.series) < 0).any():
+            self._keep(stable_order(self.series))
+        clock = self.times.asi8 if isinstance(self.times, pd.DatetimeIndex) else self.times.to_numpy()
+        if ((np.diff(clock) < 0) & (np.diff(self.series) == 0)).any():  # most tables have each series in order
+            self._keep(np.lexsort((clock, self.series)))
 
     def _keep(self, rows: np.ndarray) -> None:
         self.series, self.times, self.rows = self.series[rows], self.times[rows], self.rows[rows]

@@ -77,7 +77,7 @@ def gathered(grids: Sequence[HeldGrid], roles: Roles) -> tuple[Grid, Any, np.nda
         return None
     outline = slicing.joined([grid.outline for grid in grids], {})
     names = (*roles.targets, *roles.past, *roles.future)
-    blocks = [grid.whole.derived(partial(_columns, names, outline.labels)) for grid in grids]
+    blocks = [grid.whole.derived(partial(_columns, names, outline.labels))[0] for grid in grids]
     edges = np.cumsum([0, *(grid.outline.offsets[-1] for grid in grids)])
     values: dict[str, Any] = {name: HeldColumn(blocks, edges, name) for name in names}
     grid = replace(outline, values=values | {name: outline.values[name] for name in roles.static})
@@ -128,7 +128,7 @@ class HeldColumn(NDArrayOperatorsMixin):
         used = np.flatnonzero(counts)
         # All are asked for before any is waited for.
         parts = [
-            self.blocks[at].derived(partial(_taken, self.names, flat[own] - self.edges[at]))
+            self.blocks[at].derived(partial(_taken, self.names, flat[own] - self.edges[at]))[0]
             for at, own in zip(used, np.split(order, counts[used].cumsum())[:-1], strict=True)
         ]
         found = np.empty((len(flat), *self.shape[1:]))

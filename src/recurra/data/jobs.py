@@ -12,7 +12,7 @@ from recurra.io.batches import Job
 from recurra.io.current import current_workers
 from recurra.io.workers import HERE, Workers
 
-_PARTS_PER_THREAD = 6  # at least, so that no worker is idle for long while another ends its last
+_PARTS_PER_THREAD = 4  # with fewer, workers would be idle for long while another ends its last
 
 
 def workers_for(panel: Panel) -> Workers:
@@ -38,7 +38,8 @@ def job_for(
     """
     workers, parts = workers_for(panel), list(parts)
     if workers.remote and divisible:
-        count = -(-_PARTS_PER_THREAD * workers.threads() // len(parts))
+        threads = workers.threads()
+        count = min(threads, -(-_PARTS_PER_THREAD * threads // len(parts)))
         parts = [piece for part in parts for piece in np.array_split(part, min(count, len(part)))]
     return Job(workers, function, parts, lambda part: blocks_with(panel.grid, series(part)))
 

@@ -46,8 +46,10 @@ def part_of(table: Table, name: str) -> str:
 
 def date_parts(table: Table, columns: Sequence[str]) -> list[str]:
     """The columns of the year, the month and so on, if the time is written so and in no other way."""
+    if table.has("ds"):
+        return []
     names = {part_of(table, name): name for name in reversed(columns)}
-    if table.has("ds") or "year" not in names:
+    if "year" not in names:
         return []
     if any(looks_like_dates(table.cells[name]) for name in columns if name != names["year"]):
         return []

@@ -57,16 +57,16 @@ class Remote(Kept[K]):
     def __call__(self) -> K:
         if (given := tasks.given_values()) is None:
             with _explained():
-                return _future_of(self.key).result()
+                return tasks.kept_value(_future_of(self.key).result())
         if self.key not in given:
             raise tasks.Lacking(self.key)
         return given[self.key]
 
-    def derived(self, function: Callable[[K], T]) -> Kept[T]:
+    def derived(self, *functions: Callable[[K], T]) -> list[Kept[T]]:
         if tasks.given_values() is not None:
-            return super().derived(function)
-        future = _future_of(self.key)
-        return Remote(Cluster(future.client).submit(tasks.applied, cloudpickle.dumps(function), future))
+            return super().derived(*functions)
+        future, pickled = _future_of(self.key), list(map(cloudpickle.dumps, functions))
+        return list(map(Remote, future.client.map(tasks.applied, pickled, [future] * len(pickled), pure=False)))
 
 
 def _future_of(key: Hashable) -> distributed.Future:
@@ -126,8 +126,7 @@ class Cluster(Workers):
     def keep(
         self, function: Callable[[P], tuple[K, T]], parts: Iterable[P], needs: Needs = nothing
     ) -> Iterator[tuple[Kept[K], T]]:
-        for task, small in self._results(function, parts, needs, keep=True):
-            yield Remote(self.submit(tasks.large_value, task)), small
+        return ((Remote(task), small) for task, small in self._results(function, parts, needs, keep=True))
 
     def _results(self, function: Callable, parts: Iterable, needs: Needs, keep: bool) -> Iterator[tuple[Any, Any]]:
         self._require_this_release()

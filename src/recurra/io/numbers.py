@@ -192,6 +192,11 @@ def read_ids(table: Table, name: str, noun: str = "series") -> tuple[np.ndarray,
     return codes, ids
 
 
+def stable_order(codes: np.ndarray) -> np.ndarray:
+    """What sorts codes from 0 up. NumPy does so in linear time if they are given in 16 bits."""
+    return np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
+
+
 def read_categories(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     """A covariate's labels as text, and each row's position among them as a float, with NaN where it is empty."""
     codes, labels = read_labels(table, name)

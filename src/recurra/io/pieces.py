@@ -91,12 +91,8 @@ def _of_text(path: Path, blank: Table) -> Iterator[Table]:
             yield piece
 
 
-def run_numbers(sizes: np.ndarray) -> np.ndarray:
-    """For things with so many rows each, the rising numbers of runs that are equally long and light on memory."""
+def runs_of(sizes: np.ndarray, count: int | None = None) -> list[np.ndarray]:
+    """The positions of things with so many rows each, in about `count` equal runs; by default light on memory."""
     total = max(1, int(sizes.sum()))
-    return (sizes.cumsum() - sizes) * -(-total // ROWS_AT_ONCE) // total
-
-
-def runs_of(sizes: np.ndarray) -> list[np.ndarray]:
-    """The positions of the things in each of those runs."""
-    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(run_numbers(sizes))) + 1)
+    numbers = (sizes.cumsum() - sizes) * (count or -(-total // ROWS_AT_ONCE)) // total
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(numbers)) + 1)

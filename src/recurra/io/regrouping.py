@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from recurra.errors import InputError
 from recurra.io import pieces
-from recurra.io.numbers import read_ids
+from recurra.io.numbers import read_ids, stable_order
 from recurra.io.table import Table
 from recurra.io.workers import Kept
 
@@ -35,11 +35,6 @@ def sorted_by_series(piece: Table, id: str, columns: list[str]) -> tuple[pa.Tabl
     plain = {name: object for name, kind in cells.dtypes.items() if isinstance(kind, pd.CategoricalDtype)}
     rows = pa.Table.from_pandas(cells.astype(plain), preserve_index=False).replace_schema_metadata()
     return rows.take(stable_order(codes)), pd.Series(np.bincount(codes), ids)
-
-
-def stable_order(codes: np.ndarray) -> np.ndarray:
-    """What sorts codes from 0 up. NumPy does so in linear time if they are given in 16 bits."""
-    return np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
 
 
 @contextmanager
@@ -79,18 +74,22 @@ def groups_of(sorted_pieces: Sequence[SortedPiece]) -> list[list[Kept[pa.Table]]
     for piece in sorted_pieces[1:]:
         counts = piece.counts.add(counts, fill_value=0)
     counts = counts.sort_index()
-    group_of = pd.factorize(pieces.run_numbers(counts.to_numpy(np.int64)))[0]
-    groups: list[list[Kept[pa.Table]]] = [[] for _ in range(group_of[-1] + 1)]
+    runs = pieces.runs_of(counts.to_numpy(np.int64))
+    group_of = np.repeat(np.arange(len(runs)), list(map(len, runs)))
+    groups: list[list[Kept[pa.Table]]] = [[] for _ in runs]
     for rows, own in sorted_pieces:
         sizes = np.bincount(group_of[counts.index.get_indexer(own.index)], own).astype(np.int64)
-        ends = sizes.cumsum()
-        for group in np.flatnonzero(sizes):
-            groups[group].append(rows.derived(partial(_rows_between, ends[group] - sizes[group], ends[group])))
+        ends, used = sizes.cumsum(), np.flatnonzero(sizes)
+        parts = rows.derived(*(partial(_rows_between, ends[group] - sizes[group], ends[group]) for group in used))
+        for group, part in zip(used, parts, strict=True):
+            groups[group].append(part)
     return groups
 
 
 def _rows_between(first: int, end: int, rows: pa.Table) -> pa.Table:
-    return rows.take(np.arange(first, end))  # a slice would keep all the others in memory
+    # A copy, since a slice would keep all the other rows in memory.
+    columns = [pa.concat_arrays(column.chunks) for column in rows[first:end].columns]
+    return pa.table(columns, schema=rows.schema)
 
 
 def table_of(group: Iterable[Kept[pa.Table]], like: Table) -> Table:

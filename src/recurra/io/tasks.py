@@ -1,16 +1,21 @@
 """What a worker of a cluster does with a task. The scheduler imports this too, so it imports little."""
 
+import ctypes
+import os
 import pickle
+import platform
 import threading
 import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 from recurra.errors import DataWarning, FallbackWarning, InputError
 
 _FOR_THE_USER = (DataWarning, FallbackWarning)
 _thread = threading.local()
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
 
 
 class Outcome(NamedTuple):
@@ -39,8 +44,9 @@ def run(function: bytes, arguments: bytes, values: list[Any]) -> Outcome:
     """Call a pickled function. `arguments` are its part and the keys of the kept `values`."""
     import joblib
 
+    _reuse_freed_memory()
     part, keys = pickle.loads(arguments)
-    _thread.values = dict(zip(keys, values, strict=True))
+    _thread.values = dict(zip(keys, map(kept_value, values), strict=True))
     try:
         # The other cores have tasks of their own.
         with _LISTENER.listening() as heard, joblib.parallel_config(backend="sequential"):
@@ -53,19 +59,31 @@ def run(function: bytes, arguments: bytes, values: list[Any]) -> Outcome:
         _thread.values = None
 
 
-def large_value(outcome: Outcome) -> Any:
-    """The first of the two values of a task of `Workers.keep`."""
-    return outcome.value[0]
+@cache
+def _reuse_freed_memory() -> None:
+    """Undo a default of Dask's, under which every large array gets new pages and a forecast takes three times as long.
+
+    The sizes are those that glibc's own thresholds grow to. A worker whose owner chose another setting keeps it.
+    """
+    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def kept_value(result: Any) -> Any:
+    """What a task's result keeps. That of `Workers.keep` is an outcome, whose first value it is."""
+    return result.value[0] if isinstance(result, Outcome) else result
 
 
 def with_small_value(outcome: Outcome) -> Outcome:
-    """The outcome of such a task, with the second value alone."""
+    """The outcome of a task of `Workers.keep`, with its second value alone."""
     return outcome._replace(value=outcome.value and outcome.value[1])
 
 
-def applied(function: bytes, value: Any) -> Any:
-    """Call a pickled function."""
-    return pickle.loads(function)(value)
+def applied(function: bytes, result: Any) -> Any:
+    """Call a pickled function with a kept value."""
+    return pickle.loads(function)(kept_value(result))
 
 
 class _Listener:

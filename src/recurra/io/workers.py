@@ -1,6 +1,7 @@
 """`Workers`: calls a function for each part of some data, in this process or on a Dask cluster."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 K = TypeVar("K")
@@ -21,9 +22,12 @@ class Kept(Generic[K]):
         """Those that can read it."""
         return HERE
 
-    def derived(self, function: Callable[[K], T]) -> "Kept[T]":
-        """What `function` makes of it, in the same place."""
-        return Kept(lambda: function(self()))
+    def derived(self, *functions: Callable[[K], T]) -> list["Kept[T]"]:
+        """What each function makes of it, in the same place."""
+        return [Kept(partial(self._given_to, function)) for function in functions]
+
+    def _given_to(self, function: Callable[[K], T]) -> T:
+        return function(self())
 
 
 Needs = Callable[[Any], Sequence[Kept]]  # the values that the call for one part is known to read
