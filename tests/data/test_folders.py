@@ -111,3 +111,8 @@ def test_runs_cover_everything_in_order_and_are_light(sizes):
     runs = pieces.runs_of(sizes)
     assert [at for run in runs for at in run] == list(range(len(sizes)))
     assert all(sizes[run[:-1]].sum() < pieces.ROWS_AT_ONCE for run in runs)
+
+
+def test_a_pattern_is_no_folder():
+    with pytest.raises(rc.InputError, match="it is a pattern"):
+        rc.write(ROWS, "memory://out*")

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
+import dask.config
 import distributed
 
 from recurra.errors import ClusterError
@@ -116,8 +117,8 @@ class Cluster(Workers):
         """The future of one task, which goes to another worker if this one is lost."""
         key = f"recurra-{function.__name__}-{uuid.uuid4().hex}"
         place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")  # its advice would not survive a worker's loss
+        # Dask would advise scattering a large argument, which the loss of a worker could then destroy.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
             return self.client.submit(function, *arguments, key=key, **place)
 
     def map(self, function: Callable[[P], T], parts: Iterable[P], needs: Needs = nothing) -> Iterator[T]:

@@ -35,6 +35,8 @@ def require_writable_folder(folder: Folder, sources: Iterable[Place] = ()) -> No
     """Raise if it holds anything but an earlier result, or if any of the `sources` would take in its files."""
     if is_web(folder):
         raise InputError(f"Cannot write {name_of(folder)}: web addresses are only read.")
+    if is_url(folder) and is_glob(folder):
+        raise InputError(f"Cannot write {name_of(folder)}: it is a pattern, and not the name of one folder.")
     with reaching(folder, "write"):
         system, path = _located(folder)
         if system.isfile(path):
