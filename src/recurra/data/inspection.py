@@ -12,9 +12,9 @@ import pandas as pd
 
 from recurra.data.across import unfold
 from recurra.data.axis import Time
-from recurra.data.doubts import AbsentRows
 from recurra.data.grid import IrregularTimes
 from recurra.data.panel import Panel
+from recurra.data.plausibility import AbsentRows
 from recurra.data.proposals import ROLES, Proposal, combining, is_bookkeeping, is_missing, propose
 from recurra.data.roles import as_names, holds_unix_time
 from recurra.data.seasons import detect_seasons

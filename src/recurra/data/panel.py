@@ -15,7 +15,6 @@ from pandas.tseries.frequencies import to_offset
 from recurra.data import held, slicing, summary
 from recurra.data.arrays import is_array, named_arrays
 from recurra.data.axis import Time
-from recurra.data.doubts import warn_if_unfinished
 from recurra.data.events import steps_within
 from recurra.data.first_reading import first_schema, with_calendars, with_events
 from recurra.data.grid import Grid
@@ -23,6 +22,7 @@ from recurra.data.held import AnyGrid
 from recurra.data.known_ahead import Joining, KnownAhead
 from recurra.data.lookup import PanelLookup
 from recurra.data.mapped import blocks_of, opened, remade, sample_of, store
+from recurra.data.plausibility import warn_if_unfinished
 from recurra.data.roles import Names, Roles, as_names
 from recurra.data.schema import Schema, moved
 from recurra.data.seasons import infer_season

@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from recurra.data.axis import Axis
-from recurra.data.doubts import notes_on_unused_columns, require_no_strays
 from recurra.data.events import Events
 from recurra.data.frequency import infer_axis, same_pace, skips_times
 from recurra.data.grid import Grid, SortedRows
 from recurra.data.held import AnyGrid, made
+from recurra.data.plausibility import notes_on_unused_columns, require_no_strays
 from recurra.data.schema import UNKNOWN, Schema
 from recurra.errors import InputError
 from recurra.io import pieces

@@ -9,8 +9,8 @@ import pandas as pd
 
 from recurra.data.across import unfold
 from recurra.data.clock import DAY, HOUR, JITTER, MINUTE, SECOND, centred
-from recurra.data.doubts import AMOUNT
 from recurra.data.ids import ID_NAME, find_ids
+from recurra.data.plausibility import AMOUNT
 from recurra.data.roles import holds_unix_time, time_candidates
 from recurra.data.time_parts import date_parts
 from recurra.io.layout import drop_notes, drop_total

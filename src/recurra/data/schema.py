@@ -10,12 +10,12 @@ import pandas as pd
 from recurra.data.arrays import cells_of, is_array, is_several, with_steps
 from recurra.data.axis import NAMED_SEASONS, Axis
 from recurra.data.clock import DAY, HOUR, centred, local_clock
-from recurra.data.doubts import notes_on_unused_columns, require_absence_is_clear, require_no_strays
 from recurra.data.event_table import Event
 from recurra.data.frequency import in_zone_of, same_pace, skips_times
 from recurra.data.grid import Grid, SortedRows, grid_on
 from recurra.data.ids import id_types, split_names
 from recurra.data.interpolation import interpolated
+from recurra.data.plausibility import notes_on_unused_columns, require_absence_is_clear, require_no_strays
 from recurra.data.roles import Roles, assign_roles, stacked
 from recurra.data.slicing import long_table
 from recurra.errors import DataWarning, InputError

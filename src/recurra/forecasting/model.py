@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from recurra.data.axis import Time
-from recurra.data.doubts import LEFT_OUT
 from recurra.data.panel import Panel, as_panel
+from recurra.data.plausibility import LEFT_OUT
 from recurra.data.schema import Schema
 from recurra.errors import DataWarning, InputError, listing, require_counts
 from recurra.estimator import Estimator

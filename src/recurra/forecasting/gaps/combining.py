@@ -13,7 +13,7 @@ from recurra.forecasting.predictors.seasons import Seasons
 
 _FURTHEST = 4.0  # standard deviations; an interpolation that strays further from the forecasts rests on an outlier
 _PENALTY = 12.0  # on the squared weights, so that a handful of trial gaps moves the forecasts little
-_PRIOR_CASES = 10  # the network's own bounds count as much as this many trial gaps
+_PRIOR_GAPS = 10  # the network's own bounds count as much as this many trial gaps
 # The bounds' least and largest factor. Errors that need a larger one had forecasts without width, which none can mend.
 _FACTORS = 0.02, 3.0
 _ROOM = 1.3  # deviations between a median and the floor, which an 80% interval needs
@@ -25,14 +25,14 @@ class Estimates(NamedTuple):
 
     Attributes:
         bands: `Gaps.bands`, or -1 for a gap at the end of a series.
-        cases: The share of an independent case that it makes up. The values of one gap err together, so a
+        sample_weights: The share of an independent error that it makes up. The values of one gap err together, so a
             gap counts as the fourth root of its length.
     """
 
     forecast: Forecast
     moves: np.ndarray
     bands: np.ndarray
-    cases: np.ndarray
+    sample_weights: np.ndarray
 
 
 class Filler:
@@ -55,14 +55,16 @@ class Filler:
             errors = (actual[hidden.gaps.rows] - tried.forecast.median) / tried.forecast.deviation
             # Where the floor is likely, as in a shop at night, an error says little of how good the forecast was.
             room = (tried.forecast.median - tried.forecast.floor) / tried.forecast.deviation
-            judged = ~np.isnan(errors) & (tried.bands >= 0) & (room > 0)
-            for band in np.intersect1d(tried.bands[judged], real.bands):
-                own, rows = judged & (tried.bands == band), real.bands == band
-                weights = _weights(tried.moves[own], errors[own], tried.cases[own])
+            scored = ~np.isnan(errors) & (tried.bands >= 0) & (room > 0)
+            for band in np.intersect1d(tried.bands[scored], real.bands):
+                own, rows = scored & (tried.bands == band), real.bands == band
+                weights = _weights(tried.moves[own], errors[own], tried.sample_weights[own])
                 values[rows] += deviations[rows] * (real.moves[rows] @ weights)
                 if (own := own & (room > _ROOM)).any():
                     bounds = tried.forecast.distances[own] / tried.forecast.deviation[own, None]
-                    distances[rows] *= self._factors(errors[own] - tried.moves[own] @ weights, bounds, tried.cases[own])
+                    distances[rows] *= self._factors(
+                        errors[own] - tried.moves[own] @ weights, bounds, tried.sample_weights[own]
+                    )
         distances = np.where(at_floor, np.minimum(distances, (floor - values)[:, None]), distances)
         return np.c_[values, values[:, None] + _nested(distances, least)]
 
@@ -75,24 +77,24 @@ class Filler:
         moves = np.nan_to_num(moves).clip(-_FURTHEST, _FURTHEST) * (median > forecast.floor)[:, None]
         return Estimates(forecast, moves, gaps.per_row(bands), gaps.per_row(gaps.lengths**-0.75))
 
-    def _factors(self, errors: np.ndarray, distances: np.ndarray, cases: np.ndarray) -> np.ndarray:
+    def _factors(self, errors: np.ndarray, distances: np.ndarray, sample_weights: np.ndarray) -> np.ndarray:
         """What the distances to each level's pair of bounds must be multiplied by to hold that share of the errors."""
-        low, high, count = distances[:, 0::2], distances[:, 1::2], cases.sum()
+        low, high, count = distances[:, 0::2], distances[:, 1::2], sample_weights.sum()
         needed = np.abs(errors)[:, None] / np.where(errors[:, None] < 0, -low, high).clip(min=1e-6)
-        # As in conformal prediction, few cases call for a higher quantile.
+        # As in conformal prediction, few errors call for a higher quantile.
         levels = (np.diff(self._probabilities)[::2] * (1 + 1 / count)).clip(max=1)
         found = [
-            np.quantile(own, level, weights=cases, method="inverted_cdf")
+            np.quantile(own, level, weights=sample_weights, method="inverted_cdf")
             for own, level in zip(needed.T, levels, strict=True)
         ]
-        return np.repeat(np.clip(found, *_FACTORS) ** (count / (count + _PRIOR_CASES)), 2)
+        return np.repeat(np.clip(found, *_FACTORS) ** (count / (count + _PRIOR_GAPS)), 2)
 
 
-def _weights(moves: np.ndarray, errors: np.ndarray, cases: np.ndarray) -> np.ndarray:
+def _weights(moves: np.ndarray, errors: np.ndarray, sample_weights: np.ndarray) -> np.ndarray:
     """The weights of the `moves` that leave the least absolute error."""
     weights = np.zeros(moves.shape[1])
     for _ in range(_ROUNDS):
-        weighted = moves.T * cases / np.abs(errors - moves @ weights).clip(min=0.05)
+        weighted = moves.T * sample_weights / np.abs(errors - moves @ weights).clip(min=0.05)
         weights = np.linalg.solve(weighted @ moves + 2 * _PENALTY * np.eye(len(weights)), weighted @ errors)
     return weights
 

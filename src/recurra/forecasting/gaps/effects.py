@@ -15,7 +15,7 @@ from recurra.forecasting.predictors.seasons import Seasons
 
 _KNOWN_SHARE = 0.8  # another column helps only if it has a value at this share of the target's missing steps
 _MOST_OTHER_TARGETS = 8  # more would add time and little else
-_JUDGED_ROWS = 50_000
+_SCORED_ROWS = 50_000
 
 
 class KnownEffects(NamedTuple):
@@ -64,7 +64,7 @@ def _known_columns(panel: Panel, column: Column) -> tuple[str, ...]:
 def _error(column: Column, effects: KnownEffects, period: int) -> float:
     """That of a quick estimate of the observed values, from the same step of the periods a gap's length away."""
     seen = np.flatnonzero(~np.isnan(column.values))
-    rows = np.random.default_rng(0).permutation(seen)[:_JUDGED_ROWS]
+    rows = np.random.default_rng(0).permutation(seen)[:_SCORED_ROWS]
     series = column.offsets.searchsorted(rows, "right") - 1
     later = period * (max(1, int(column.gaps.lengths.mean()) // period) + np.arange(CYCLES))
     around = effects.taken_out(column).take(series, rows[:, None] + np.r_[-later, later])

@@ -68,13 +68,13 @@ class BothWays:
         jump = ((forward[:, 0].clip(floor) - backward[:, 0].clip(floor)) ** 2 - sum(variances)).clip(min=0)
         through = (gaps.rows - gaps.per_row(gaps.firsts) + 1) / gaps.per_row(gaps.lengths + 1)
         share = (variances[0] + through * jump) / (sum(variances) + jump)
-        mean, doubt = forward + share[:, None] * (backward - forward), np.sqrt(through * (1 - through) * jump)
+        mean, jump_deviation = forward + share[:, None] * (backward - forward), np.sqrt(through * (1 - through) * jump)
         scores = ndtri(self._probabilities[3:])
         return Forecast(
             mean[:, 0],
-            np.hypot((mean[:, 2] - mean[:, 1]) / _WIDTH, doubt).clip(min=_TINY),
-            np.hypot(mean[:, 3:] - mean[:, :1], doubt[:, None] * scores) * np.sign(scores),
-            doubt[:, None] * scores,
+            np.hypot((mean[:, 2] - mean[:, 1]) / _WIDTH, jump_deviation).clip(min=_TINY),
+            np.hypot(mean[:, 3:] - mean[:, :1], jump_deviation[:, None] * scores) * np.sign(scores),
+            jump_deviation[:, None] * scores,
             floor,
         )
 
