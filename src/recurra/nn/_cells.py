@@ -109,7 +109,7 @@ class _Cell(nn.RNNCellBase):
 
 
 class RNNCell(_Cell, nn.RNNCell):  # type: ignore[misc]
-    """One step of `RNN`. It takes `torch.nn.RNNCell`'s arguments and the keywords of `Options`."""
+    """One step of `RNN`. It takes `torch.nn.RNNCell`'s arguments and the options that docs/layers.md lists."""
 
     _cell = "rnn"
 
@@ -128,12 +128,12 @@ class RNNCell(_Cell, nn.RNNCell):  # type: ignore[misc]
 
 
 class LSTMCell(_Cell, nn.LSTMCell):  # type: ignore[misc]
-    """One step of `LSTM`. It takes `torch.nn.LSTMCell`'s arguments and the keywords of `Options`."""
+    """One step of `LSTM`. It takes `torch.nn.LSTMCell`'s arguments and the options that docs/layers.md lists."""
 
     _cell = "lstm"
 
 
 class GRUCell(_Cell, nn.GRUCell):  # type: ignore[misc]
-    """One step of `GRU`. It takes `torch.nn.GRUCell`'s arguments and the keywords of `Options`."""
+    """One step of `GRU`. It takes `torch.nn.GRUCell`'s arguments and the options that docs/layers.md lists."""
 
     _cell = "gru"

@@ -275,7 +275,7 @@ def _run_on_triton(
 class RNN(_Stack, nn.RNN):  # type: ignore[misc]
     """An Elman network: `h' = f(W_ih x + b_ih + W_hh h + b_hh)`.
 
-    It takes `torch.nn.RNN`'s arguments, `learn_initial_state`, and the keywords of `Options`.
+    It takes `torch.nn.RNN`'s arguments, `learn_initial_state`, and the options that docs/layers.md lists.
     `nonlinearity` is `torch.nn`'s name for `activation`, and may also be "softsign".
     """
 
@@ -311,7 +311,7 @@ class LSTM(_Stack, nn.LSTM):  # type: ignore[misc]
         c'      = f c + i g
         h'      = o act(c')
 
-    It takes `torch.nn.LSTM`'s arguments, `learn_initial_state`, and the keywords of `Options`.
+    It takes `torch.nn.LSTM`'s arguments, `learn_initial_state`, and the options that docs/layers.md lists.
     """
 
     _cell = "lstm"
@@ -324,7 +324,7 @@ class GRU(_Stack, nn.GRU):  # type: ignore[misc]
         n    = act(W_in x + b_in + r (W_hn h + b_hn))      # reset_after=False: W_hn (r h) + b_hn
         h'   = (1 - z) n + z h
 
-    It takes `torch.nn.GRU`'s arguments, `learn_initial_state`, and the keywords of `Options`.
+    It takes `torch.nn.GRU`'s arguments, `learn_initial_state`, and the options that docs/layers.md lists.
     """
 
     _cell = "gru"

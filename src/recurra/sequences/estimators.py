@@ -24,13 +24,15 @@ from recurra.training.settings import Training
 
 @stored("sequence classifier")
 class SequenceClassifier(SequenceModel):
-    """Gives a class to each sequence, or to each step. It takes the arguments of `SequenceModel`.
+    """Gives a class to each sequence, or to each step.
+
+    `help(recurra.sequences.model.SequenceModel)` describes the other arguments.
 
     Args:
         class_weight: A weight by label, or "balanced" for the same total in each class.
-        threshold: The probability from which another class than the normal one is predicted: a number, or "f1" or
-            such as "recall=0.9" to choose it on held-out data. The normal class is 0 or False beside 1 or True, and
-            otherwise the commonest. If None, the likeliest class is predicted.
+        threshold: The probability at which to predict a class other than the normal one. It is a number, or "f1" or
+            "recall=0.9" to choose it on held-out data. The normal class is 0 or False if the other is 1 or True, and
+            otherwise the most common one. If None, the most likely class is predicted.
     """
 
     _kind = Classes
@@ -124,7 +126,10 @@ class SequenceClassifier(SequenceModel):
 
 @stored("sequence regressor")
 class SequenceRegressor(SequenceModel):
-    """Gives one or several numbers for each sequence, or for each step. It takes the arguments of `SequenceModel`."""
+    """Gives one or several numbers for each sequence, or for each step.
+
+    `help(recurra.sequences.model.SequenceModel)` describes the arguments.
+    """
 
     _kind = Responses
     targets_: Responses

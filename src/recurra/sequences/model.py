@@ -54,15 +54,15 @@ class SequenceModel(FittedSequenceModel, MetadataRequests):
         network: `Recurrent`, `WaveNet`, `Dense`, `Linear`, or your own module. If None, an LSTM that
             suits the data, with convolutions and pooling in front for one output per sequence.
         training: The budget, optimiser and so on.
-        output: One for each "sequence", or for each "step".
+        output: Whether to predict for each "sequence" or for each "step".
         seed: Fixes the result.
-        readout: How a sequence is summed up: "last", "mean", "max" or several; by default all three.
-        filters: Whether a bank of fixed features is blended in; by default, with the default network.
+        readout: How the steps are summarised: "last", "mean", "max" or several; by default all three.
+        filters: Whether to blend in a ridge regression on fixed features; by default, only if `network` is None.
         batching: How training batches are padded, cut or split.
         normalization: "zscore", "zerocenter" or "none", for each channel.
         text: How strings are read.
         frames: Your own image module for video, from `(frames, channels, height, width)`.
-        channels: How many a step has. It confirms arrays that look transposed.
+        channels: The number of channels. Give it if your arrays are refused because they look transposed.
 
     Attributes:
         history_: The training and validation loss over the steps.

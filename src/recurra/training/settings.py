@@ -19,14 +19,14 @@ class Training:
     """Training settings. The estimator chooses those left as None from the data.
 
     Attributes:
-        steps: The budget: gradient steps for each member. 0 is for a model that starts from pretrained weights.
-        batch_size: Windows in a step.
-        members: Networks that are trained apart and averaged.
+        steps: Gradient steps for each network. With 0, the default forecaster skips its training.
+        batch_size: The number of windows or sequences in each gradient step.
+        members: How many networks to train separately and average.
         learning_rate: The peak of the schedule, which rises quickly and then falls to zero.
         optimizer: One of `OPTIMIZERS`, or a function from parameters and a rate to a PyTorch optimiser.
-        weight_decay: Each step shrinks the weights by this share of the rate.
+        weight_decay: Each step shrinks the weights by this factor times the learning rate.
         clip: The largest norm of a gradient.
-        validation: The latest share of each series, held out to stop, choose and calibrate.
+        validation: The share of the data that is held out to choose the best weights and to calibrate.
         progress: Whether to show a progress bar; by default, if standard error is a terminal.
         device: "cpu", "cuda" or "cuda:1" to train on. "auto" takes a GPU if there is one and the job
             is large enough to gain. A fitted model predicts on the CPU.
