@@ -1,6 +1,6 @@
 """Recurra's recurrent layers against PyTorch, JAX and ONNX Runtime.
 
-    python benchmarks/layers.py --threads 1 [training] [inference] [step] [scaling] [memory]
+    python benchmarks/layers.py --threads 1 [training] [stacks] [inference] [step] [scaling] [memory]
 
 The process is pinned to as many cores as threads, since JAX has no thread setting.
 """
@@ -91,6 +91,21 @@ def training(args: argparse.Namespace) -> Iterator[list[str]]:
             yield [f"{case}: GFLOP/s (share of {args.threads} x {peak / 1e9:.0f})", *shares, ""]
 
 
+def stacks(args: argparse.Namespace) -> Iterator[list[str]]:
+    """Forward plus backward of two LSTM layers: PyTorch's time over ours"""
+    for options in ({}, {"dropout": 0.2}, {"bidirectional": True}):
+        values = []
+        for batch, steps, inputs, hidden in args.shape:
+            x, jobs = torch.randn(steps, batch, inputs, requires_grad=True), {}
+            for name, library in (("ours", nn), ("torch", torch.nn)):
+                layer = library.LSTM(inputs, hidden, num_layers=2, **options)
+                dy = torch.randn(steps, batch, hidden * (1 + layer.bidirectional))
+                jobs[name] = training_step(layer, lambda m=layer, x=x: m(x)[0], x, dy)
+            times = in_turns(jobs, rounds=3)
+            values.append(times["torch"] / times["ours"])
+        yield ratios(", ".join(["LSTM", *options]), values)
+
+
 def inference(args: argparse.Namespace) -> Iterator[list[str]]:
     """Inference, with each shape's batch replaced: the peer's time over ours"""
     for name in CASES[:3]:
@@ -164,7 +179,7 @@ def memory(args: argparse.Namespace) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (training, inference, step, scaling, memory)}
+    parts = {part.__name__: part for part in (training, stacks, inference, step, scaling, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--threads", type=int, default=1)
