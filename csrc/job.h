@@ -137,6 +137,24 @@ struct Filters {
     ParallelFor parallel_for;
 };
 
+constexpr Index kShapeletTaps = 11, kForms = 4;
+
+// Shapelets at several scales, each of which reads some channels. `Shapelets` in sequences/views.py describes them.
+struct Shapelets {
+    Index batch, steps, memory, inputs, scales, channels, shapelets;  // `memory` is at least kShapeletTaps times each dilation
+    const Index* dilations;  // (scales)
+    const Index* strides;    // (scales): only the stretches that end at the multiples of these steps of a sequence count
+    const Index* read;       // (scales, channels): which inputs they are
+    const double* flatness;  // (scales)
+    const Index* before;     // (batch), the steps of each sequence that came before x; null for none
+    const Index* lengths;    // (batch); null if all rows are full
+    const float* x;          // (batch, memory + steps, inputs)
+    const double* weights;   // (scales, kForms, channels, kShapeletTaps + 2, shapelets): -2 times a shape, 1, and its squares' sum
+    double* distances;       // (batch, scales, kForms, channels, shapelets), squared
+    Index threads;
+    ParallelFor parallel_for;
+};
+
 // A causal convolution from a blank state. Each output is the largest of 0 and its values at `pool` steps, which end at
 // step `first` and at every `pool` steps after it. Weights are (outputs, inputs, taps). Outputs, their gradients and
 // the winners, which say where each maximum lay, have `y_stride` floats for each row and output.
@@ -163,6 +181,8 @@ struct Kernel {
     void (*dense_backward)(const Dense&, const DenseGradients&, float* scratch);
     Index (*filters_scratch)(const Filters&);
     void (*count_filters)(const Filters&, float* scratch);
+    Index (*shapelets_scratch)(const Shapelets&);
+    void (*match_shapelets)(const Shapelets&, float* scratch);
     Index (*pooling_scratch)(const Pooling&);
     // The winners may be null. Each thread gives its own gradients, to be added up.
     void (*pooling_forward)(const Pooling&, const float* weight, const float* bias, float* y, float* winners, float* scratch);

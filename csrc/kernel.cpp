@@ -6,6 +6,7 @@
 #include "filters.h"
 #include "forward.h"
 #include "pooling.h"
+#include "shapelets.h"
 
 namespace recurra {
 namespace {
@@ -121,6 +122,13 @@ void count_filters(const Filters& job, float* scratch) {
     });
 }
 
+void match_shapelets(const Shapelets& job, float* scratch) {
+    each_task<ShapeletTask>(job, scratch, [&](ShapeletTask& task, Index index) {
+        for (Index i = index; i < job.batch * job.scales; i += job.threads)
+            for (Index channel = 0; channel < job.channels; ++channel) task.run(i / job.scales, i % job.scales, channel);
+    });
+}
+
 void pooling_forward(const Pooling& job, const float* weight, const float* bias, float* y, float* winners, float* scratch) {
     each_task<PoolingTask>(job, scratch, [&](PoolingTask& task, Index index) { task.forward(index, weight, bias, y, winners); });
 }
@@ -154,6 +162,7 @@ const Kernel RECURRA_VARIANT = {
     RECURRA_NAME(RECURRA_VARIANT), record_size, packed_size, pack, forward_scratch, backward_scratch, forward, backward, drop,
     scratch_for<DenseTask, Dense>, dense_forward, dense_backward,
     scratch_for<FilterTask, Filters>, count_filters,
+    scratch_for<ShapeletTask, Shapelets>, match_shapelets,
     scratch_for<PoolingTask, Pooling>, pooling_forward, pooling_backward,
     spin,
 };

@@ -140,16 +140,20 @@ const Index* checked(const std::optional<Array<const Index, 1>>& lengths, Index 
     return lengths->data();
 }
 
+void require_dilations(const std::vector<Index>& dilations, const std::vector<Index>& strides, Index widest) {
+    for (const Index dilation : dilations)
+        if (dilation < 1 || dilation > dilations.back() || dilation > widest)
+            throw nb::value_error("Expected dilations from 1 up to the last, which x must span.");
+    if (!std::equal(strides.begin(), strides.end(), dilations.begin(), dilations.end(), [](Index s, Index d) { return 1 <= s && s <= d; }))
+        throw nb::value_error("Expected a stride for each dilation, from 1 up to it.");
+}
+
 void count_filters(std::size_t variant, Index threads, Array<const float, 3> x, std::vector<Index> dilations,
                    std::vector<Index> strides, Array<const float, 3> mixes, Array<const float, 4> kernels,
                    Array<const float, 3> thresholds, std::optional<Array<const Index, 1>> before,
                    std::optional<Array<const Index, 1>> lengths, Array<double, 5> counts) {
     const Index batch = x.shape(0), span = x.shape(1), inputs = x.shape(2), levels = dilations.size(), groups = mixes.shape(2);
-    for (const Index dilation : dilations)
-        if (dilation < 1 || dilation > dilations.back() || dilation > (span - 1) / kTaps)
-            throw nb::value_error("Expected dilations from 1 up to the last, which x must span.");
-    if (!std::equal(strides.begin(), strides.end(), dilations.begin(), dilations.end(), [](Index s, Index d) { return 1 <= s && s <= d; }))
-        throw nb::value_error("Expected a stride for each dilation, from 1 up to it.");
+    require_dilations(dilations, strides, (span - 1) / kTaps);
     const Index memory = levels ? kTaps * dilations.back() + 1 : 0, steps = span - memory;
     require_shape(mixes, {levels, 2 * inputs, groups}, "Expected mixes of shape (levels, 2 inputs, groups).");
     require_shape(kernels, {levels, kTaps, kRivals, groups}, "Expected kernels of shape (levels, 9, 8, groups).");
@@ -161,6 +165,29 @@ void count_filters(std::size_t variant, Index threads, Array<const float, 3> x, 
     const Kernel& chosen = kernel(variant);
     const nb::gil_scoped_release others_may_run;
     chosen.count_filters(job, Buffer(chosen.filters_scratch(job)).data());
+}
+
+void match_shapelets(std::size_t variant, Index threads, Array<const float, 3> x, std::vector<Index> dilations,
+                     std::vector<Index> strides, Array<const Index, 2> read, Array<const double, 1> flatness,
+                     Array<const double, 4> weights, std::optional<Array<const Index, 1>> before,
+                     std::optional<Array<const Index, 1>> lengths, Array<double, 2> distances) {
+    const Index batch = x.shape(0), span = x.shape(1), inputs = x.shape(2), scales = dilations.size();
+    const Index channels = read.shape(1), shapelets = weights.shape(3);
+    require_dilations(dilations, strides, span / kShapeletTaps);
+    const Index memory = scales ? kShapeletTaps * dilations.back() : 0, steps = span - memory;
+    require_shape(read, {scales, channels}, "Expected the channels that each scale reads.");
+    if (std::any_of(read.data(), read.data() + read.size(), [&](Index input) { return input < 0 || input >= inputs; }))
+        throw nb::value_error("Expected channels that x has.");
+    require_shape(flatness, {scales}, "Expected a flatness for each scale.");
+    require_shape(weights, {scales, kForms * channels, kShapeletTaps + 2, shapelets},
+                  "Expected weights of shape (scales, 4 channels, 13, shapelets).");
+    require_shape(distances, {batch, scales * kForms * channels * shapelets}, "Expected a distance for each row and shapelet.");
+    const Shapelets job{batch, steps, memory, inputs, scales, channels, shapelets, dilations.data(), strides.data(),
+                        read.data(), flatness.data(), checked(before, batch, INT64_MAX), checked(lengths, batch, steps),
+                        x.data(), weights.data(), distances.data(), threads, parallel_for};
+    const Kernel& chosen = kernel(variant);
+    const nb::gil_scoped_release others_may_run;
+    chosen.match_shapelets(job, Buffer(chosen.shapelets_scratch(job)).data());
 }
 
 // A layer whose weights are packed once, for inference on arrays. States are updated in place.
@@ -245,4 +272,7 @@ NB_MODULE(_core, m) {
     m.def("count_filters", count_filters, nb::arg("variant"), nb::arg("threads"), nb::arg("x"), nb::arg("dilations"),
           nb::arg("strides"), nb::arg("mixes"), nb::arg("kernels"), nb::arg("thresholds"), nb::arg("before").none(),
           nb::arg("lengths").none(), nb::arg("counts").noconvert());
+    m.def("match_shapelets", match_shapelets, nb::arg("variant"), nb::arg("threads"), nb::arg("x"), nb::arg("dilations"),
+          nb::arg("strides"), nb::arg("channels"), nb::arg("flatness"), nb::arg("weights"), nb::arg("before").none(),
+          nb::arg("lengths").none(), nb::arg("distances").noconvert());
 }

@@ -14,7 +14,7 @@ import sys, pytest
 sys.meta_path[:] = [finder for finder in sys.meta_path if "recurra" not in type(finder).__module__]
 from recurra.kernels import _core
 assert _core.__file__.startswith(sys.argv[1]), _core.__file__
-files = [f"tests/kernels/test_{name}.py" for name in ("properties", "dropout", "dense", "filters", "pooling")]
+files = [f"tests/kernels/test_{name}.py" for name in ("properties", "dropout", "dense", "filters", "shapelets", "pooling")]
 sys.exit(pytest.main(["-q", "-s", "-p", "no:cacheprovider", *files]))
 """
 

@@ -27,6 +27,19 @@ def count_filters(
     lengths: np.ndarray | None,
     counts: np.ndarray,
 ) -> None: ...
+def match_shapelets(
+    variant: int,
+    threads: int,
+    x: np.ndarray,
+    dilations: Sequence[int],
+    strides: Sequence[int],
+    channels: np.ndarray,
+    flatness: np.ndarray,
+    weights: np.ndarray,
+    before: np.ndarray | None,
+    lengths: np.ndarray | None,
+    distances: np.ndarray,
+) -> None: ...
 
 class Packed:
     def __init__(self, variant: int, spec: Sequence[int], addresses: Sequence[int], /) -> None: ...

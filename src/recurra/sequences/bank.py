@@ -74,7 +74,7 @@ class Bank:
     def _features(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         features, state = _advance_all(self.views, x, state, lengths)
         limits = self._tensors[2]
-        return features if limits is None else features.clamp(limits[0], limits[1]), state
+        return features if limits is None else features.clamp_(limits[0], limits[1]), state
 
     def advance(self, x: Tensor, state: State, lengths: Tensor | None) -> tuple[Tensor, State]:
         """`(batch, outputs)` scores in float64, and the views' state."""

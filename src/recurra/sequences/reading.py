@@ -17,7 +17,7 @@ Advance = Callable[[Tensor, State, Tensor | None], tuple[Tensor, State]]
 
 _VALUES_AT_ONCE = 1 << 19  # 2 MB of float32 in a layer's output, which stays in the processor's cache
 _VALUES_IN_GROUP = 1 << 23
-_ROWS_AT_ONCE = 128  # a filter bank has 120 KB of counts for each, however short
+_ROWS_AT_ONCE = 64  # a filter bank has 120 KB of counts for each, however short
 _CASES_AT_ONCE = 512  # enough to find others of like length for each batch
 
 

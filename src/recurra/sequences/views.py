@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from recurra.kernels._shapelets import TAPS, nearest_matches
 from recurra.networks.backbones import State
 from recurra.sequences.network import counted_steps
 from recurra.store.records import stored
@@ -23,7 +24,6 @@ from recurra.store.records import stored
 Traits = tuple[str, ...]
 
 TIME_SCALES = 5  # that the readout tells apart, from single steps to the whole case
-_TAPS = 11  # of a shapelet, as in the random dilated shapelet transform (Guillaume et al., 2022)
 _SHAPELETS = 64  # for each time scale and form
 _FORMS = ("as it is", "centred", "normalised", "peaks")
 _PEAK_SIZE = 30  # times the size of a typical stretch
@@ -85,18 +85,18 @@ class Shapelets:
     @classmethod
     def draw(cls, sample: Sequence[np.ndarray], steps: int, channels: int, generator: np.random.Generator) -> Self:
         """Shapes from a `sample` of inputs, of which the widest span most of a typical case's `steps`."""
-        dilations = np.geomspace(1, np.clip(0.7 * steps / _TAPS, 1, 256), TIME_SCALES).astype(int).tolist()
+        dilations = np.geomspace(1, np.clip(0.7 * steps / TAPS, 1, 256), TIME_SCALES).astype(int).tolist()
         chosen = np.array([generator.permutation(channels)[:_SHAPELET_CHANNELS] for _ in dilations])
         flatness, shapes = [], []
         for dilation, own in zip(dilations, chosen, strict=True):
             stretches = []
             for i in generator.permutation(np.arange(_SHAPELETS) % len(sample))[: _SHAPELETS // min(len(own), 4)]:
-                missing = max(0, _TAPS * dilation - len(sample[i]))
+                missing = max(0, TAPS * dilation - len(sample[i]))
                 case = np.pad(sample[i][:, own].astype(float), ((missing, 0), (0, 0)))
-                first = generator.integers(len(case) - _TAPS * dilation + 1)
-                stretches.append(case[first : first + _TAPS * dilation].reshape(_TAPS, dilation, -1).mean(axis=1).T)
+                first = generator.integers(len(case) - TAPS * dilation + 1)
+                stretches.append(case[first : first + TAPS * dilation].reshape(TAPS, dilation, -1).mean(axis=1).T)
             taps = np.stack(stretches, axis=1)
-            flatness.append(1e-3 * _TAPS * taps.var(axis=2).mean() + 1e-12)
+            flatness.append(1e-3 * TAPS * taps.var(axis=2).mean() + 1e-12)
             forms = _in_each_form(torch.from_numpy(taps)[None], flatness[-1])[0].numpy()
             forms[-len(own) :] = generator.normal(0, _PEAK_SIZE * taps.std(axis=2).mean(), taps.shape)
             shapes.append(forms)
@@ -121,19 +121,29 @@ class Shapelets:
         """`(batch, features)`, and this part of the state."""
         count = state.get("count")
         values = x[..., : int(self.channels.max()) + 1]
-        seen = with_memory(values, state, "shapelet_inputs", _TAPS * self.dilations[-1])
+        seen = with_memory(values, state, "shapelet_inputs", TAPS * self.dilations[-1])
+        nearest = self._nearest(seen, x, count, lengths)
+        if count is not None:
+            nearest = torch.minimum(nearest, state["shapelet_distances"].where(count[:, None] > 0, nearest))
+        return nearest.abs().sqrt(), {"shapelet_inputs": seen[:, x.shape[1] :], "shapelet_distances": nearest}
+
+    def _nearest(self, seen: Tensor, x: Tensor, count: Tensor | None, lengths: Tensor | None) -> Tensor:
+        """The squared distance from each shape to its best match among the stretches that end in `x`."""
+        strides = [max(1, dilation // 2) for dilation in self.dilations]
+        fused = nearest_matches(
+            seen, self.dilations, strides, self.channels, self.flatness, self._weights, count, lengths
+        )
+        if fused is not None:
+            return fused
         sums, found = seen.double().cumsum(dim=1).transpose(1, 2), []
         for scale, dilation in enumerate(self.dilations):
-            own, lags = sums[:, torch.from_numpy(self.channels[scale].copy())], torch.arange(_TAPS, -1, -1) * dilation
-            edges, real = _frames(own, x, count, lengths, lags, max(1, dilation // 2))
+            own, lags = sums[:, torch.from_numpy(self.channels[scale].copy())], torch.arange(TAPS, -1, -1) * dilation
+            edges, real = _frames(own, x, count, lengths, lags, strides[scale])
             forms = _in_each_form((edges[..., 1:] - edges[..., :-1]) / dilation, float(self.flatness[scale]))
             squares = (forms * forms).sum(dim=3, keepdim=True).where(real, 1e30)
             stretches = torch.cat([forms, squares, torch.ones_like(squares)], dim=3)
             found.append((stretches @ self._weights[scale]).amin(dim=2).flatten(1))
-        nearest = torch.cat(found, dim=1)
-        if count is not None:
-            nearest = torch.minimum(nearest, state["shapelet_distances"].where(count[:, None] > 0, nearest))
-        return nearest.abs().sqrt(), {"shapelet_inputs": seen[:, x.shape[1] :], "shapelet_distances": nearest}
+        return torch.cat(found, dim=1)
 
 
 def _in_each_form(taps: Tensor, flatness: float) -> Tensor:
