@@ -15,6 +15,6 @@ if(RECURRA_SANITIZE)
 endif()
 
 add_subdirectory(csrc)
-nanobind_add_module(_core csrc/module.cpp)
+nanobind_add_module(_core NOMINSIZE csrc/module.cpp) # windows.h has loops that need inlining
 target_link_libraries(_core PRIVATE recurra_kernel)
 install(TARGETS _core LIBRARY DESTINATION recurra/kernels)

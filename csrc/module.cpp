@@ -11,6 +11,7 @@
 #include "buffer.h"
 #include "dispatch.h"
 #include "stack.h"
+#include "windows.h"
 
 namespace nb = nanobind;
 using namespace recurra;
@@ -269,6 +270,8 @@ NB_MODULE(_core, m) {
     m.def("dense_backward", dense_backward, nb::call_guard<nb::gil_scoped_release>());
     m.def("pooling_forward", pooling<&Kernel::pooling_forward>, nb::call_guard<nb::gil_scoped_release>());
     m.def("pooling_backward", pooling<&Kernel::pooling_backward>, nb::call_guard<nb::gil_scoped_release>());
+    m.def("values_at", windows::values_at);
+    m.def("window_means", windows::window_means);
     m.def("count_filters", count_filters, nb::arg("variant"), nb::arg("threads"), nb::arg("x"), nb::arg("dilations"),
           nb::arg("strides"), nb::arg("mixes"), nb::arg("kernels"), nb::arg("thresholds"), nb::arg("before").none(),
           nb::arg("lengths").none(), nb::arg("counts").noconvert());

@@ -14,7 +14,8 @@ import sys, pytest
 sys.meta_path[:] = [finder for finder in sys.meta_path if "recurra" not in type(finder).__module__]
 from recurra.kernels import _core
 assert _core.__file__.startswith(sys.argv[1]), _core.__file__
-files = [f"tests/kernels/test_{name}.py" for name in ("properties", "dropout", "dense", "filters", "shapelets", "pooling")]
+names = "properties", "dropout", "dense", "filters", "shapelets", "pooling", "windows"
+files = [f"tests/kernels/test_{name}.py" for name in names]
 sys.exit(pytest.main(["-q", "-s", "-p", "no:cacheprovider", *files]))
 """
 
