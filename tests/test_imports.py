@@ -40,5 +40,4 @@ def test_loading_a_name_leaves_the_garbage_collector_as_it_was(collecting):
 def test_no_class_name_is_used_twice():
     sources = (file.read_text() for file in (Path(__file__).parents[1] / "src").rglob("*.py"))
     names = Counter(name for source in sources for name in re.findall(r"^class (\w+)", source, re.MULTILINE))
-    # The public layer `nn.WaveNet` and the public specification `WaveNet` keep their released names.
-    assert [name for name, count in names.items() if count > 1] == ["WaveNet"]
+    assert [name for name, count in names.items() if count > 1] == []
