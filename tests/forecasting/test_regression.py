@@ -54,6 +54,8 @@ MARKED = {
     "the last Tuesday": nth(DAYS[DAYS.day_of_week == 1], -1),
     "a payday that moves to Friday": DAYS.isin([pd.offsets.BDay().rollback(day) for day in DAYS[DAYS.day == 25]]),
     "the last four days": DAYS.days_in_month - DAYS.day < 4,
+    "every other Friday": np.arange(len(DAYS)) % 14 == 0,
+    "every fifth Monday": np.arange(len(DAYS)) % 35 == 3,
     "the end of a quarter": DAYS.is_quarter_end,
     "six days of September": (DAYS.month == 9) & (DAYS.day >= 18) & (DAYS.day <= 23),
     "three weeks of August": (DAYS.month == 8) & (DAYS.day < 22),
@@ -72,6 +74,12 @@ def test_one_year_without_an_effect_does_not_hide_it():
     factors = np.where((times.month == 7) & (times.day == 14), 0.1, 1)
     y = noisy(np.where(times.year == 2018, 1, factors))
     assert_proportional(ahead(*fit(table(y, 200, times=times)), 200), factors)
+
+
+def test_every_fourth_week_of_weekly_data():
+    weeks = pd.date_range("2021", periods=150, freq="W")
+    factors = np.where(np.arange(150) % 4 == 1, 1.5, 1)
+    assert_proportional(ahead(*fit(table(noisy(factors), 26, times=weeks), period=52), 26), factors)
 
 
 def test_a_total_that_runs_up_each_month():

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy
+from numpy.lib.stride_tricks import sliding_window_view
 
 from recurra.data.axis import Axis
 
@@ -15,7 +15,10 @@ _HARMONICS = np.concatenate([np.arange(1, period // 2 + 1) for period in _PERIOD
 
 
 def _prominence(y: np.ndarray) -> np.ndarray | None:
-    """The power at each of `_HARMONICS` over that of the frequencies around it: about 1 for noise."""
+    """The power at each of `_HARMONICS` over that of the frequencies around it: about 1 for noise.
+
+    It ends with the longest period that the series has two and a half times.
+    """
     changes = np.diff(y[-20 * LONGEST_SEASON :])  # which takes out any trend
     seen = ~np.isnan(changes)
     if seen.sum() < 8 or not np.ptp(changes[seen]):
@@ -24,10 +27,11 @@ def _prominence(y: np.ndarray) -> np.ndarray | None:
     finer = 4  # frequencies for each of the plain transform's, so that one lies near every harmonic
     power = np.abs(np.fft.rfft(changes / changes.std(), finer * len(changes))) ** 2 / len(changes)
     width = min(41, max(9, len(changes) // 3))
-    around = scipy.ndimage.median_filter(power[finer::finer], width, mode="reflect") / np.log(2)
-    at = np.minimum(np.rint(_HARMONICS * finer * len(changes)).astype(int), len(power) - 1)
-    ratio = power[at] / np.maximum(around[(at // finer - 1).clip(0, len(around) - 1)], 1e-3)
-    return np.where(len(y) >= 2.5 * _OWNERS, ratio, 0)
+    padded = np.pad(power[finer::finer], (width // 2, (width - 1) // 2), "symmetric")
+    around = np.sort(sliding_window_view(padded, width))[:, width // 2] / np.log(2)  # a moving median
+    harmonics = _HARMONICS[: _OWNERS.searchsorted(int(len(y) / 2.5), "right")]
+    at = np.minimum(np.rint(harmonics * finer * len(changes)).astype(int), len(power) - 1)
+    return power[at] / np.maximum(around[(at // finer - 1).clip(0, len(around) - 1)], 1e-3)
 
 
 def detect_seasons(histories: Sequence[np.ndarray]) -> list[int]:
@@ -40,7 +44,8 @@ def detect_seasons(histories: Sequence[np.ndarray]) -> list[int]:
     total, count = np.zeros(len(_HARMONICS)), 0
     for column in columns[:: max(1, len(columns) // 40)]:
         if (ratio := _prominence(column)) is not None:
-            total, count = total + ratio, count + 1
+            total[: len(ratio)] += ratio
+            count += 1
     if not count:
         return []
     # Noise has a mean prominence of 1. The margins above that shrink as more series are averaged, as its error does.

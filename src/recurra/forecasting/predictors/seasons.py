@@ -55,8 +55,6 @@ class Seasons:
         others = [each for each in longer if each != long and abs(each * span / YEAR - 1) > 0.01]
         exact = YEAR / span if season * span == 52 * WEEK else season
         others = [each for each in others if 2 * each <= longest]
-        if len(given) < 2 and panel.axis.kind in ("day", "workday"):
-            others += _cycles_of_days(panel, season, long)
         return cls(exact, long, tuple(others), _tick(panel, season, long))
 
     def with_own_cycles(self, panel: Panel) -> "Seasons":
@@ -103,15 +101,6 @@ def _cycles(panel: Panel) -> tuple[int, ...]:
     if len(cycles) > 2 and cycles[1] <= min(_LONGEST_DAY, panel.lengths.max() // 3):
         return cycles[1:]  # in minutes, the day matters more than the hour
     return cycles
-
-
-def _cycles_of_days(panel: Panel, season: int, long: int) -> list[int]:
-    """The commonest whole period, such as a fortnight, which the regression would otherwise take for special days."""
-    some = slice(None, None, -(-len(panel) // _COMPARED_SERIES))
-    periods = own_periods(panel.y, panel.grid.offsets[:-1][some], panel.lengths[some], season, long).ravel()
-    whole = periods.round().astype(int)
-    commonest = int(np.bincount(whole * (np.abs(periods - whole) < 0.05)).argmax())
-    return [commonest] if 0 < commonest < 10 * season else []
 
 
 def _tick(panel: Panel, season: int, long: int) -> int:

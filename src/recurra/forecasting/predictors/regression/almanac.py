@@ -18,7 +18,7 @@ from recurra.data.clock import DAY, months_of, ranges
 from recurra.forecasting.predictors.base import HOLIDAYS, TIME_OF_YEAR
 from recurra.forecasting.predictors.regression.terms import MarkedDays
 
-DAY_OF_MONTH, TRADING_DAYS = "day of month", "trading days"
+DAY_OF_MONTH, TRADING_DAYS, CYCLE_OF_WEEKS = "day of month", "trading days", "cycle of weeks"
 _YEARS_AROUND = 50  # how far a fitted table reaches before and after the data
 _NEAR = 7  # the days before and after a holiday that may have effects of their own
 _STRETCHES_NEAR = (2, 3, 5, 7, 14, 29)  # days, up to a lunar month
@@ -78,6 +78,7 @@ KINDS = (
     DayKind("working_days_of_month", DAY_OF_MONTH, (1, 1)),
     DayKind("weekdays_of_month", DAY_OF_MONTH, (1, 1)),
     DayKind("paydays", DAY_OF_MONTH, (1, 1)),
+    DayKind("days_of_weeks", CYCLE_OF_WEEKS, (1, 7), shaped=False),
     DayKind("weekdays", TRADING_DAYS, (28, 92)),
 )
 
@@ -88,6 +89,7 @@ class _Calendar:
     def __init__(self, days: pd.DatetimeIndex, codes: Sequence[str], axis: Axis) -> None:
         self._days, self._codes, self._axis = days, codes, axis
         self._all, self._day, self._weekday = np.arange(len(days)), days.day.to_numpy(), days.day_of_week.to_numpy()
+        self._month = days.month.to_numpy()
         self._left = days.days_in_month.to_numpy() - self._day
 
     @cached_property
@@ -150,14 +152,14 @@ class _Calendar:
 
     @cached_property
     def _easter(self) -> np.ndarray:
-        years = np.unique(self._days.year).clip(1583, 4099).tolist()
+        years = np.arange(self._days[0].year, self._days[-1].year + 1).clip(1583, 4099).tolist()
         return (pd.to_datetime([easter(year) for year in years]) - self._days[0]).days.to_numpy()
 
     def feasts(self) -> Marks:
         """The days that are quiet in much of the world, and so are likelier than others to have an effect."""
-        dates = 100 * self._days.month.to_numpy() + self._day
+        dates = 100 * self._month + self._day
         for key, own in enumerate([[1225], [101], [1224], [1226], [1231], [501], [1225, 1226, 101]]):
-            yield np.flatnonzero(np.isin(dates, own)), key
+            yield np.flatnonzero(np.equal.outer(own, dates).any(axis=0)), key
         yield np.flatnonzero((dates >= 1224) | (dates == 101)), -1
         yield np.r_[self._easter - 2, self._easter + 1], -2
 
@@ -167,7 +169,7 @@ class _Calendar:
         return ((self._easter + offset, offset) for offset in offsets)
 
     def dates(self) -> Marks:
-        yield self._all, _DAYS_BEFORE_MONTH[self._days.month - 1] + self._day - 1
+        yield self._all, _DAYS_BEFORE_MONTH[self._month - 1] + self._day - 1
 
     def runs_of_dates(self) -> Marks:
         """Up to a week of them, such as the days before Christmas. Jumps describe longer stretches."""
@@ -178,7 +180,7 @@ class _Calendar:
     def weekdays_of_year(self) -> Marks:
         """Such as the fourth Thursday of November, and the day after it."""
         for days, keys in self.weekdays_of_month():
-            months = 1000 * self._days.month.to_numpy()[days]
+            months = 1000 * self._month[days]
             yield days[keys < 110], (months + keys)[keys < 110]
             yield days[keys < 100] + 1, -(months + keys)[keys < 100]
 
@@ -190,7 +192,7 @@ class _Calendar:
 
     def days_of_quarter(self) -> Marks:
         """The days and the working days around the turn of each quarter."""
-        month = self._days.month.to_numpy() % 3
+        month = self._month % 3
         for base, mask in ((0, self._all >= 0), (100, self._working)):
             from_start, from_end = self._ranks(mask)
             for first_or_last, ranks in ((1, from_start), (0, from_end)):
@@ -225,6 +227,12 @@ class _Calendar:
         yield np.maximum.accumulate(np.where(self._working, self._all, -1)), self._day
         yield np.minimum.accumulate(np.where(self._working, self._all, len(self._all))[::-1])[::-1], -self._day
 
+    def days_of_weeks(self) -> Marks:
+        """Each day of a cycle of two to five weeks, such as a payday every other Friday."""
+        days = self._days[0].toordinal() + self._all
+        for weeks in range(2, 6):
+            yield self._all, 100 * weeks + days % (7 * weeks)
+
     def weekdays(self) -> Marks:
         """Each day of the week, the days that are no weekend, and the working days."""
         yield self._all, self._weekday
@@ -246,6 +254,7 @@ class Almanac:
         self._margin = 40 + self.length
         self._days = pd.DatetimeIndex(np.arange(first - self._margin, last + self._margin + 1).astype("datetime64[D]"))
         self._calendars = [_Calendar(self._days, codes, axis) for codes in calendars]
+        self._marks: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     @cached_property
     def wide(self) -> Almanac:
@@ -265,14 +274,16 @@ class Almanac:
             for own, key in getattr(calendar, kind.name)():
                 inside = (own >= 0) & (own < len(self._days))
                 days.append(own[inside] + number * len(self._days))
-                keys.append(np.broadcast_to(np.asarray(key, keys[0].dtype), own.shape)[inside])
+                keys.append(np.full(own.shape, key, keys[0].dtype)[inside])
         return np.concatenate(days), np.concatenate(keys)
 
     def counts(
         self, kind: DayKind, positions: np.ndarray, keys: np.ndarray | None = None
     ) -> tuple[np.ndarray, scipy.sparse.csr_array]:
         """These keys of a kind, or all of them, and `(keys, positions)`: how many days of each the steps hold."""
-        days, found = self._marked(kind)
+        if kind.name not in self._marks:
+            self._marks[kind.name] = self._marked(kind)
+        days, found = self._marks[kind.name]
         keys = np.sort(pd.unique(found)) if keys is None else keys
         rows, length = pd.Index(keys).get_indexer(found), len(self._days) * len(self._calendars)
         cells = rows[rows >= 0], days[rows >= 0]
@@ -310,8 +321,8 @@ class Almanac:
 def tabulated(part: str, first: int, values: np.ndarray) -> MarkedDays:
     """The term that has these `(calendars, days, columns)` values from the day `first` on."""
     rows = np.pad(values, ((0, 0), (1, 1), (0, 0))).reshape(-1, values.shape[2])
-    table, distinct = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(rows), index=False))
-    patterns = np.empty((len(distinct), values.shape[2]))
-    patterns[table] = rows
-    table = table.astype(np.int16 if len(patterns) < 2**15 else np.int32).reshape(len(values), -1)
+    table, distinct = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(rows, copy=False), index=False))
+    patterns = np.empty((values.shape[2], len(distinct)))
+    patterns[:, table] = rows.T
+    table = table.astype(np.int16 if len(distinct) < 2**15 else np.int32).reshape(len(values), -1)
     return MarkedDays([part] * values.shape[2], first - 1, patterns, table)

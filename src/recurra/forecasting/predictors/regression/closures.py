@@ -19,7 +19,7 @@ from recurra.forecasting.predictors.regression.dictionary import UNASKED, Dictio
 from recurra.forecasting.predictors.regression.measures import by_series
 from recurra.forecasting.predictors.regression.rows import ObservedSteps
 from recurra.forecasting.predictors.regression.terms import Given, Term, design, of_series
-from recurra.forecasting.predictors.tensors import fill_forward
+from recurra.forecasting.predictors.tensors import fill_forward, possibly
 from recurra.store.records import stored
 
 _STRAYS = 0.02  # the share of its usual sales that a closed series may still have
@@ -52,8 +52,12 @@ class Closures:
 
     def advance(self, state: State, y: Tensor, given: Given) -> tuple[State, Tensor]:
         """The state after some steps, and which of them were closed."""
-        marked, y = design(self.terms, given) > 0, y[..., None]
+        marked, y = self._marked(given), y[..., None]
         selling = fill_forward(state["selling"], (y != 0).double().masked_fill(y.isnan(), torch.nan))
+        if not possibly(marked):
+            return {key: state[key] for key in ("verdicts", "zeros", "sales")} | {"selling": selling[:, -1:]}, marked[
+                ..., 0
+            ]
         sold, stopped = marked & (y.abs() > 0), marked & (y == 0) & (selling[:, :-1] > 0)
         surprises = of_series(self.surprises, given.series)[:, None, None]
         zeros = _since(state["zeros"], stopped.double() * surprises, sold)
@@ -65,7 +69,11 @@ class Closures:
 
     def ahead(self, state: State, given: Given, on: np.ndarray) -> Tensor:
         """Which of the steps ahead are closed by the columns that are `on`."""
-        return self._closes(state["verdicts"], (design(self.terms, given) > 0) & torch.from_numpy(on), given)
+        marked = self._marked(given) & torch.from_numpy(on)
+        return self._closes(state["verdicts"], marked, given) if possibly(marked) else marked[..., 0]
+
+    def _marked(self, given: Given) -> Tensor:
+        return (design(self.terms, given) > 0).permute(1, 2, 0)
 
     def _closes(self, verdicts: Tensor, marked: Tensor, given: Given) -> Tensor:
         closed = verdicts + of_series(self.closed, given.series)[:, None].double() > 0.5

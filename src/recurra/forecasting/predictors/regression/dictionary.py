@@ -17,7 +17,14 @@ from recurra.data.calendar import YEAR, mean_span, step_span
 from recurra.data.clock import DAY, HOUR, MINUTE, WEEK
 from recurra.data.panel import Panel
 from recurra.forecasting.predictors.base import SEASON_OF, TIME_OF_YEAR
-from recurra.forecasting.predictors.regression.almanac import DAY_OF_MONTH, KINDS, TRADING_DAYS, Almanac, DayKind
+from recurra.forecasting.predictors.regression.almanac import (
+    CYCLE_OF_WEEKS,
+    DAY_OF_MONTH,
+    KINDS,
+    TRADING_DAYS,
+    Almanac,
+    DayKind,
+)
 from recurra.forecasting.predictors.regression.events import EventTimes
 from recurra.forecasting.predictors.regression.response import Response
 from recurra.forecasting.predictors.regression.rows import ObservedSteps, medians_by
@@ -37,7 +44,8 @@ SUPPLIED, IMPLIED, UNASKED = 0.8, 2.0, 3.0
 _LAGS = 3  # the steps for which a covariate or an event may go on acting
 _KNOTS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)  # the quantiles of a covariate at which its line may bend
 _YEARLY_HARMONICS, _MOST_HARMONICS = 12, 31
-_DAYS_TO_RECUR = {DAY_OF_MONTH: 62}  # of data, for a day to come three times; a day of the year needs 350 to come twice
+# The days of data in which a day comes three times. A day of the year needs 350 to come twice.
+_DAYS_TO_RECUR = {DAY_OF_MONTH: 62, CYCLE_OF_WEEKS: 62}
 _FINEST_SLOT = 15 * MINUTE
 
 

@@ -13,9 +13,11 @@ from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.regression.closures import Closures
 from recurra.forecasting.predictors.regression.measures import Measure
 from recurra.forecasting.predictors.regression.response import LARGEST_LOG
-from recurra.forecasting.predictors.regression.terms import Covariate, Curve, Given, Term, design, of_series, reach
-from recurra.forecasting.predictors.tensors import fill_forward, known
+from recurra.forecasting.predictors.regression.terms import Covariate, Curve, Given, Term, of_series, reach
+from recurra.forecasting.predictors.tensors import fill_forward, known, possibly
 from recurra.store.records import stored
+
+_ANY_CODE = (-1, np.inf)  # the range of a column of labels
 
 
 class Restoration(NamedTuple):
@@ -83,6 +85,7 @@ class TargetEffects(Predictor):
         self._names = list(dict.fromkeys(term.name for term in self.terms if isinstance(term, Covariate)))
         self._memory = max([1, *(reach(term) for term in self.terms if isinstance(term, Covariate))])
         self._all_terms = *self.terms, *closing
+        self._sizes = [len(term.parts) for term in self.terms]
         future = tuple(dict.fromkeys(term.name for term in self._all_terms if isinstance(term, Covariate)))
         clock = any(not isinstance(term, Covariate) for term in self._all_terms)
         static = (coding.calendar_column,) if coding.calendar_column and clock else ()
@@ -114,7 +117,7 @@ class TargetEffects(Predictor):
         if all(kept):
             return self
         terms = tuple(compress(self.terms, kept))
-        columns = np.repeat(kept, [len(term.parts) for term in self.terms])
+        columns = np.repeat(kept, self._sizes)
         return replace(
             self,
             terms=terms,
@@ -146,26 +149,34 @@ class TargetEffects(Predictor):
         if self.closures:
             after, closed = self.closures.advance(state, y, given)
         if self._names:
-            values = self._values(given)
-            after["shifts"] = self._shifts(state["shifts"], values, given.series)
-            values = values - after["shifts"][:, 1:, : len(self._names)]
-            missing = torch.stack([steps.columns[name].isnan() for name in self._names], dim=2)
-            wild = self._wild(values) | (values.isnan() & ~missing)
-            after["wild"] = fill_forward(state["wild"], wild.double().masked_fill(missing, torch.nan))
-            unknown = (after["wild"][:, 1:] > after["wild"][:, :-1]).double().sum(dim=2) > 0
-            tame = fill_forward(state["recent"][:, -1:], values.masked_fill(wild, torch.nan))
-            after["recent"] = torch.cat([state["recent"], tame[:, 1:]], dim=1)
-            given = self._with_columns(given, after["recent"])
-        if self.terms:
-            total = self._total(design(self.terms, given), given)
+            remembered, unknown = self._remembered(state, steps, given)
+            after, given = after | remembered, self._with_columns(given, remembered["recent"])
+        for term, coefficients in zip(self.terms, self._coefficients(given), strict=True):
+            total = total + _effect(term.columns(given), coefficients)
         restoration = self._restoration(total, 0 * total, closed, given)
         return after | {"factors": restoration.factors, "amounts": restoration.amounts.masked_fill(unknown, torch.nan)}
+
+    def _remembered(self, state: State, steps: Steps, given: Given) -> tuple[State, Tensor]:
+        """The covariates' histories after some steps, and at which of those a covariate turned wild."""
+        values, shifts = self._values(given), state["shifts"]
+        if possibly(given.series == 0) and self.coding.series:
+            shifts = self._shifts(shifts, values, given.series)
+            values = values - shifts[:, 1:, : len(self._names)]
+        wild, turned = state["wild"], torch.zeros_like(values[..., 0], dtype=torch.bool)
+        far = self._wild(values)
+        if possibly(far | values.isnan() | (wild > 0)):
+            missing = torch.stack([steps.columns[name].isnan() for name in self._names], dim=2)
+            far = far | (values.isnan() & ~missing)
+            wild = fill_forward(wild, far.double().masked_fill(missing, torch.nan))
+            turned = (wild[:, 1:] > wild[:, :-1]).double().sum(dim=2) > 0
+            values = fill_forward(state["recent"][:, -1:], values.masked_fill(far, torch.nan))[:, 1:]
+        return {"recent": torch.cat([state["recent"], values], dim=1), "wild": wild, "shifts": shifts}, turned
 
     def restoration(self, state: State, ahead: Steps, like: Tensor) -> Restoration:
         """That of the steps ahead, in the `(batch, horizon)` shape of `like`."""
         given, zeros = self._given(ahead), torch.zeros_like(like)
         closed = self.closures.ahead(state, given, self._on(self.closures.terms)) if self.closures else zeros > 0
-        total, error = self._effects_ahead(state, given) if self.terms else (zeros, zeros)
+        total, error = self._effects_ahead(state, given, zeros) if self.terms else (zeros, zeros)
         return self._restoration(total, error, closed, given)
 
     def _restoration(self, total: Tensor, error: Tensor, closed: Tensor, given: Given) -> Restoration:
@@ -181,38 +192,45 @@ class TargetEffects(Predictor):
         factors, amounts, relative_errors, errors = self.restoration(state, ahead, torch.zeros_like(times).double())
         return Distribution.normal(((1 + amounts) * factors)[:, None], ((relative_errors + errors) * factors)[:, None])
 
-    def _effects_ahead(self, state: State, given: Given) -> tuple[Tensor, Tensor]:
+    def _effects_ahead(self, state: State, given: Given, zeros: Tensor) -> tuple[Tensor, Tensor]:
         """The sum of the effects, and its standard error, which takes in half of any beyond the usual range."""
-        on, usual = torch.from_numpy(self._on(self.terms)).double(), given
-        if self._names:
-            given, usual = self._covariates_ahead(state, given)
-        columns = design(self.terms, given) * on
-        total, variance = self._total(columns, given), columns.square() @ torch.from_numpy(self.variances)
-        if curves := tuple(term for term in self.terms if isinstance(term, Curve)):
-            which = np.flatnonzero([isinstance(term, Curve) for term in self.terms for _ in term.parts])
-            coefficients = of_series(self.coefficients[:, which], given.series) * on[which]
-            beyond = (columns[..., which] - design(curves, usual)) * coefficients[:, None]
-            variance = variance + beyond.sum(dim=2).square() / 4
-            if self.multiplicative:  # out there a factor rises along a straight line, and not exponentially
-                linear = torch.tensor([not self.measures[name].logarithmic for term in curves for name in term.parts])
-                rise = (beyond * linear).sum(dim=2).clamp(min=0)
-                total = total - rise + rise.log1p()
+        on = torch.from_numpy(self._on(self.terms)).double()
+        variances = (torch.from_numpy(self.variances) * on)[:, None].split(self._sizes)
+        given, usual = self._covariates_ahead(state, given) if self._names else (given, None)
+        total = variance = beyond = rise = zeros
+        for term, coefficients, own in zip(self.terms, self._coefficients(given, on), variances, strict=True):
+            columns = term.columns(given)
+            total = total + _effect(columns, coefficients)
+            if possibly(own > 0):
+                variance = variance + _effect(columns.square(), own)
+            if usual and isinstance(term, Curve):
+                extra = _effect(columns - term.columns(usual), coefficients)
+                beyond = beyond + extra
+                if self.multiplicative and not self.measures[term.name].logarithmic:
+                    rise = rise + extra
+        if usual:  # out there a factor rises along a straight line, and not exponentially
+            rise = rise.clamp(min=0)
+            total, variance = total - rise + rise.log1p(), variance + beyond.square() / 4
         return total, variance.sqrt()
 
-    def _covariates_ahead(self, state: State, given: Given) -> tuple[Given, Given]:
-        """The steps with their covariates, and the same with the numbers held within their usual range.
+    def _covariates_ahead(self, state: State, given: Given) -> tuple[Given, Given | None]:
+        """The steps with their covariates, and the same with the numbers held within their usual range, if any is not.
 
         A wild value acts, unless such values have meant nothing, or have come to stay and are part of the level.
         """
-        values = self._values(given) - state["shifts"][..., : len(self._names)]
-        measures, recent = [self.measures.get(name) for name in self._names], state["recent"]
+        values, recent = self._values(given) - state["shifts"][..., : len(self._names)], state["recent"]
+        measures = [self.measures.get(name) for name in self._names]
+        low, high = _ends([(measure.low, measure.high) if measure else _ANY_CODE for measure in measures])
+        if not possibly(~((values >= low) & (values <= high))):
+            return self._with_columns(given, torch.cat([recent, values], dim=1)), None
         mistakes = torch.tensor([bool(measure and measure.mistakes) for measure in measures])
         ignored = values.isnan() | (self._wild(values) & (mistakes | (state["wild"] > 0)))
-        pairs = list(zip(measures, torch.where(ignored, recent[:, -1:], values).unbind(2), strict=True))
-        flattened = [measure.flattened(column) if measure else column for measure, column in pairs]
-        usual = [column.clamp(measure.low, measure.high) if measure else column for measure, column in pairs]
-        first, second = (torch.cat([recent, torch.stack(each, dim=2)], dim=1) for each in (flattened, usual))
-        return self._with_columns(given, first), self._with_columns(given, second)
+        values = torch.where(ignored, recent[:, -1:], values)
+        pairs = zip(measures, values.unbind(2), strict=True)
+        flattened = torch.stack([measure.flattened(column) if measure else column for measure, column in pairs], dim=2)
+        usual = values.maximum(low).minimum(high)
+        first, second = (self._with_columns(given, torch.cat([recent, each], dim=1)) for each in (flattened, usual))
+        return first, second
 
     def _on(self, terms: tuple[Term, ...]) -> np.ndarray:
         """Which of their columns `without` has left on."""
@@ -223,11 +241,13 @@ class TargetEffects(Predictor):
                 )
                 for term in terms
                 for part in term.parts
-            ]
+            ],
+            bool,
         )
 
-    def _total(self, columns: Tensor, given: Given) -> Tensor:
-        return (columns @ of_series(self.coefficients, given.series)[..., None])[..., 0]
+    def _coefficients(self, given: Given, on: Tensor | float = 1.0) -> tuple[Tensor, ...]:
+        """`(columns, batch)`: those of each term."""
+        return (of_series(self.coefficients, given.series) * on).T.split(self._sizes) if self.terms else ()
 
     def _given(self, steps: Steps) -> Given:
         """With the covariates as they came."""
@@ -236,7 +256,10 @@ class TargetEffects(Predictor):
             series = torch.zeros(steps.y.shape[0], dtype=torch.int64)
         codes = known(steps.columns[self.reads.static[0]]).long() if self.reads.static else series
         calendars = of_series(coding.calendars, codes) if self.reads.clock else series
-        return Given(lambda name, *_: steps.columns[name], steps.clock, series, calendars)  # type: ignore[arg-type]
+        clock = steps.clock
+        if clock is not None and not possibly(clock != clock[:1]):
+            clock = clock[:1]
+        return Given(lambda name, *_: steps.columns[name], clock, series, calendars)  # type: ignore[arg-type]
 
     def _with_columns(self, given: Given, values: Tensor) -> Given:
         """With the covariates from `(batch, time, covariates)` values, which begin with the recent ones."""
@@ -256,18 +279,26 @@ class TargetEffects(Predictor):
         for name, column in columns.items():
             measure = self.measures.get(name)
             columns[name] = measure.distances(column, given.series) if measure else known(column)
-        return torch.stack(list(columns.values()), dim=2)
+        return torch.stack(list(columns.values())).permute(1, 2, 0)  # each covariate's values stay side by side
 
     def _wild(self, values: Tensor) -> Tensor:
-        limits = [self.measures[name].limits if name in self.measures else (-1, np.inf) for name in self._names]
-        low, high = torch.tensor(limits, dtype=torch.float64).unbind(1)
+        low, high = _ends([self.measures[name].limits if name in self.measures else _ANY_CODE for name in self._names])
         return (values < low) | (values > high)
 
     def _shifts(self, before: Tensor, values: Tensor, series: Tensor) -> Tensor:
         shift, settled = before.chunk(2, dim=2)
         counts = settled + (~values.isnan()).double().cumsum(dim=1)
         relative = torch.tensor([name in self.measures and self.measures[name].logarithmic for name in self._names])
-        new = (series == 0)[:, None, None] & relative & torch.tensor(bool(self.coding.series))
+        new = (series == 0)[:, None, None] & relative
         first = (counts == 1) & (settled == 0) & new
         shifts = shift + (known(values) * first.double()).cumsum(dim=1)
         return torch.cat([before, torch.cat([shifts, counts.clamp(max=1)], dim=2)], dim=1)
+
+
+def _effect(columns: Tensor, coefficients: Tensor) -> Tensor:
+    """`(batch, time)`: the sum of a term's columns, each times its `(columns, batch)` coefficients."""
+    return (columns * coefficients[..., None]).sum(dim=0)
+
+
+def _ends(ranges: list[tuple[float, float]]) -> tuple[Tensor, ...]:
+    return torch.tensor(ranges, dtype=torch.float64).unbind(1)

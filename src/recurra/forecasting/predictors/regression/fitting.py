@@ -1,7 +1,9 @@
 """Fits the regression of each target: first its closures, and then the size of the values at the other steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -120,27 +122,35 @@ class RegressionFitter:
             return effects
         estimation.fit.variances += estimation.variations()
         fit, multiplicative = estimation.offered(), estimation.response.multiplicative
+
+        @cache  # the terms of the calendar are slow to make
+        def term_of(family: int, columns: tuple[int, ...]) -> Term:
+            return estimation.families[family].term(np.array(columns))
+
         coefficients = np.tile(fit.pooled, (1 + len(self.panel), 1))
         coefficients[1 + estimation.rows.numbers[estimation.rows.starts]] += fit.own
-        if others := list(trial.rows.groups(_POOLED_STEPS, _POOLED_SERIES))[1:] if fit.own.any() else []:
-            terms, families = _terms(estimation.families, fit)
-            for rows in others:
+        if fit.own.any():
+            terms, families = _terms(term_of, fit), [estimation.families[number] for number in fit.families]
+            for rows in islice(trial.rows.groups(_POOLED_STEPS, _POOLED_SERIES), 1, None):
                 own = _deviations(Response(rows, multiplicative), terms, families, fit, len(self.panel))
                 coefficients[1 + rows.numbers[rows.starts]] += own
         used = np.flatnonzero(coefficients.any(axis=0))
         fit, coefficients = fit.take(used), coefficients[:, used]
-        terms, families = _terms(estimation.families, fit)
-        units = pd.Series(Response(trial.rows, multiplicative).units, trial.rows.numbers[trial.rows.starts])
+        terms = _terms(term_of, fit)
         return replace(
             effects,
             multiplicative=multiplicative,
             terms=terms,
             coefficients=coefficients if fit.own.any() else coefficients[:1],
             # The level of a forecast absorbs most of the error of a wave or a number, so only marks widen it.
-            variances=fit.variances * [family.marks for family in families],
-            units=by_series(units, len(self.panel)),
+            variances=fit.variances * [estimation.families[number].marks for number in fit.families],
+            units=np.ones(1) if multiplicative else self._units(trial.rows),
             measures={term.name: trial.measures[term.name] for term in terms if isinstance(term, Curve)},
         )
+
+    def _units(self, rows: ObservedSteps) -> np.ndarray:
+        """Those of `TargetEffects`, for effects that add."""
+        return by_series(pd.Series(Response(rows, False).units, rows.numbers[rows.starts]), len(self.panel))
 
     def _with_common_year(self, effects: TargetEffects, rows: ObservedSteps) -> TargetEffects:
         """In months and quarters the year is each series' own season, so young series get that of the others."""
@@ -160,10 +170,9 @@ class RegressionFitter:
         )
 
 
-def _terms(families: Sequence[Family], fit: Coefficients) -> tuple[tuple[Term, ...], list[Family]]:
-    """The terms for the columns of a fit, and the family of each column."""
-    terms = tuple(families[number].term(fit.columns[fit.families == number]) for number in np.unique(fit.families))
-    return terms, [families[number] for number in fit.families]
+def _terms(term_of: Callable[[int, tuple[int, ...]], Term], fit: Coefficients) -> tuple[Term, ...]:
+    """The terms for the columns of a fit, one for each family."""
+    return tuple(term_of(number, tuple(fit.columns[fit.families == number])) for number in np.unique(fit.families))
 
 
 def _are_counts(rows: ObservedSteps) -> bool:

@@ -153,7 +153,7 @@ class ObservedSteps:
             torch.from_numpy(1 + self.numbers),
             torch.from_numpy(self.calendars[self.numbers]),
         )
-        return np.ascontiguousarray(design(terms, given)[:, 0].numpy().T)
+        return design(terms, given)[:, :, 0].numpy()
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         """The values less the mean of their phase."""

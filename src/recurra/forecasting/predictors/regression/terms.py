@@ -1,4 +1,7 @@
-"""The terms of a fitted regression. Each turns what is known of some steps into columns of the design matrix."""
+"""The terms of a fitted regression. Each turns what is known of some steps into columns of the design matrix.
+
+Those are `(columns, batch, time)`, with a batch of 1 if all the series have the same values.
+"""
 
 import math
 from collections.abc import Callable
@@ -19,6 +22,7 @@ class Given(NamedTuple):
     Attributes:
         column: Gives a covariate by its name, as it was some steps before, and as its mean over a window of steps up to
             then. A label is its code, and a number is what its `Measure` makes of it.
+        clock: It has a single row if all the series have the same times.
         series: `(batch,)` numbers from 1, or 0 for a series that the model was not fitted on.
         calendars: `(batch,)`: which set of holidays each series has.
     """
@@ -32,6 +36,10 @@ class Given(NamedTuple):
 def of_series(table: np.ndarray, series: Tensor) -> Tensor:
     """The rows of these series in a table that has one for each, or a single one for all."""
     return torch.from_numpy(table)[series if len(table) > 1 else 0 * series]
+
+
+def _by_column(settings: tuple[float, ...]) -> Tensor:
+    return torch.tensor(settings, dtype=torch.float64)[:, None, None]
 
 
 @stored("regression.curve")
@@ -56,11 +64,11 @@ class Curve:
         return [self.name] * max(1, len(self.knots))
 
     def columns(self, given: Given) -> Tensor:
-        values = given.column(self.name, self.lag, self.window)[..., None]
+        values = given.column(self.name, self.lag, self.window)[None]
         if not self.knots:
             return values
-        knots = torch.tensor(self.knots, dtype=torch.float64)
-        return torch.where(knots < 0, knots - values, values - knots).clamp(min=0)
+        knots = _by_column(self.knots)
+        return ((values - knots) * (1 - 2 * (knots < 0).double())).clamp(min=0)
 
 
 @stored("regression.indicators")
@@ -82,8 +90,7 @@ class Indicators:
         return [self.name] * len(self.values)
 
     def columns(self, given: Given) -> Tensor:
-        values = torch.tensor(self.values, dtype=torch.float64)
-        column = given.column(self.name, self.lag, 1)[..., None]
+        values, column = _by_column(self.values), given.column(self.name, self.lag, 1)
         return (column == values).double() - ((values == self.usual) & (column > 0)).double()
 
 
@@ -101,8 +108,8 @@ class Harmonics:
         return [self.name] * len(self.orders)
 
     def columns(self, given: Given) -> Tensor:
-        orders = torch.tensor(self.orders, dtype=torch.float64)
-        turns = given.clock.double()[..., None] * (orders / self.period) + (orders < 0).double() / 4
+        orders = _by_column(self.orders)
+        turns = given.clock.double() * (orders / self.period) + (orders < 0).double() / 4
         return (2 * math.pi * (turns - turns.floor())).sin()
 
 
@@ -121,7 +128,7 @@ class Phases:
         return [self.name] * len(self.phases)
 
     def columns(self, given: Given) -> Tensor:
-        return ((given.clock % self.period // self.width)[..., None] == torch.tensor(self.phases)).double()
+        return ((given.clock % self.period // self.width).double() == _by_column(self.phases)).double()
 
 
 def slots_of_week(clock: Tensor, count: int) -> Tensor:
@@ -136,7 +143,7 @@ class MarkedDays:
 
     Attributes:
         first: The table's first day, counted from 1970.
-        patterns: `(patterns, columns)`: the distinct rows of the design matrix.
+        patterns: `(columns, patterns)`: the distinct rows of the design matrix.
         table: `(calendars, days)`: the pattern of a step that has that date. The first and last are all zeros.
         profile: `(series, slots of the week)`: what the columns are multiplied by, if anything.
     """
@@ -148,14 +155,16 @@ class MarkedDays:
     profile: np.ndarray | None = None
 
     def columns(self, given: Given) -> Tensor:
-        length = self.table.shape[1]
-        days = (given.clock // DAY - self.first).clamp(0, length - 1) + length * given.calendars[:, None]
-        marks = torch.from_numpy(self.patterns)[torch.from_numpy(self.table.ravel())[days].long()]
+        calendars, length = self.table.shape
+        days = (given.clock // DAY - self.first).clamp(0, length - 1)
+        if calendars > 1:
+            days = days + length * given.calendars[:, None]
+        marks = torch.from_numpy(self.patterns)[:, torch.from_numpy(self.table.ravel())[days].long()]
         if self.profile is None:
             return marks
         rows, slots = self.profile.shape
         positions = slots_of_week(given.clock, slots) + slots * (rows > 1) * given.series[:, None]
-        return marks * torch.from_numpy(self.profile.ravel())[positions][..., None]
+        return marks * torch.from_numpy(self.profile.ravel())[positions]
 
 
 @stored("regression.events")
@@ -173,9 +182,13 @@ class EventSpans:
     audiences: np.ndarray
 
     def columns(self, given: Given) -> Tensor:
-        first, last, column = torch.from_numpy(self.spans)[of_series(self.audiences, given.series)].unbind(2)
+        spans = torch.from_numpy(self.spans)
+        if len(spans) > 1:
+            spans = spans[of_series(self.audiences, given.series)]
+        first, last, column = spans.unbind(2)
         within = (first[:, None] <= given.clock[..., None]) & (given.clock[..., None] <= last[:, None])
-        return (within.double() @ (column[..., None] == torch.arange(len(self.parts))).double()).clamp(max=1)
+        occasions = within.double() @ (column[..., None] == torch.arange(len(self.parts))).double()
+        return occasions.clamp(max=1).permute(2, 0, 1)
 
 
 Covariate = Curve | Indicators
@@ -188,5 +201,6 @@ def reach(term: Covariate) -> int:
 
 
 def design(terms: tuple[Term, ...], given: Given) -> Tensor:
-    """The `(batch, time, columns)` design matrix."""
-    return torch.cat([term.columns(given) for term in terms], dim=2)
+    """The `(columns, batch, time)` design matrix."""
+    zeros = 0 * given.series[:, None].double()
+    return torch.cat([term.columns(given) + zeros for term in terms])
