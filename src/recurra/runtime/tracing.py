@@ -170,13 +170,16 @@ class _Traced(torch.nn.Module):
         self.loops: list[Loop] = []
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        torch._C._jit_set_onnx_log_enabled(False)  # the exporter turns it on, and would print a graph that fails
+        # The exporter turns its log on whatever `verbose` says, and would print a graph that fails.
+        # C++ writes that log, and no public call reaches it.
+        torch._C._jit_set_onnx_log_enabled(False)
         with _Exporting(self.loops):
             return tuple(self.run(values))
 
 
 # PyTorch's attention, except that it does not hand itself to a mode whole, so the mode sees the calls inside it.
-# One of them is `unflatten`, which the exporter would give fixed sizes.
+# One of them is `unflatten`, which the exporter would give fixed sizes. `torch.overrides.redispatch_function` does
+# this too, but not in the oldest PyTorch that is supported.
 _attention = FunctionType(
     F.multi_head_attention_forward.__code__,
     vars(F) | {"has_torch_function": lambda _: False},
