@@ -174,17 +174,21 @@ def scores(state):
     return numbers(rc.anomaly_stream(history, resume=state).update(later))
 
 
+def write_case(case, file):
+    """The fitted model and, unless it is a hierarchy, its stream."""
+    case.model.fit(case.panel().until(case.fitted)).save(file)
+    if not case.model.hierarchy:
+        case.model.stream(case.panel().until(case.streamed)).save(file.with_suffix(".stream"))
+
+
 def write(folder):
     folder.mkdir(parents=True)
     expected = {}
     for name, make in CASES.items():
         case = make()
         file = folder / f"{name}.recurra"
-        state = file.with_suffix(".stream")
-        case.model.fit(case.panel().until(case.fitted)).save(file)
-        if name != "hierarchy":
-            case.model.stream(case.panel().until(case.streamed)).save(state)
-        expected[name] = outputs(case, rc.load(file), state)
+        write_case(case, file)
+        expected[name] = outputs(case, rc.load(file), file.with_suffix(".stream"))
     rc.anomaly_stream(readings()[0]).save(folder / "anomalies.stream")
     expected["anomalies"] = scores(folder / "anomalies.stream")
     (folder / "outputs.json").write_text(json.dumps(expected))
