@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from recurra.forecasting.predictors.pretrained.architecture import Architecture
-from recurra.forecasting.predictors.pretrained.context import Context, in_turn, per_row, take
+from recurra.forecasting.predictors.pretrained.context import Context, in_turn
 from recurra.forecasting.predictors.pretrained.origin import Origin, median, order_statistics, squashed
+from recurra.kernels._windows import per_row, values_at
 
 
 class Ahead(NamedTuple):
@@ -72,7 +73,7 @@ def describe_ahead(context: Context, origin: Origin, steps: Tensor, architecture
     distances = [shapes - near_shape, shapes - far_shape, values - far_value, missed]
     distances += [shifts[:, :, 2], shifts[:, :, 3], shifts[:, :, 1] - shifts[:, :, 3]]
     distances = [each.abs().log1p() for each in distances]
-    filled = 1 - take(context.seen, context.within(lags))
+    filled = 1 - values_at(context.seen, context.count, lags)
     traits = torch.stack([*distances, unknown, 2 * filled], dim=2)
 
     phase = (context.at(near) - level) * known

@@ -8,20 +8,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from recurra.forecasting.predictors.tensors import possibly
+from recurra.kernels._windows import per_row, values_at, window_means
 
 TINY = 1e-100  # a divisor is held above this. Adding it would not do: ONNX Runtime drops so small a term
 _TALLEST_SPIKE = 30  # times the third largest value; pretraining has no taller ones
 _FEW_CYCLES = 8
-
-
-def take(values: Tensor, index: Tensor) -> Tensor:
-    """Each row's `(rows, time)` values at its `(rows, ...)` indices."""
-    return values.gather(1, index.flatten(1)).view_as(index)
-
-
-def per_row(column: Tensor, like: Tensor) -> Tensor:
-    """A `(rows, 1)` column with as many axes as `like`."""
-    return column.view(-1, *[1] * (like.dim() - 1))
 
 
 def in_turn(available: Tensor, count: int) -> Tensor:
@@ -84,20 +75,13 @@ class Context:
             values, seen = torch.where(found, values.gather(1, earlier), values), seen | found
         return values
 
-    def within(self, lags: Tensor) -> Tensor:
-        """The lags, with that of the first value in place of any that lie before it."""
-        return lags.minimum(per_row(self.count, lags) - 1)
-
     def at(self, lags: Tensor) -> Tensor:
-        """The values at `(rows, ...)` lags."""
-        return take(self.values, self.within(lags))
+        """The values at `(rows, ...)` lags. A lag before the first value stands for that value."""
+        return values_at(self.values, self.count, lags)
 
     def mean(self, lags: Tensor, widths: Tensor) -> Tensor:
         """The means of the `widths` values from each lag back. A window that would not fit is moved until it does."""
-        ends = lags.clamp(min=0) + widths
-        ends = ends.minimum(per_row(self.count, ends))
-        starts = (ends - widths).clamp(min=0)
-        return (take(self._sums, ends) - take(self._sums, starts)) / (ends - starts)
+        return window_means(self._sums, self.count, lags, widths)
 
     def level_around(self, lags: Tensor) -> Tensor:
         """The mean of the season that is centred on each lag. Near either end it is carried on along the slope."""

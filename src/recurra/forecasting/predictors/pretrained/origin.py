@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from recurra.forecasting.predictors.pretrained.architecture import Architecture
-from recurra.forecasting.predictors.pretrained.context import Context, in_turn, per_row, take
+from recurra.forecasting.predictors.pretrained.context import Context, in_turn
+from recurra.kernels._windows import per_row, take
 
 _SMALLEST = 1e-7  # of a row's range; float32 resolves no finer
 
