@@ -35,8 +35,11 @@ def locate(table: Table, sheet: pd.DataFrame, known: Header | None = None) -> He
     header = known or _header_of(table, text)
     body = text.loc[header.rows[-1] + 1 :] if header.rows else text
     names = header.names
-    again = body.index[(body == names).all(axis=1)]
-    marked = body[body.iloc[:, 0].str.match(r"#(?:[\s#]|$)").to_numpy(bool)]
+    # pandas compares whole rows of text slowly, so the first cell narrows them down.
+    alike = body[(body.iloc[:, 0] == names[0]).to_numpy(bool)]
+    again = alike.index[(alike == names).all(axis=1)]
+    marked = body[body.iloc[:, 0].str.startswith("#").to_numpy(bool)]
+    marked = marked[marked.iloc[:, 0].str.match(r"#(?:[\s#]|$)").to_numpy(bool)]
     marked = marked[~marked.index.isin(again)]
     if comments := [row for row, cells in marked.iterrows() if cells.iloc[0] == "#" or not any(map(is_value, cells))]:
         body = body.drop(index=comments)
@@ -167,7 +170,8 @@ def drop_notes(table: Table, time: str) -> None:
     if 0 < (count := _count_notes(head)) < len(head):
         table.notes.append(f"Skipped {counted(count, 'row')} of totals or facts under the header.")
         table.cells = table.cells.iloc[count:]
-    subtotals = as_text(table.cells[time]).str.contains(_TOTALS, case=False).to_numpy(bool)
+    codes, distinct = pd.factorize(as_text(table.cells[time]))
+    subtotals = pd.Series(distinct).str.contains(_TOTALS, case=False).to_numpy(bool)[codes]
     if 0 < subtotals.sum() < len(subtotals):
         table.notes.append(Tally("subtotals", "Skipped ", subtotals.sum(), "row", " of subtotals."))
         table.cells = table.cells[~subtotals]
