@@ -98,7 +98,7 @@ class _Call:
     worker: str | None
     task: Any = None
     report: Any = None
-    outcome: tasks.Outcome | None = None
+    outcome: tasks.TaskOutcome | None = None
 
 
 class Cluster(Workers):

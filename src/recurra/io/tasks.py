@@ -18,7 +18,7 @@ _thread = threading.local()
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # of glibc's malloc.h
 
 
-class Outcome(NamedTuple):
+class TaskOutcome(NamedTuple):
     """How a task ended. A user's error is no failure to Dask, which would print it on the worker as well.
 
     Attributes:
@@ -40,7 +40,7 @@ def given_values() -> dict[Hashable, Any] | None:
     return getattr(_thread, "values", None)
 
 
-def run(function: bytes, arguments: bytes, values: list[Any]) -> Outcome:
+def run(function: bytes, arguments: bytes, values: list[Any]) -> TaskOutcome:
     """Call a pickled function. `arguments` are its part and the keys of the kept `values`."""
     import joblib
 
@@ -50,11 +50,11 @@ def run(function: bytes, arguments: bytes, values: list[Any]) -> Outcome:
     try:
         # The other cores have tasks of their own.
         with _LISTENER.listening() as heard, joblib.parallel_config(backend="sequential"):
-            return Outcome(pickle.loads(function)(part), tuple(heard))
+            return TaskOutcome(pickle.loads(function)(part), tuple(heard))
     except InputError as error:
-        return Outcome(error=error)
+        return TaskOutcome(error=error)
     except Lacking as lacking:
-        return Outcome(lacking=lacking.args)
+        return TaskOutcome(lacking=lacking.args)
     finally:
         _thread.values = None
 
@@ -73,10 +73,10 @@ def _reuse_freed_memory() -> None:
 
 def kept_value(result: Any) -> Any:
     """What a task's result keeps. That of `Workers.keep` is an outcome, whose first value it is."""
-    return result.value[0] if isinstance(result, Outcome) else result
+    return result.value[0] if isinstance(result, TaskOutcome) else result
 
 
-def with_small_value(outcome: Outcome) -> Outcome:
+def with_small_value(outcome: TaskOutcome) -> TaskOutcome:
     """The outcome of a task of `Workers.keep`, with its second value alone."""
     return outcome._replace(value=outcome.value and outcome.value[1])
 
