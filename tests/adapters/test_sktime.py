@@ -25,6 +25,7 @@ FH = [1, 2, 3, 4]
 UNTRAINED = rc.Forecaster(4, training=rc.Training(steps=0))
 
 
+@pytest.mark.filterwarnings("default:::recurra")  # its short, random series rightly get warnings
 def test_sktimes_own_checks_pass():
     results = check_estimator(SktimeForecaster, verbose=False)
     assert len(results) > 500
