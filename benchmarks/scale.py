@@ -1,9 +1,10 @@
 """`recurra forecast` from a million rows up, beside neuralforecast at the sizes that it is given.
 
-    python benchmarks/scale.py [--millions 1 10 100] [--peer-millions 1 10] [--threads 1]
+    python benchmarks/scale.py [--millions 1 10 100] [--peer-millions 1 10] [--threads 1] [--daily 4000]
 
 The files have series of 1,000 steps, with the rows in order of time, so that every series is spread all
 through. Each run is a process of its own. Ours has its memory that is not file-backed capped at 2 GB.
+`--daily` first times the fit and the forecast of so many daily series of two years, with `steps=0`.
 """
 
 import argparse
@@ -17,9 +18,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from common import table
+
+import recurra as rc
 
 STEPS, HORIZON, CAP = 1000, 14, 2 * 10**9
 PEER = f"""
@@ -41,6 +45,21 @@ def generate(path: Path, count: int) -> None:
             noise = 0.8 * noise + rng.normal(0, 0.05, count)
             y = level * (1 + 0.3 * np.sin(2 * np.pi * (step + phase) / 7) + noise)
             file.write_table(pa.table({"unique_id": ids, "ds": np.full(count, step), "y": y}))
+
+
+def daily(count: int) -> list[str]:
+    """CPU seconds in this process, after a small job of the same kind."""
+    rng, days = np.random.default_rng(0), pd.date_range("2023-01-01", periods=730)
+    cycle = np.sin(2 * np.pi * (np.arange(len(days)) + rng.integers(7, size=(count, 1))) / 7)
+    y = rng.uniform(20, 200, (count, 1)) * (1 + 0.3 * cycle + rng.normal(0, 0.08, cycle.shape))
+    frame = pd.DataFrame({"unique_id": np.arange(count).repeat(len(days)), "ds": np.tile(days, count), "y": y.ravel()})
+    model = rc.Forecaster(HORIZON, training=rc.Training(steps=0))
+    model.fit(frame[: len(days)]).predict()
+    start = time.process_time()
+    model.fit(frame)
+    fitted = time.process_time()
+    model.predict()
+    return [f"{count:,}", f"{fitted - start:.1f}", f"{time.process_time() - fitted:.1f}"]
 
 
 def measured(words: list[object], threads: int, cap: int | None) -> tuple[float, float, float]:
@@ -79,7 +98,11 @@ if __name__ == "__main__":
     parser.add_argument("--millions", nargs="*", type=int, default=[1, 10, 100])
     parser.add_argument("--peer-millions", nargs="*", type=int, default=[1, 10])
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--daily", type=int)
+    args = parser.parse_args()
+    if args.daily:
+        table(["Daily series", "Fit, s", "Predict, s"], [daily(args.daily)])
     table(
         ["Rows", "Model", "Seconds", "Over the size before", "Peak memory, GB", "Not file-backed, GB"],
-        rows(parser.parse_args()),
+        rows(args),
     )
