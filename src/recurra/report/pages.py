@@ -135,7 +135,8 @@ def _alarms(alarms: pd.DataFrame, keys: list[str], panel: Panel) -> Section:
     terms = {
         "direction": Term(
             "Direction",
-            meaning="Whether the values ran above or below the forecast, were erratic on both sides, or fell silent.",
+            meaning="Whether the values ran above or below the forecast, were erratic on both sides, "
+            "shifted to a new level, or fell silent.",
         ),
         "relative_bias": Term("Size", "% of forecast", "How far the values lay from the forecast in total."),
     }
