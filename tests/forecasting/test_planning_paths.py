@@ -242,7 +242,9 @@ def test_intervals_that_are_too_wide_do_not_add_to_what_series_share_or_keep(for
     assert forecast_deviation**2 * own[0, 1:].mean() == pytest.approx(0.16, rel=0.15)
 
 
-@pytest.mark.parametrize("errors", [pytest.param(200_000, marks=pytest.mark.slow), 8000], ids=["all series", "a sample"])
+@pytest.mark.parametrize(
+    "errors", [pytest.param(200_000, marks=pytest.mark.slow), 8000], ids=["all series", "a sample"]
+)
 def test_an_error_that_reconciliation_removes_does_not_widen_the_total(errors, monkeypatch):
     """The series' own forecasts miss a season that their sum shows."""
     monkeypatch.setattr(past_errors, "_ERRORS", errors)
