@@ -1,5 +1,6 @@
 """The parts of a forecast, as a chart and in a sentence."""
 
+import numpy as np
 import pandas as pd
 
 from recurra.forecasting.planning.explanation import LEVEL, PEERS
@@ -13,8 +14,13 @@ _NOTABLE = 0.005  # of the forecast; a part that never reaches this is not named
 
 def by_time(rows: pd.DataFrame) -> pd.DataFrame:
     """The effects of one series and target, with a row for each time and a column for each part, the largest first."""
-    parts = rows.replace({"part": {PEERS: LEVEL}}).pivot(index="time", columns="part", values="effect").fillna(0)
-    return parts[parts.abs().mean().sort_values(ascending=False).index]
+    # A report calls this for each series, and pandas' pivot takes several times as long.
+    steps, times = pd.factorize(rows.time, sort=True)
+    parts, names = pd.factorize(rows.part, sort=True)
+    effects = np.zeros((len(times), len(names)))
+    effects[steps, parts] = rows.effect.fillna(0)
+    order = np.argsort(-np.abs(effects).mean(axis=0), kind="stable")
+    return pd.DataFrame(effects[:, order], times, [LEVEL if name == PEERS else name for name in names[order]])
 
 
 def chart(parts: pd.DataFrame, title: str) -> Chart:
@@ -32,12 +38,13 @@ def chart(parts: pd.DataFrame, title: str) -> Chart:
 
 def sentence(parts: pd.DataFrame, subject: str) -> str:
     """What the parts of `by_time` do. `subject` is what they are the forecast of."""
-    total, others, said = parts.sum(axis=1), parts.drop(columns=LEVEL), []
-    places = max(0, decimals(total) - 1)
-    for name, effects in (
-        others.loc[:, others.abs().max() > _NOTABLE * total.abs().mean()].iloc[:, :_NAMED_PARTS].items()
-    ):
-        notable = _NOTABLE * effects.abs().max()
+    values, said = parts.to_numpy(), []
+    total = values.sum(axis=1)
+    places = max(0, decimals(pd.Series(total)) - 1)
+    named = (parts.columns != LEVEL) & (np.abs(values).max(axis=0) > _NOTABLE * np.abs(total).mean())
+    for column in np.flatnonzero(named)[:_NAMED_PARTS]:
+        name, effects = parts.columns[column], values[:, column]
+        notable = _NOTABLE * np.abs(effects).max()
         moves = [f"adds up to {number(effects.max(), places)}"] * bool(effects.max() > notable)
         moves += [f"takes away up to {number(-effects.min(), places)}"] * bool(-effects.min() > notable)
         said.append(f"{f'the {name}' if 'cycle' in str(name) else repr(name)} {' or '.join(moves)}")
