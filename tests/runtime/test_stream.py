@@ -5,6 +5,7 @@ import io
 import pickle
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -345,3 +346,17 @@ def test_a_state_is_saved_to_a_buffer_or_a_url(model):
 def test_a_list_of_values_continues_a_model_that_was_fitted_on_an_array():
     model = rc.Mean(2).fit(np.array([1.0, 2.0, 3.0]))
     assert_same(model.stream().update([4.0, 10.0]), model.predict(np.array([1.0, 2.0, 3.0, 4.0, 10.0])))
+
+
+def test_an_interrupt_while_a_checkpoint_moves_loses_no_step(monkeypatch):
+    rows = frame(y := seasonal(151))
+    model = rc.Mean(2).fit(rows[:40])
+    stream = model.stream()
+    for value in y[40:150]:
+        stream.step(value, forecast=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(stepping.Stepping, "advance", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            stream.step(y[150], forecast=False)
+    stream.step(y[150], forecast=False)
+    assert_same(stream.predict(), model.predict(rows))

@@ -61,10 +61,16 @@ class Checkpoints:
     def append(self, state: Arrays, at: np.ndarray, rows: np.ndarray, names: Sequence[Hashable]) -> None:
         """Take up to `REVISABLE` further rows of each series, and leave them for `catch_up` to read."""
         count = rows.shape[1]
-        state[COUNT][at] += count
+        # The slow part comes first and changes no forecast, so that an interrupt in it loses nothing.
+        while full := np.flatnonzero(state[SINCE][at] + count > _KEPT).tolist():
+            for some, after in self._rerun(state, _EARLIER, at[full], [names[i] for i in full], _STRIDE):
+                for key in self._stepping.keys:
+                    state[_EARLIER + key][some] = after[key]
+                state[SINCE][some] -= _STRIDE
+        state[ROWS][at[:, None], (state[COUNT][at, None] + np.arange(count)) % _KEPT] = rows
         state[NEXT][at] += count * self._step
-        state[UNREAD][at] += count
-        self._record(state, at, rows, names)
+        for key in (COUNT, SINCE, UNREAD):
+            state[key][at] += count
 
     def catch_up(self, state: Arrays, at: np.ndarray, names: Sequence[Hashable]) -> None:
         """Let the present states read the rows that were appended."""
@@ -80,8 +86,10 @@ class Checkpoints:
 
     def recorded(self, state: Arrays, rows: np.ndarray, names: Sequence[Hashable]) -> Arrays:
         """A state that has just been advanced by `rows`, with those added in place to the rows since its checkpoint."""
-        self._record(state, np.arange(len(names)), rows, names)
-        return state
+        count = rows.shape[1]
+        state = state | {COUNT: state[COUNT] - count, NEXT: state[NEXT] - count * self._step}
+        self.append(state, np.arange(len(names)), rows, names)
+        return state | {UNREAD: np.zeros_like(state[UNREAD])}
 
     def advanced(
         self, moves: Mapping[Hashable, Rows], start: Callable[[list[Hashable]], Arrays], advance: Advance | None = None
@@ -103,17 +111,6 @@ class Checkpoints:
                 state = self.recorded(self._in_chunks(state, latest, names, size, advance), latest, names)
                 # After many steps the arrays are views of whole chunks, which must not be kept.
                 yield names, {key: state[key] if count == 1 else state[key].copy() for key in self.blank}
-
-    def _record(self, state: Arrays, at: np.ndarray, rows: np.ndarray, names: Sequence[Hashable]) -> None:
-        """Keep the rows that the counts of steps already include. Checkpoints move on first, to make room."""
-        count = rows.shape[1]
-        state[SINCE][at] += count
-        while full := np.flatnonzero(state[SINCE][at] > _KEPT).tolist():
-            for some, after in self._rerun(state, _EARLIER, at[full], [names[i] for i in full], _STRIDE):
-                for key in self._stepping.keys:
-                    state[_EARLIER + key][some] = after[key]
-                state[SINCE][some] -= _STRIDE
-        state[ROWS][at[:, None], (state[COUNT][at, None] + np.arange(-count, 0)) % _KEPT] = rows
 
     def _rerun(
         self, state: Arrays, source: str, at: np.ndarray, names: list[Hashable], count: int

@@ -263,9 +263,8 @@ class Stream:
         for some, state in self._checkpoints.advanced(again, self._states.rewound, self._advance):
             self._states.replace(some, state)
         for name in revised.keys() & self._states.unconfirmed.keys():
-            if (
-                arrived.series[name].first < self._states.unconfirmed[name][0].landed
-            ):  # to undo it would lose the revision
+            jump, _ = self._states.unconfirmed[name]
+            if arrived.series[name].first < jump.landed:  # to undo it would lose the revision
                 self._states.accept(name)
         return rest
 
