@@ -17,7 +17,7 @@ from recurra.forecasting.predictors.pretrained.network import PretrainedNetwork
 from recurra.forecasting.predictors.pretrained.origin import describe_origin
 from recurra.forecasting.predictors.pretrained.weights import shipped_network
 from recurra.forecasting.predictors.seasons import Seasons
-from recurra.forecasting.predictors.tensors import fill_forward, possibly
+from recurra.forecasting.predictors.tensors import fill_forward, negatives_so_far, possibly
 from recurra.store.records import stored
 
 _SPREAD_OF_ONE_VALUE = 0.2  # as a share of it
@@ -89,13 +89,14 @@ class Pretrained(Predictor):
         return 3 * self.targets, (3000 + 2 * self.kept + 200 * steps) * self.targets
 
     def advance(self, state: State, steps: Steps) -> State:
-        missing, negatives = steps.y.isnan(), state["negatives"]
+        missing = steps.y.isnan()
         values = fill_forward(state["values"][:, -1:], steps.y)[:, 1:] if possibly(missing) else steps.y
-        latest = {"values": values, "seen": ~missing, "negatives": negatives + (steps.y < 0).cumsum(dim=1)}
+        latest = {"values": values, "seen": ~missing}
         if self.cycles.tick:
             assert steps.clock is not None
             latest["ticks"] = steps.clock // self.cycles.tick
-        return {key: torch.cat([state[key], each], dim=1) for key, each in latest.items()}
+        longer = {key: torch.cat([state[key], each], dim=1) for key, each in latest.items()}
+        return longer | {"negatives": negatives_so_far(state["negatives"], steps.y)}
 
     def predict(self, state: State, ahead: Steps) -> Distribution:
         return self.at_steps(state, ahead, torch.arange(1, self.horizon + 1)[None]).distribution
