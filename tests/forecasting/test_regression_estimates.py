@@ -65,3 +65,12 @@ def test_whitening_gives_the_precision_of_generalised_least_squares(correlation,
     found = np.square(noise.whitened(np.tile(column, 8)[None])).sum() / 8
     covariance = colouring @ colouring.T + walk @ walk.T + 1e4  # the constant stands for an unknown level
     assert found == pytest.approx(column @ np.linalg.solve(covariance, column), rel=0.15)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_screening_scores_a_column_as_the_whitened_regression_does(seed):
+    rng, rows = np.random.default_rng(seed), observed(3, 200)
+    residuals = lfilter([1], [1, -rng.random()], rng.standard_t(2, 600))
+    noise, column = NoiseModel(rows, residuals, np.full(3, 2.0), rng.uniform(0.5, 1, 600)), rng.normal(size=600)
+    white_column, white_residuals = noise.whitened(np.stack([column, residuals]))
+    assert noise.scores(residuals, 0, rng)[0] @ column == pytest.approx(white_column @ white_residuals)

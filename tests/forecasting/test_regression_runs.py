@@ -131,3 +131,12 @@ def test_the_parts_of_an_explanation_add_up():
     assert {"fair", "holidays", "promo", "price", "day of month"} <= set(parts.part)
     sums = parts.groupby(["series", "target", "time"], sort=False).effect.sum()
     np.testing.assert_allclose(sums, fitted().predict().forecast, rtol=1e-9, atol=1e-9)
+
+
+def test_a_series_forecast_does_not_depend_on_whether_the_others_share_its_times():
+    def of_a(table):
+        return fitted().predict(panel(table), keep_ended=True).query("series == 'a'")[COLUMNS]
+
+    ragged = rows()[(rows().unique_id != "b") | (rows().ds >= TIMES[30])].copy()
+    ragged.loc[(ragged.unique_id == "c") & (ragged.ds > TIMES[DAYS - 3]), ["y", "balance"]] = np.nan
+    np.testing.assert_allclose(of_a(ragged), of_a(rows()), rtol=1e-9)

@@ -141,7 +141,7 @@ class Dictionary:
     ) -> None:
         self.axis, self.almanac, self.periods, self.calendar = panel.axis, almanac, periods, calendar
         self._tables: dict[str, tuple[np.ndarray, scipy.sparse.csr_array]] = {}
-        if almanac:
+        if almanac:  # the tables of the calendar hold only the days that the steps have
             present = np.bincount(almanac.positions(rows.clock, rows.calendars[rows.numbers])) > 0
             self._positions, self._lookups = np.flatnonzero(present), np.cumsum(present) - 1
         self.labels, self.yearly = labels, calendar and has_years(panel)

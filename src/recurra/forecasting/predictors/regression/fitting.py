@@ -34,7 +34,11 @@ _FAVOUR = 0.1  # of log-likelihood for each step, for effects that multiply, sin
 
 
 class _Trial(NamedTuple):
-    """A fit on one scale: all the steps with their covariates as measured, and the estimation on a sample of them."""
+    """A fit on one scale: all the steps with their covariates as measured, and the estimation on a sample of them.
+
+    Attributes:
+        unfinished: Whether another round might change much.
+    """
 
     rows: ObservedSteps
     measures: dict[str, Measure]
@@ -113,10 +117,9 @@ class RegressionFitter:
 
     def _finished(self, effects: TargetEffects, trial: _Trial) -> TargetEffects:
         """The effects after the remaining rounds, with the deviations of every series."""
-        estimation = trial.estimation
-        for _ in range((_MOST_ROUNDS - 1) * trial.unfinished):
-            if not estimation.search():
-                break
+        estimation, unfinished = trial.estimation, trial.unfinished
+        for _ in range(_MOST_ROUNDS - 1):
+            unfinished = unfinished and estimation.search()
         estimation.solve()
         if not len(estimation.fit.columns):
             return effects
