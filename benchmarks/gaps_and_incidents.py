@@ -19,7 +19,8 @@ import recurra as rc
 
 DRAWS = 3
 ALARMS = (3, 5, 10, 20, 50)  # for each series
-RATES = (0.01, 0.001)
+RATES = (0.01, 0.001, 0.0001)
+NORMAL_STEPS = (400, 2000)  # that a detector is fitted on
 
 
 def hidden(steps: int, length: int, count: int, week: int, seed: int) -> np.ndarray:
@@ -123,27 +124,42 @@ def normal_series(seed: int, steps: int) -> dict[str, np.ndarray]:
         "Counts": random.poisson(3, steps),
         "Student's t, 3 degrees": random.standard_t(3, steps),
         "Log-normal": random.lognormal(size=steps),
+        "Rare counts": random.poisson(0.05, steps),
+        "Changing volatility": noise * np.exp(lfilter([0.1], [1, -0.98], random.normal(size=steps))),
+        "Exponential growth": np.exp(t / 500 + 0.05 * noise),
+        "On and off at random": 20 * ((random.random(steps) < 0.01).cumsum() % 2) + noise,
+        "Lumps at 5% of steps": (random.random(steps) < 0.05) * random.gamma(1, 5, steps),
+        "Lumps at 1% of steps": (random.random(steps) < 0.01) * random.gamma(3, 5, steps),
+        # These played no part in the design.
+        "A share price": np.exp(0.01 * random.standard_t(4, steps).cumsum()),
+        "Counts with a cycle": random.negative_binomial(4, 4 / (4 + np.exp(2 + np.sin(t / 15)))),
+        "A tank that is refilled": -(random.exponential(size=steps).cumsum() % 130) + 0.2 * noise,
+        "A coarse thermometer": np.round(lfilter([0.1], [1, -0.98], noise) + 2 * np.sin(t / 46)),
+        "Eight unrelated channels": np.c_[random.laplace(size=(steps, 6)), random.normal(size=(steps, 2)).cumsum(0)],
         "Five related channels": loads @ random.normal(size=(2, 5)) + random.normal(0, 0.3, (steps, 5)),
     }
     return {name: x.reshape(steps, -1) for name, x in kinds.items()}
 
 
-def false_alarm_rows(draws: int = 10, normal: int = 2000, steps: int = 5000) -> Iterator[list[object]]:
-    """The share of unusual steps, as a multiple of the rate that was asked for."""
-    found = dict[str, list[list[float]]]()
-    for seed in range(100, 100 + draws):
-        for name, x in normal_series(seed, steps).items():
-            detector, ratios = rc.AnomalyDetector().fit(x[:normal]), []
-            channels = pd.DataFrame(x).add_prefix("channel_")
-            panel = rc.Panel(channels.reset_index(names="step"), time="step", target=list(channels))
-            own_past = rc.anomalies(panel).groupby("time").score.max().to_numpy()
-            for rate in RATES:
-                detector.set_params(false_alarm_rate=rate)
-                scores = detector.score_samples(x[normal:]), detector.stream().update(x[normal:]), own_past
-                ratios += [np.mean(each > detector.threshold_) / rate for each in scores]
-            found.setdefault(name, []).append(ratios)
-    for name, ratios in found.items():
-        yield [name, *(f"{ratio:.1f}" for ratio in np.mean(ratios, axis=0))]
+def false_alarm_rows(draws: int = 4, steps: int = 5000) -> Iterator[list[object]]:
+    """The share of unusual steps, as a multiple of each rate. A detector's batch has no more than its stream."""
+    data = [normal_series(seed, steps) for seed in range(200, 200 + draws)]
+    for name in data[0]:
+        recordings, ratios = [draw[name] for draw in data], []
+        for normal in NORMAL_STEPS:
+            shares = np.zeros(len(RATES))
+            for x in recordings:
+                detector = rc.AnomalyDetector().fit(x[:normal])
+                for i, rate in enumerate(RATES):
+                    scores = detector.set_params(false_alarm_rate=rate).stream().update(x[normal : normal + 3000])
+                    shares[i] += np.mean(scores > detector.threshold_) / draws
+            ratios.append(shares / RATES)
+        tables = [pd.DataFrame(x).add_prefix("channel_") for x in recordings]
+        rows = pd.concat(tables, keys=range(draws), names=["draw", "step"]).reset_index()
+        panel = rc.Panel(rows, id="draw", time="step", target=list(tables[0]))
+        found = [rc.anomalies(panel, false_alarm_rate=rate) for rate in RATES]
+        ratios.append(np.array([each.groupby(["series", "time"]).unusual.any().mean() for each in found]) / RATES)
+        yield [name, *(" / ".join(f"{ratio:.1f}" for ratio in own) for own in ratios)]
 
 
 if __name__ == "__main__":
@@ -157,5 +173,5 @@ if __name__ == "__main__":
         precisions = ["`score_samples`", "Streamed", "Matrix profile", "PCA of windows"]
         table(["Recording", *precisions, "`anomalies`, values a second"], sensor_rows())
     if "false-alarms" in parts:
-        ways = [f"{way}, {rate}" for rate in RATES for way in ("`score_samples`", "Streamed", "`anomalies`")]
-        table(["Normal data", *ways], false_alarm_rows())
+        fitted = [f"Fitted on {steps:,} steps" for steps in NORMAL_STEPS]
+        table(["Normal data", *fitted, "`anomalies`"], false_alarm_rows())

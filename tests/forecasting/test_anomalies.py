@@ -33,12 +33,31 @@ def assert_alike(found, expected):
 def test_spikes_are_unusual_and_their_echoes_are_not():
     y, spikes = cycle(1200), [210, 402, 431, 700, 905, 1100]
     y[spikes] += [10, -10, 10, 1e6, -10, 10]  # all but one stay within the range of the series
-    found = rc.anomalies(hourly(y), false_alarm_rate=0.003)
+    found = rc.anomalies(hourly(y))
     assert list(found) == ["series", "time", "target", "actual", "expected", "score", "unusual"]
     assert np.flatnonzero(found.unusual).tolist() == spikes
     assert rc.incidents(found).peak.tolist() == found.time[spikes].tolist()
     np.testing.assert_array_equal(found.actual, y)
     np.testing.assert_allclose(found.expected[spikes], cycle(1200)[spikes], atol=4)
+
+
+def test_a_spike_of_six_deviations_is_unusual_and_scores_about_its_size():
+    parts = []
+    for seed in range(8):
+        y = np.random.default_rng(seed).normal(size=1200)
+        y[[800, 1100]] = 6, -20
+        parts.append(frame(y, seed))
+    found = rc.anomalies(pd.concat(parts))
+    small, large = (found[found.actual == size] for size in (6, -20))
+    assert small.unusual.all()
+    np.testing.assert_allclose(small.score, 6, rtol=0.3)
+    np.testing.assert_allclose(large.score, 20, rtol=0.3)
+
+
+def test_a_threshold_is_a_size_that_holds_soon_after_a_larger_spike_too():
+    y = cycle(1100)
+    y[[800, 900, 1000]] += [40, 20, 7]
+    assert np.flatnonzero(rc.anomalies(hourly(y), threshold=12).unusual).tolist() == [800, 900]
 
 
 def test_a_shift_is_unusual_for_a_while_and_then_becomes_the_rule():
@@ -74,7 +93,8 @@ def test_a_rise_too_slow_for_any_one_step_to_show_is_unusual():
     found = rc.anomalies(hourly(y)).query("unusual")
     assert len(found)
     assert found.index.isin(range(700, 900)).all()
-    assert (found.actual - found.expected).median() > 8
+    assert found.index[0] < 745
+    assert (found.actual - found.expected > 8).all()
 
 
 def test_a_drift_over_hundreds_of_steps_is_unusual_and_a_steady_trend_is_not():
@@ -130,7 +150,7 @@ def test_a_series_may_wander_during_a_gap_but_not_without_limit():
     y[600:] += y[499] + 20 - y[600]  # two standard deviations of a hundred steps
     y[1100:] += 300
     found = unusual(y)
-    assert 1100 <= found[0] < 1116
+    assert found[0] == 1100
 
 
 def test_the_start_of_an_incident_ranks_above_the_rest_of_it():
@@ -173,7 +193,7 @@ def test_a_machines_own_cycle_is_followed_once_it_has_been_seen():
 def test_a_cycle_of_numbered_steps_is_followed():
     y = np.tile(np.random.default_rng(0).normal(0, 20, 12), 40) + np.random.default_rng(1).normal(size=480)
     y[400] += 12
-    assert rc.anomalies(frame(y)).score.idxmax() == 400
+    assert np.flatnonzero(rc.anomalies(frame(y)).unusual).tolist() == [400]
     assert np.flatnonzero(rc.anomalies(frame(y), season=12).unusual).tolist() == [400]
 
 

@@ -100,6 +100,8 @@ def normal_data(kind, random, steps):
         "trend": t / 100 + noise,
         "gaps": np.where((random.random(steps) < 0.1) | (t % 300 > 270), np.nan, 10 * np.sin(t / 5) + noise),
         "rare edges": 30 * (t % 222 < 70) + noise,
+        "growth": np.exp(t / 500 + 0.05 * noise),
+        "volatility": noise * np.exp(lfilter([0.1], [1, -0.98], np.roll(noise, steps // 2))),
         "channels": machine(steps, random.integers(1000)),
     }[kind]
 
@@ -132,6 +134,29 @@ def test_false_alarms_come_at_no_more_than_twice_the_rate_asked_for(kind):
     for rate, own in shares.items():
         assert np.mean(own, axis=0).max() <= 2 * rate
     assert np.mean(shares[0.05], axis=0)[1] > 0.005  # a threshold that nothing reaches would hold too
+
+
+@pytest.mark.parametrize("kind", ["growth", "volatility", "rare edges", "trend"])
+def test_the_rate_holds_after_a_short_fit(kind):
+    shares = []
+    for seed in range(3):
+        x = normal_data(kind, np.random.default_rng(seed), 3400)
+        detector = rc.AnomalyDetector().fit(x[:400])
+        shares.append(np.mean(detector.stream().update(x[400:]) > detector.threshold_))
+    assert np.mean(shares) <= 0.002
+
+
+def test_the_rare_edges_of_a_square_wave_are_normal_and_a_smaller_spike_on_it_is_not():
+    x = 30 * (np.arange(4000) % 500 < 200) + np.random.default_rng(0).normal(size=4000)
+    x[2600] -= 12
+    assert rc.AnomalyDetector().fit(x[:2000]).incidents(x[2000:]).peak.tolist() == [600]
+
+
+def test_a_reading_that_stays_high_on_a_slow_cycle_stays_unusual():
+    x = 5 * np.sin(2 * np.pi * np.arange(4000) / 288) + np.random.default_rng(0).normal(size=4000)
+    x[3000:] += 30
+    (incident,) = rc.AnomalyDetector().fit(x[:2500]).incidents(x[2500:]).itertuples()
+    assert (incident.start, incident.end) == (500, 1499)
 
 
 @pytest.mark.parametrize("rate", [0.05, 1e-3, 1e-4])

@@ -66,9 +66,9 @@ def test_onnx_agrees_across_the_change(autumn, tmp_path):
 def test_a_change_of_the_clock_is_no_anomaly_and_hides_none():
     table, _ = office("2024-02-01", "2024-04-20")
     table.loc[table.ds == "2024-03-31 12:00", "y"] = 500
-    scores = rc.anomalies(table, threshold=4)
+    scores = rc.anomalies(table)
     assert list(scores[scores.unusual & (scores.time > "2024-03")].time.astype(str)) == ["2024-03-31 12:00:00+02:00"]
-    streamed = rc.anomaly_stream(table[:1400], threshold=4).update(table[1400:])
+    streamed = rc.anomaly_stream(table[:1400]).update(table[1400:])
     np.testing.assert_allclose(streamed.score, scores.score[1400:], atol=1e-2)
 
 

@@ -65,12 +65,11 @@ class DetectorOptions:
         return self.normal is not None or self.normal_until is not None
 
     def detector(self, panel: "Panel", data: DataOptions) -> "Detector":
-        from recurra.forecasting.detection.base import chosen_threshold
         from recurra.forecasting.detection.detector import AnomalyDetector
         from recurra.forecasting.detection.own_past import OwnPastDetector
 
         if not self.fits:
-            return OwnPastDetector(panel, self.season, chosen_threshold(self.threshold, self.false_alarm_rate))
+            return OwnPastDetector(panel, self.season, self.threshold, self.false_alarm_rate)
         if self.threshold is not None:
             raise InputError("--threshold is not for --normal or --normal-until. Give --false-alarm-rate instead.")
         detector = AnomalyDetector(season=self.season)

@@ -10,13 +10,15 @@ import pandas as pd
 from recurra.data.schema import Schema
 from recurra.errors import InputError
 from recurra.forecasting.detection.arrays import holds_arrays
-from recurra.forecasting.detection.evidence import FALSE_ALARM_RATE, TAIL_SHARE, threshold_for
+from recurra.forecasting.detection.evidence import FALSE_ALARM_RATE, threshold_for
 from recurra.forecasting.detection.scorers import Scorer
 from recurra.forecasting.detection.stream import AnomalyStream
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.predictors.limits import Limits
 from recurra.io.files import to_backend
 from recurra.store import storage
+
+_MOST_ALARMS = 0.1
 
 
 def chosen_threshold(threshold: float | None, false_alarm_rate: float | None) -> float:
@@ -28,9 +30,9 @@ def chosen_threshold(threshold: float | None, false_alarm_rate: float | None) ->
             raise InputError(f"threshold must be a number of standard deviations above 0, not {threshold!r}.")
         return float(threshold)
     rate = FALSE_ALARM_RATE if false_alarm_rate is None else false_alarm_rate
-    if not isinstance(rate, Real) or not 0 < rate <= TAIL_SHARE:
+    if not isinstance(rate, Real) or not 0 < rate <= _MOST_ALARMS:
         raise InputError(
-            f"false_alarm_rate must be a share of steps above 0 and at most {TAIL_SHARE}, such as 0.001, not {rate!r}."
+            f"false_alarm_rate must be a share above 0 and at most {_MOST_ALARMS}, such as 0.001, not {rate!r}."
         )
     return threshold_for(rate)
 

@@ -24,11 +24,11 @@ from recurra.forecasting.detection.arrays import (
     require_only_values,
 )
 from recurra.forecasting.detection.base import Detector, chosen_threshold
-from recurra.forecasting.detection.evidence import FALSE_ALARM_RATE, HINDSIGHT, in_hindsight, ranked, scored
+from recurra.forecasting.detection.evidence import FALSE_ALARM_RATE, HINDSIGHT, RECENT, in_hindsight, ranked
 from recurra.forecasting.detection.inputs import MOST_LABELS, DetectorInputs, Periods
 from recurra.forecasting.detection.learning import learned
 from recurra.forecasting.detection.normal import Normal, Readings, joined
-from recurra.forecasting.detection.scorers import FEWEST_STEPS, MEMORY, FittedScorer, judged
+from recurra.forecasting.detection.scorers import FEWEST_STEPS, MEMORY, FittedScorer, assessed, nothing_recent
 from recurra.forecasting.detection.views import CONTEXT, references_of
 from recurra.forecasting.detection.windows import LONGEST_BRIDGE
 from recurra.forecasting.predictors.base import Steps
@@ -138,7 +138,7 @@ class AnomalyDetector(Estimator, Detector):
     def score_samples(self, data: object) -> np.ndarray | list[np.ndarray]:
         """One score for each step; higher is more unusual, and NaN where a step has no value.
 
-        A window marks all of its steps, so a score also depends on some later ones. Those of a `stream` do not.
+        Every step of an unusual window is marked, so a score can depend on later steps. A `stream` uses none.
 
         Returns:
             An array, in which a panel's series lie end to end. For a list of recordings, a list of arrays.
@@ -235,9 +235,9 @@ def _in_hindsight(normal: Normal, readings: Readings, threshold: float) -> torch
     _, channels, time = readings.y.shape
     size, parts = max(_STRETCH, _VALUES_AT_ONCE // channels), []
     for first in range(0, time, size):
-        start = max(0, first - CONTEXT - HINDSIGHT)
-        found = judged(normal, references, readings.between(start, first + size + HINDSIGHT), 0)
-        ranking, firm = in_hindsight(found.evidence)
-        scores = ranked(scored(normal, ranking), scored(normal, firm), threshold)
+        start = max(0, first - CONTEXT - 2 * RECENT - HINDSIGHT)  # an echo reads steps whose habit reads earlier ones
+        stretch = readings.between(start, first + size + HINDSIGHT)
+        found = assessed(normal, references, stretch, 0, nothing_recent(1, channels), torch.tensor([[start]]))
+        scores = ranked(normal, *in_hindsight(found.evidence), threshold)
         parts.append(found.results(scores)[0, first - start :][:size])
     return torch.cat(parts)

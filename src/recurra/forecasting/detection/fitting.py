@@ -13,7 +13,7 @@ _PRIOR = 0.01  # the weight of a 0 in each phase, so that a phase with only an o
 _PENALTY = 1.0  # in rows' worth of each input's mean square
 
 
-def quantiles(x: Tensor, *shares: float) -> list[Tensor]:
+def quantiles(x: Tensor, *shares: float | Tensor) -> list[Tensor]:
     """The quantiles of the values that are not NaN, each with a last axis of 1. They are 0 if there are none."""
     ordered = torch.from_numpy(np.sort(x.numpy(), axis=-1))  # many times faster than PyTorch's sort
     last = (~x.isnan()).sum(dim=-1, keepdim=True).clamp(min=1) - 1

@@ -11,7 +11,7 @@ from recurra.forecasting.detection.calibration import calibrated
 from recurra.forecasting.detection.fitting import from_the_others, mean_of, profile, quantiles, ridge, winsorised
 from recurra.forecasting.detection.normal import Normal, Readings, centred_terms, lagged, limited, standardised
 from recurra.forecasting.detection.views import Signals, changes_of
-from recurra.forecasting.detection.windows import bridged, despiked, moving_max
+from recurra.forecasting.detection.windows import DOUBLINGS, bridged, delayed, despiked, moving_max
 from recurra.forecasting.predictors.tensors import known
 
 _ROUNDS = 3  # of fitting the covariates and the cycles in turn
@@ -56,14 +56,18 @@ def learned(readings: Readings, cycles: Sequence[tuple[int, int]], windows: int)
         lag_weights=lag_weights,
         lag_limits=lag_limits[..., 0],
         noise=mean_of(winsorised(error.abs().masked_fill(unready, math.nan))),
+        moves=_moves(memory),
         partners=partners,
         memory=memory,
         typical=none,
         unit=none,
-        leeway=none,
+        floor=none,
+        customary=none,
+        wanders=none,
         ends=ends.sort().values.expand(batch, -1),
         length=torch.full((batch, 1), time),
         tail=none,
+        ordinary=none,
     )
     return calibrated(normal, signals)
 
@@ -82,6 +86,13 @@ def _resolution(values: Tensor) -> Tensor:
     changes = F.pad(values.diff().abs(), (0, 3))
     changes = changes.masked_fill(~(changes > 1e-6), math.inf)
     return changes.topk(3, largest=False).values[..., -1:].nan_to_num(posinf=0)
+
+
+def _moves(memory: Tensor) -> Tensor:
+    """`Normal.moves`. A change over some steps is taken to be at least as large as one over fewer."""
+    changes = torch.stack([memory - delayed(memory, 1 << i, math.nan) for i in range(DOUBLINGS + 1)], dim=2)
+    enough = (~changes.isnan()).sum(dim=3) >= 2 ** torch.arange(DOUBLINGS + 1)
+    return mean_of(winsorised(changes).abs())[..., 0].cummax(dim=2).values * enough
 
 
 def _without_the_usual(

@@ -49,15 +49,18 @@ class Normal(NamedTuple):
         profiles: What each phase of each cycle adds.
         lag_weights, lag_limits: The autoregression, and how far it lets each lag lie from the latest level.
         noise: The mean size of its errors.
+        moves: The mean size of the change over 1, 2, 4 steps and so on, and 0 where the data was too short.
         partners: The weight of every other channel in the estimate of this one, and then a constant.
         memory: The despiked remainders of the normal data, with NaN in long gaps.
         typical, unit: For each view, the median distance of held-out normal data, and the spread above that. A view
-            that the data was too short for has a unit of 0.
-        leeway: For each view, how far a channel that wanders may go before that is an alarm.
+            that the data was too short for has a unit of 0. These and the next three end in axes of views and of 1.
+        floor, customary: The part of the unit that no regularity takes away, and the geometric mean of the distance
+            plus that.
+        wanders: For each view, whether what it follows has wandered, as a trend or a random walk does.
         ends: The steps of `memory` at which the windows end that new ones are compared with.
         length: The steps in `memory`.
-        tail: For each pool of evidence, what a tenth of normal steps exceed, the spread around that, and the scale
-            and the shape of the generalised Pareto distribution beyond it.
+        tail: The packed `Tail` of each view's evidence.
+        ordinary: The overall evidence that a tenth of normal steps exceed in some channel.
     """
 
     centre: Tensor
@@ -71,14 +74,18 @@ class Normal(NamedTuple):
     lag_weights: Tensor
     lag_limits: Tensor
     noise: Tensor
+    moves: Tensor
     partners: Tensor
     memory: Tensor
     typical: Tensor
     unit: Tensor
-    leeway: Tensor
+    floor: Tensor
+    customary: Tensor
+    wanders: Tensor
     ends: Tensor
     length: Tensor
     tail: Tensor
+    ordinary: Tensor
 
     def select(self, rows: Tensor) -> "Normal":
         """Those of some series."""

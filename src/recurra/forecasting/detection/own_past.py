@@ -25,12 +25,13 @@ Seasons = int | Sequence[int] | None
 class OwnPastDetector(Detector):
     """It takes the columns and the frequency of a panel, which is also the history that its streams start from."""
 
-    def __init__(self, panel: Panel, season: Seasons, threshold: float) -> None:
+    def __init__(self, panel: Panel, season: Seasons, threshold: float | None, false_alarm_rate: float | None) -> None:
         self.schema_ = panel.schema
         self._history = panel
-        self._threshold = threshold
+        self._threshold = chosen_threshold(threshold, false_alarm_rate)
         periods = Periods.of(panel.axis, checked_seasons(season), MEMORY // 2)
-        self._scorer = OwnPastScorer(DetectorInputs(periods), len(panel.roles.targets), threshold)
+        significant = chosen_threshold(None, false_alarm_rate)
+        self._scorer = OwnPastScorer(DetectorInputs(periods), len(panel.roles.targets), significant, self._threshold)
 
     @property
     def threshold_(self) -> float:
@@ -74,7 +75,7 @@ def anomalies(
         A table of `series`, `time`, `target`, `actual`, `expected`, `score` and `unusual`.
     """
     panel = as_panel(data)
-    return OwnPastDetector(panel, season, chosen_threshold(threshold, false_alarm_rate)).predict(panel)
+    return OwnPastDetector(panel, season, threshold, false_alarm_rate).predict(panel)
 
 
 def anomaly_batches(
@@ -82,7 +83,7 @@ def anomaly_batches(
 ) -> Iterator[pd.DataFrame]:
     """What `anomalies` gives, some series at a time, for data that is larger than memory."""
     panel = as_panel(data)
-    return OwnPastDetector(panel, season, chosen_threshold(threshold, false_alarm_rate)).predict_batches(panel)
+    return OwnPastDetector(panel, season, threshold, false_alarm_rate).predict_batches(panel)
 
 
 def anomaly_stream(
@@ -98,4 +99,4 @@ def anomaly_stream(
     Args:
         resume: A file from the stream's `save`, to go on from. `data` then only gives the columns and the frequency.
     """
-    return OwnPastDetector(as_panel(data), season, chosen_threshold(threshold, false_alarm_rate)).stream(resume=resume)
+    return OwnPastDetector(as_panel(data), season, threshold, false_alarm_rate).stream(resume=resume)

@@ -8,29 +8,29 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from recurra.errors import InputError
 from recurra.forecasting.detection.evidence import (
-    FALSE_ALARM_RATE,
-    NARROW,
-    ONSETS,
-    POOLS,
-    SLOWER,
+    MARGIN,
+    RECENT,
     Evidence,
+    excused,
     expected,
+    habit_of,
+    in_deviations,
+    on_its_side,
     overall,
-    pooled,
     ranked,
-    scored,
-    threshold_for,
+    sharpness,
+    significance,
+    size_of,
     weighed,
-    without_echo,
+    without_carryover,
 )
 from recurra.forecasting.detection.inputs import DetectorInputs
 from recurra.forecasting.detection.learning import learned
 from recurra.forecasting.detection.normal import Normal, Readings, padded
-from recurra.forecasting.detection.views import CONTEXT, Viewpoint, distances, growth, references_of, signals_of
+from recurra.forecasting.detection.views import CONTEXT, VIEWS, Viewpoint, distances, references_of, signals_of
 from recurra.forecasting.detection.windows import moving_max
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, State, Steps
@@ -40,15 +40,20 @@ FEWEST_STEPS = 12  # that anything is learned from
 MEMORY = 4096  # the steps of its own past that a series learns from
 _OWN_WINDOWS = 512
 _RELEARNED_EVERY = 1536  # steps, once a series has that many
+_WORSE = 1.2  # times the size of the steps before, from which a step counts in full
 _NORMAL = "normal."
-_RECENT = 256  # the latest steps, which count as the past before the next lesson has learned from them
 
 
-class Judgement(NamedTuple):
-    """The evidence for some steps, and their `(batch, channels, time)` expected values, which are NaN without any."""
+class Assessment(NamedTuple):
+    """The evidence for some steps, and their `(batch, channels, time)` expected values, which are NaN without any.
+
+    Attributes:
+        recent: What the next steps need to know of these.
+    """
 
     evidence: Evidence
     expected: Tensor
+    recent: State
 
     def results(self, scores: Tensor) -> Tensor:
         """The expected values and these scores, laid out like `SCORED`."""
@@ -56,15 +61,42 @@ class Judgement(NamedTuple):
         return torch.stack([self.expected.mT, scores.mT], dim=3)
 
 
-def judged(normal: Normal, references: dict[Viewpoint, Tensor], readings: Readings, first: int) -> Judgement:
-    """Compare the steps from `first` on with what is normal. Those before it are their context."""
+def nothing_recent(*shape: int) -> State:
+    """`Assessment.recent` before the first step of so many series and channels."""
+    return {"ratios": torch.zeros(*shape, len(VIEWS), RECENT).float(), "sharp": torch.zeros(*shape, RECENT).float()}
+
+
+def assessed(
+    normal: Normal,
+    references: dict[Viewpoint, Tensor],
+    readings: Readings,
+    first: int,
+    before: State,
+    past: Tensor | None,
+) -> Assessment:
+    """Compare the steps from `first` on with what is normal. Those before it are their context.
+
+    Args:
+        before: It holds the `recent` of the earlier steps.
+        past: `(batch, 1)` counts of those steps. Without them, any lasting change becomes the rule.
+    """
     signals = signals_of(normal, readings)
-    evidence = weighed(normal, distances(normal, references, signals, first), growth(normal, signals, first))
-    return Judgement(evidence, expected(normal, signals, evidence))
+    found = distances(normal, references, signals, first)
+    silent = found.isnan() | (normal.unit == 0)
+    ratios = ((found + normal.floor) / normal.customary).masked_fill(silent, 0)
+    ratios = torch.cat([before["ratios"], ratios], dim=3)
+    habit = habit_of(normal, ratios)
+    if past is not None:
+        habit = excused(normal, habit, past + torch.arange(found.shape[3]))
+    windowed = weighed(normal, found / habit)
+    sharp = torch.cat([before["sharp"], sharpness(windowed)], dim=2)
+    evidence = Evidence(weighed(normal, found), windowed, without_carryover(windowed, sharp), silent)
+    recent = {"ratios": ratios[..., -RECENT:], "sharp": sharp[..., -RECENT:]}
+    return Assessment(evidence, expected(normal, signals, evidence), recent)
 
 
 class Scorer(Predictor):
-    """Keeps a series' latest readings, and what `without_echo` needs. Its state has no histories, only carries.
+    """Keeps a series' latest readings, and what `assessed` needs of them. Its state has no histories, only carries.
 
     Args:
         kept: How many readings to keep.
@@ -84,8 +116,7 @@ class Scorer(Predictor):
             "readings": torch.zeros(self._channels, self._kept, dtype=torch.float64),
             "phases": torch.zeros(len(self.inputs.periods.lengths), self._kept, dtype=torch.int32),
             "terms": torch.zeros(self.inputs.term_count, self._kept, dtype=torch.float64),
-            "sharp": torch.zeros(self._channels, NARROW, CONTEXT, dtype=torch.float32),
-        }
+        } | nothing_recent(self._channels)
 
     def workload(self) -> tuple[int, int]:
         return 64 * self._channels, 0
@@ -133,18 +164,23 @@ class FittedScorer(Scorer):
         if steps.series is not None:
             normal = normal.select(steps.series)
             references = {view: each[steps.series] for view, each in references.items()}
-        found = judged(normal, references, readings, CONTEXT)
-        firm, sharp = without_echo(found.evidence.firm, state["sharp"])
-        scores = ranked(scored(normal, overall(found.evidence.ranking)), scored(normal, pooled(firm)), self._threshold)
-        return {"sharp": sharp[..., -CONTEXT:], SCORED: found.results(scores)}
+        found = assessed(normal, references, readings, CONTEXT, state, state["count"])
+        scores = ranked(normal, overall(found.evidence.ranking), found.evidence.firm, self._threshold)
+        return found.recent | {SCORED: found.results(scores)}
 
 
 class OwnPastScorer(Scorer):
-    """Compares each series with its own past, which it learns anew at set counts of steps and keeps in its state."""
+    """Compares each series with its own past, which it learns anew at set counts of steps and keeps in its state.
 
-    def __init__(self, inputs: DetectorInputs, channels: int, threshold: float) -> None:
+    Args:
+        significant: The threshold of the false-alarm rate.
+        threshold: The user's own threshold, or that one again.
+    """
+
+    def __init__(self, inputs: DetectorInputs, channels: int, significant: float, threshold: float) -> None:
         super().__init__(inputs, channels, MEMORY)
-        self._threshold = max(threshold, threshold_for(FALSE_ALARM_RATE))
+        self._significant = significant
+        self._threshold = threshold
 
     @cached_property
     def _blank_normal(self) -> Normal:
@@ -158,17 +194,13 @@ class OwnPastScorer(Scorer):
 
     def blank(self) -> State:
         normal = {_NORMAL + name: each for name, each in self._blank_normal._asdict().items()}
-        recent = {
-            "evidence": torch.zeros(self._channels, POOLS, _RECENT),
-            "excess": torch.zeros(self._channels, _RECENT),
-        }
-        return super().blank() | normal | {key: each.float() for key, each in recent.items()}
+        return super().blank() | normal | {"sizes": torch.zeros(self._channels, 2, RECENT, dtype=torch.float32)}
 
     @torch.inference_mode()
     def _score(self, state: State, readings: Readings, steps: Steps) -> State:
         normal = Normal(*(state[_NORMAL + name] for name in Normal._fields))
         counts, time = state["count"][:, 0].numpy(), steps.y.shape[1]
-        recent = {key: state[key] for key in ("sharp", "evidence", "excess")}
+        recent = {key: state[key] for key in ("ratios", "sharp", "sizes")}
         results, done = [], 0
         while done < time:
             waits = _next_lesson(counts + done) - (counts + done)
@@ -176,13 +208,32 @@ class OwnPastScorer(Scorer):
             done += size
             end = MEMORY + done
             latest = readings.between(end - size - CONTEXT, end)
-            found, recent = _continued(normal.trimmed(), latest, recent, self._threshold)
+            found, recent = self._continued(normal.trimmed(), latest, recent)
             results.append(found)
             for count in np.unique((counts + done)[waits == size]).tolist():
                 rows = torch.from_numpy(np.flatnonzero(counts + done == count))
                 normal = self._relearned(normal, rows, readings.between(end - min(count, MEMORY), end))
         after = {_NORMAL + name: each for name, each in normal._asdict().items()}
         return after | recent | {SCORED: torch.cat(results, dim=1)}
+
+    def _continued(self, normal: Normal, readings: Readings, before: State) -> tuple[Tensor, State]:
+        """The results of the steps after the `CONTEXT`, and what the next steps need to know of them.
+
+        A step scores by its size, but less unless it is clearly worse than the `RECENT` ones, so that one incident does
+        not take all the highest ranks. An alarm is compared with alarms only, and does not sink below the threshold.
+        """
+        references = references_of(normal.memory, normal.ends, normal.resolution)
+        found = assessed(normal, references, readings, CONTEXT, before, None)
+        alarm = significance(normal, found.evidence.firm) > self._significant
+        size = size_of(found.evidence.windowed)
+        sizes = torch.cat([before["sizes"], torch.stack([size * alarm, size], dim=2)], dim=3)
+        highest = moving_max(sizes, RECENT)[..., RECENT - 1 : -1]
+        earlier = torch.where(alarm, highest[:, :, 0], highest[:, :, 1])
+        novelty = (size / (_WORSE * earlier).clamp(min=1e-6)).clamp(max=1) ** 4
+        scores = on_its_side(in_deviations(size * novelty), alarm, self._significant)
+        large = alarm & (in_deviations(size) > self._threshold)
+        scores = torch.where(large, scores.clamp(min=self._threshold * (1 + MARGIN)), scores)
+        return found.results(scores), found.recent | {"sizes": sizes[..., -RECENT:]}
 
     def _relearned(self, normal: Normal, rows: Tensor, past: Readings) -> Normal:
         """`normal`, with these series' parts learned anew."""
@@ -195,40 +246,3 @@ def _next_lesson(counts: np.ndarray) -> np.ndarray:
     """The count of steps at which each series next learns: at each doubling at first, and then at even intervals."""
     doubled = FEWEST_STEPS << np.frexp(counts // FEWEST_STEPS)[1].astype(np.int64)
     return np.minimum(doubled, (counts // _RELEARNED_EVERY + 1) * _RELEARNED_EVERY)
-
-
-def _continued(normal: Normal, readings: Readings, before: State, threshold: float) -> tuple[Tensor, State]:
-    """The results of the steps after the `CONTEXT`, and what the next steps need to know of them.
-
-    The steps since the last lesson are a series' past too, and count in two ways. Their mean evidence is taken off, so
-    that a lasting change becomes the rule. And a score keeps less of its excess over the threshold when it
-    follows a high one, so that one incident does not take all the highest ranks. The step after a jump is no new jump.
-    """
-    found = judged(normal, references_of(normal.memory, normal.ends, normal.resolution), readings, CONTEXT)
-    firm, sharp = without_echo(found.evidence.firm, before["sharp"])
-    firm = pooled(firm)
-    evidence = torch.cat([before["evidence"], firm], dim=3)
-    ordinary = normal.tail[:, None, :, :1].log1p()
-    habit = (_recent_mean(evidence, normal.length) - ordinary).clamp(min=0)
-    repeated = ONSETS & (scored(normal, evidence[..., _RECENT - 1 : -1]) > threshold)[:, :, None]
-    scores = scored(normal, (firm - habit).clamp(min=0).masked_fill(repeated, 0))
-
-    now = (scores - threshold).clamp(min=0)
-    excess = torch.cat([before["excess"], now], dim=2)
-    earlier = moving_max(excess, _RECENT)[..., _RECENT - 1 : -1]
-    kept = torch.maximum(now / (1 + SLOWER * earlier) ** 4, now.tanh() / 1000)  # some of it, so that it stays unusual
-    scores = torch.where(now > 0, threshold + kept, scores)
-    after = {"sharp": sharp[..., -CONTEXT:], "evidence": evidence[..., -_RECENT:], "excess": excess[..., -_RECENT:]}
-    return found.results(scores), after
-
-
-def _recent_mean(evidence: Tensor, learned_from: Tensor) -> Tensor:
-    """The mean evidence before each step after the first `_RECENT`, over at most a quarter of the steps learned.
-
-    A short past says little about what is rare, so a change outweighs it sooner.
-    """
-    width = (learned_from // 4).clamp(1, _RECENT)[:, :, None, None]
-    sums = F.pad(evidence.double().cumsum(dim=3), (1, 0))
-    latest = sums[..., _RECENT:-1]
-    firsts = torch.arange(_RECENT, evidence.shape[3]) - width
-    return ((latest - sums.gather(3, firsts.expand_as(latest))) / width).float()

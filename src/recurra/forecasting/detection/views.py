@@ -13,15 +13,17 @@ from recurra.forecasting.detection.windows import (
     bridged,
     delayed,
     despiked,
+    held,
     moving_max,
     moving_mean,
     nearest,
     nearest_elsewhere,
 )
-from recurra.forecasting.predictors.tensors import known
+from recurra.forecasting.predictors.tensors import known, possibly
 
 _POINTS = 16  # a wider window is compared by the means of this many blocks
 _LATEST_WINDOW = 8
+_GROSS_ERROR = 5  # mean errors, which are four standard deviations of normal noise
 _ROUNDING = 1e-5  # of a squared distance in float32
 _FLAT = 0.02  # a window that varies by less than this share of the range has no shape, and likewise for roughness
 
@@ -37,7 +39,7 @@ class Viewpoint(NamedTuple):
 
     kind: Literal["surprise", "level", "disagreement", "calm", "latest", "values", "centred", "shape"]
     width: int
-    follows: Literal["level", "disagreement", "changes"] | None
+    follows: Literal["level", "disagreement", "changes"]
 
     @property
     def matched(self) -> bool:
@@ -54,21 +56,24 @@ class Viewpoint(NamedTuple):
 
 
 VIEWS = (
-    Viewpoint("surprise", 1, None),
+    Viewpoint("surprise", 1, "changes"),
     Viewpoint("level", 1, "level"),
-    Viewpoint("latest", 1, "level"),
+    Viewpoint("latest", 1, "changes"),
     Viewpoint("surprise", 16, "changes"),
     Viewpoint("disagreement", 16, "disagreement"),
-    Viewpoint("calm", 16, None),
+    Viewpoint("calm", 16, "changes"),
     Viewpoint("values", 16, "level"),
-    Viewpoint("shape", 32, None),
+    Viewpoint("shape", 32, "changes"),
     Viewpoint("surprise", 64, "changes"),
-    Viewpoint("calm", 64, None),
+    Viewpoint("calm", 64, "changes"),
     Viewpoint("centred", 64, "changes"),
     Viewpoint("values", 128, "level"),
-    Viewpoint("shape", 128, None),
+    Viewpoint("shape", 128, "changes"),
     Viewpoint("centred", 256, "changes"),
 )
+SURPRISE, LEVEL, LATEST, UNREST = range(4)  # positions among them
+WIDTHS = torch.tensor([[view.width] for view in VIEWS])
+ONSETS = torch.tensor([[view.width == 1 and view.kind != "level"] for view in VIEWS])  # they see a jump, not its level
 WIDEST = max(view.width for view in VIEWS)
 CONTEXT = max(view.reach for view in VIEWS) + LONGEST_BRIDGE  # the earlier steps that a step's distances depend on
 
@@ -106,12 +111,12 @@ def signals_of(normal: Normal, readings: Readings) -> Signals:
 def references_of(memory: Tensor, ends: Tensor, resolution: Tensor) -> dict[Viewpoint, Tensor]:
     """The normal windows of each view that matches them."""
     unbroken, found = _unbroken(memory.isnan()), {}
-    remainder = known(memory)
-    smooth, index = despiked(remainder), ends[:, None].expand(-1, memory.shape[1], -1)
+    smooth, index = despiked(known(memory)), ends[:, None].expand(-1, memory.shape[1], -1)
+    centred = torch.cat([smooth[..., 1:], smooth[..., -1:]], dim=2)  # it keeps a jump, but a spike excuses no later one
     for view in VIEWS:
         if view.matched and view.reach <= memory.shape[2]:
             usable = unbroken.gather(2, index) >= view.reach
-            found[view] = as_references(_windows(view, remainder, smooth, index, resolution), usable)
+            found[view] = as_references(_windows(view, centred, smooth, index, resolution), usable)
     return found
 
 
@@ -121,15 +126,21 @@ def _unbroken(broken: Tensor) -> Tensor:
     return positions - moving_max(positions * broken.float(), CONTEXT)
 
 
-def _windows(view: Viewpoint, remainder: Tensor, smooth: Tensor, ends: Tensor, resolution: Tensor) -> Tensor:
-    """`(batch, channels, ends, points)`: the windows that end at these steps, in the form that the view compares."""
+def _windows(view: Viewpoint, latest: Tensor, smooth: Tensor, ends: Tensor, resolution: Tensor) -> Tensor:
+    """`(batch, channels, ends, points)`: the windows that end at these steps, in the form that the view compares.
+
+    Args:
+        latest, smooth: The values for a window's last step in the view of that name, and for all other steps.
+    """
     width = _LATEST_WINDOW if view.kind == "latest" else view.width
     block = max(1, width // _POINTS)
     means = F.pad(moving_mean(smooth, block), (width - block, 0))
     index = ends[..., None] + torch.arange(0, width, block)
     windows = means.gather(2, index.flatten(2)).unflatten(2, (-1, width // block))
-    if view.kind == "latest":  # the step itself as it is, with as much weight as all those that led up to it
-        return torch.cat([windows[..., :-1], remainder.gather(2, ends)[..., None] * width**0.5], dim=3)
+    if view.kind == "latest":  # the step itself, with as much weight as all those that led up to it
+        level = windows[..., -2:-1]
+        step = latest.gather(2, ends)[..., None] - level
+        return torch.cat([windows[..., :-1] - level, step * width**0.5], dim=3)
     if view.kind == "values":
         return windows
     windows = windows - windows.mean(dim=3, keepdim=True)
@@ -164,11 +175,16 @@ def distances(
             else:
                 squares = nearest(windows, references[view])
             distance = F.pad((squares + _ROUNDING).sqrt(), (first, 0))
+            if view.kind == "shape":  # a flat window has none
+                silent = silent | (moving_max(changes, view.width) == 0)
         elif view.kind == "level":
             distance = signals.remainder.abs()
         elif view.kind == "surprise" and view.width == 1:  # an error surprises less among other large ones
             unrest = delayed(moving_mean(errors, 16), 1) / (normal.noise + _ROUNDING)
-            distance = signals.error.abs() / (unrest / 2).clamp(min=1)
+            distance = _own_error(normal, signals.error, silent) / (unrest / 2).clamp(min=1)
+            if possibly(silent[..., first:]):
+                distance = torch.where(silent, _since_the_last_value(normal, signals), distance)
+                silent = signals.missing
         elif view.kind == "surprise":
             distance = moving_mean(errors, view.width)
         elif view.kind == "calm":
@@ -181,17 +197,30 @@ def distances(
     return torch.stack(found, dim=2)
 
 
-def growth(normal: Normal, signals: Signals, first: int) -> Tensor:
-    """`(batch, channels, 1, time)`: how many times a wandering channel has outgrown the normal data, or 1.
+def _own_error(normal: Normal, error: Tensor, unready: Tensor) -> Tensor:
+    """The size of each error, or what it would have been without the gross ones before it, if that is less.
 
-    What grows by a share of itself outruns any fixed leeway. Both its level and its changes grow, unlike those of a
-    shifted or a noisy reading. They are measured some way back, so that the start of an incident excuses nothing.
+    A forecast that leans on the value of a cycle ago expects a spike there to come again.
     """
-    changes = changes_of(signals.values) / (normal.roughness + normal.resolution + _ROUNDING)
-    sizes = moving_mean(torch.stack([signals.remainder.abs(), changes]), WIDEST // 4)
-    ratio = delayed(sizes.amin(dim=0), WIDEST // 2)[..., first:].clamp(min=1)
-    wanders = normal.leeway.amax(dim=2, keepdim=True) > 0
-    return torch.where(wanders, ratio, 1.0)[:, :, None]
+    gross = error.masked_fill(unready | (error.abs() <= _GROSS_ERROR * normal.noise), 0)
+    if not possibly(gross != 0):
+        return error.abs()
+    passed_on = (F.pad(gross, (LAGS, 0)).unfold(2, LAGS, 1)[:, :, :-1] @ normal.lag_weights[..., None])[..., 0]
+    return torch.minimum(error.abs(), (error + passed_on).abs())
+
+
+def _since_the_last_value(normal: Normal, signals: Signals) -> Tensor:
+    """The surprise of steps that follow a gap too closely for the autoregression.
+
+    It is their change from the last values, shrunk by as much as a change over that time exceeds an error.
+    """
+    last, age = held(signals.remainder.masked_fill(signals.missing, torch.nan))
+    level = despiked(F.pad(last, (3, 0), value=torch.nan))[..., 2:-1]
+    change = (signals.remainder - level).abs()
+    steps = delayed(moving_max(age, 2), 1) + 2  # the median of three is about as old as the second of them
+    doublings = (steps[..., None] > 2 ** torch.arange(normal.moves.shape[2] - 1)).sum(dim=3)
+    move = normal.moves.expand(change.shape[0], -1, -1).gather(2, doublings)
+    return (change * (normal.noise / move).clamp(max=1)).masked_fill(move == 0, torch.nan)
 
 
 def changes_of(values: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from recurra.forecasting.predictors.tensors import possibly
 
 LONGEST_BRIDGE = 3  # missing steps in a row; a window with a longer gap says nothing
+DOUBLINGS = 8  # a value is held over a gap of up to two to this power
 FOLDS = 5  # stretches of the normal data; each is judged by what is learned from the others
 _NO_MATCH = 1e30  # the squared length of a reference that must not be anything's nearest
 _DISTANCES_AT_ONCE = 1 << 18  # few enough to stay in the processor's cache
@@ -55,6 +56,16 @@ def bridged(x: Tensor) -> Tensor:
         ends.append((value, distance))
     (before, since), (after, until) = ends
     return before + (after - before) * since / (since + until).clamp(min=1)
+
+
+def held(x: Tensor) -> tuple[Tensor, Tensor]:
+    """`x` with the last value in place of each NaN, unless that is too long ago, and how many steps ago it is."""
+    age = torch.zeros_like(x)
+    for doubling in range(DOUBLINGS):
+        steps, empty = 1 << doubling, x.isnan()
+        age = torch.where(empty, delayed(age, steps) + steps, age)
+        x = torch.where(empty, delayed(x, steps, torch.nan), x)
+    return x, age
 
 
 def nearest(windows: Tensor, references: Tensor) -> Tensor:
