@@ -40,7 +40,7 @@ FEWEST_STEPS = 12  # that anything is learned from
 MEMORY = 4096  # the steps of its own past that a series learns from
 _OWN_WINDOWS = 512
 _RELEARNED_EVERY = 1536  # steps, once a series has that many
-_WORSE = 1.2  # times the size of the steps before, from which a step counts in full
+_WORSE = 1.3  # times the size of the steps before, from which a step counts in full
 _NORMAL = "normal."
 
 
