@@ -34,8 +34,8 @@ def test_within_the_sample_a_chance_is_a_rank():
 
 def test_a_dependent_sample_counts_for_fewer_values():
     noise = np.random.default_rng(0).normal(size=(50, 2000))
-    assert tail(abs(noise)).count.median() > 1500
-    assert tail(abs(lfilter([0.2], [1, -0.98], noise))).count.median() < 200
+    assert tail(abs(noise)).independent.median() > 1500
+    assert tail(abs(lfilter([0.2], [1, -0.98], noise))).independent.median() < 200
 
 
 @pytest.mark.parametrize(("spikes", "largest"), [(5, 3.5), (40, 50)])

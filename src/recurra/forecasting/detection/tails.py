@@ -29,12 +29,12 @@ class Tail(NamedTuple):
 
     Attributes:
         knots: The values that each of the `_SHARES` exceeds. The last is the largest.
-        count: How many independent values the sample is worth.
+        independent: How many independent values the sample is worth.
         scale: The mean excess of the largest values, whose number is the root of that count.
     """
 
     knots: Tensor
-    count: Tensor
+    independent: Tensor
     scale: Tensor
 
     @classmethod
@@ -53,12 +53,12 @@ class Tail(NamedTuple):
 
     def rarity(self, x: Tensor) -> Tensor:
         """Minus the logarithm of the chance that a new value is as large as each along the last axis of `x`."""
-        sample = self.count.sqrt()
+        sample = self.independent.sqrt()
         found = sample * (1 + (x - self.largest).clamp(min=0) / (sample * self.scale)).log()
-        low, reached = torch.zeros_like(self.count), torch.zeros_like(self.count)
+        low, reached = torch.zeros_like(self.independent), torch.zeros_like(self.independent)
         for i, share in enumerate(_SHARES):
             high = self.knots[..., i : i + 1]
-            rarity = -(share + (1 - share) / (1 + self.count)).log()
+            rarity = -(share + (1 - share) / (1 + self.independent)).log()
             slope = (rarity - reached) / (high - low).clamp(min=1e-6)
             found = found + slope * torch.minimum((x - low).clamp(min=0), high - low)
             low, reached = high, rarity
@@ -66,8 +66,8 @@ class Tail(NamedTuple):
 
     def reach(self, chance: Tensor) -> Tensor:
         """The value that a new one exceeds with this chance, or the largest if that is rarer."""
-        sample = self.count.sqrt()
-        rarer = (1 / (chance * (1 + self.count))).clamp(min=1)
+        sample = self.independent.sqrt()
+        rarer = (1 / (chance * (1 + self.independent))).clamp(min=1)
         return self.largest + sample * self.scale * (rarer ** (1 / sample) - 1)
 
 
@@ -94,7 +94,7 @@ def tail_of(x: Tensor, widths: Tensor, onsets: Tensor, lasting: Tensor) -> Tail:
         return _fitted(x.masked_fill(hidden, math.nan), widths)
 
     others = without(peaks > recurring)
-    explained = others.reach(_SIGNIFICANCE / (widths * (1 + stretches) * (1 + others.count)))
+    explained = others.reach(_SIGNIFICANCE / (widths * (1 + stretches) * (1 + others.independent)))
     least = recurring + math.log(2) * (lasting_peaks == peaks)
     return without(peaks > torch.maximum(explained, least))
 
