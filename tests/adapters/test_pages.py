@@ -21,6 +21,7 @@ def names_after(run, own_cache):
     return names_after
 
 
+@pytest.mark.filterwarnings("ignore:Optimization failed to converge")  # from within sktime's theta method
 def test_the_adapters(names_after):
     assert 0 < names_after("adapters.md")["summary"]["test_error"] < 1
 
