@@ -235,7 +235,7 @@ def _in_hindsight(normal: Normal, readings: Readings, threshold: float) -> torch
     _, channels, time = readings.y.shape
     size, parts = max(_STRETCH, _VALUES_AT_ONCE // channels), []
     for first in range(0, time, size):
-        start = max(0, first - CONTEXT - 2 * RECENT - HINDSIGHT)  # an echo reads steps whose habit reads earlier ones
+        start = max(0, first - CONTEXT - 2 * RECENT - HINDSIGHT)  # the carryover, and the habit before that
         stretch = readings.between(start, first + size + HINDSIGHT)
         found = assessed(normal, references, stretch, 0, nothing_recent(1, channels), torch.tensor([[start]]))
         scores = ranked(normal, *in_hindsight(found.evidence), threshold)
