@@ -21,7 +21,7 @@ _SAMPLE = 3000  # rows that the inputs are standardised by, and that each check 
 _DRAWS = 50  # batches between two chances to save a checkpoint
 
 # Of the linear part.
-_RIDGE = 2000.0  # so many rows say that each coefficient is 0; the rows of nearby origins overlap
+_RIDGES = (400.0, 150.0, 150.0)  # on the coefficients of the shift and of each stretch, if no outcome is in two rows
 _CURVATURES = (0.5, 0.25, 0.25)  # of the loss in the shift and in each stretch; high enough that no step overshoots
 _ITERATIONS = 8
 _MOST_ROWS = 20_000
@@ -32,15 +32,19 @@ def linear_coefficients(errors: PastErrors, rows: np.ndarray) -> Tensor:
     errors = errors.select(rows[:: 1 + len(rows) * errors.actual.shape[1] // _MOST_ROWS])
     terms, weights = linear_terms(errors.inputs), errors.weights
     flat = terms.flatten(0, 1)
-    penalty = _RIDGE * (flat.square().mean(dim=0) + 1e-4)
-    inverse = (((flat * weights.flatten(0, 1)).T @ flat).double() + penalty.double().diag()).inverse().float()
+    outcomes = len(np.unique(errors.series + (errors.origins + errors.steps) * (errors.series.max() + 1)))
+    penalties = len(errors.series) / outcomes * (flat.square().mean(dim=0) + 1e-4)[:, None] * torch.tensor(_RIDGES)
+    curvatures = torch.tensor(_CURVATURES)
+    products = (flat * weights.flatten(0, 1)).T @ flat
+    inverse = (products.double() + (penalties / curvatures).amax(dim=1).diag()).inverse().float()
     coefficients = torch.zeros(flat.shape[1], 3)
     for _ in range(_ITERATIONS):
         with torch.enable_grad():
             outputs = (terms @ coefficients).requires_grad_()
             [gradient] = torch.autograd.grad(errors.pinball(bounded(outputs)).mean(dim=2).sum(), outputs)
-        gradient = flat.T @ gradient.flatten(0, 1) / torch.tensor(_CURVATURES) + penalty[:, None] * coefficients
-        coefficients = coefficients - inverse @ gradient
+        coefficients = (
+            coefficients - inverse @ (flat.T @ gradient.flatten(0, 1) + penalties * coefficients) / curvatures
+        )
     return coefficients
 
 
