@@ -14,6 +14,7 @@ from recurra.networks.members import MemberLinear
 
 _WIDTH, _MIXTURES, _DROPOUT = 64, 16, 0.3
 _FURTHEST = 5.0  # standard deviations of an input, and widths of a shift; so unfamiliar data does little harm
+_UNFAMILIAR = 5.0  # the mean square of the standardised inputs at which half of the correction is left
 _LARGEST_STRETCH = 1.5  # as a logarithm
 
 
@@ -128,9 +129,13 @@ class CorrectorNetwork(Module):
         return bounded(torch.cat([shift, stretches], dim=3))
 
     def averaged(self, inputs: CorrectorInputs) -> Tensor:
-        """The mean over the members, which all read the same inputs."""
+        """The mean over the members, which all read the same inputs.
+
+        It fades for a forecast unlike those that it learned from, as after a collapse. Validation has seen none such.
+        """
         repeated = (each[None].expand(self.sizes.members, -1, -1, -1) for each in inputs)
-        return self(CorrectorInputs(*repeated)).mean(dim=0)
+        distance = self.own.standardized(inputs.own()).square().mean(dim=2, keepdim=True)
+        return self(CorrectorInputs(*repeated)).mean(dim=0) / (1 + (distance / _UNFAMILIAR).square().square())
 
 
 class _Standardized(Module):
@@ -149,8 +154,11 @@ class _Standardized(Module):
         """Take the means and deviations of these inputs."""
         self.mean, self.deviation = x.flatten(0, -2).mean(dim=0), x.flatten(0, -2).std(dim=0, correction=0) + 0.1
 
+    def standardized(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.deviation
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.linear(((x - self.mean) / self.deviation).clamp(-_FURTHEST, _FURTHEST))
+        return self.linear(self.standardized(x).clamp(-_FURTHEST, _FURTHEST))
 
 
 def bounded(correction: Tensor) -> Tensor:
