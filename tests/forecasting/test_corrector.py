@@ -20,7 +20,7 @@ def weigher_of(actual, horizon=1):
     """For one series whose forecast is the standard normal distribution at every origin."""
     rows, actual = np.arange(len(actual)), torch.tensor(actual).float().view(-1, 1, 1)
     quantiles = torch.tensor(stats.norm.ppf(PROBABILITIES)).float().expand(len(rows), 1, -1)
-    tensors = quantiles, torch.full_like(actual, -1e6), actual, *[torch.ones_like(actual)] * 2
+    tensors = quantiles, torch.full_like(actual, -1e6), actual, torch.ones_like(actual)
     return Weigher(PastErrors(None, *tensors, 0 * rows, rows, 0 * rows + 1, torch.tensor(PROBABILITIES)), rows, horizon)
 
 

@@ -189,17 +189,6 @@ def test_a_delay_is_found_among_useless_columns():
     assert len(regression.unused) >= 29
 
 
-def test_the_effects_of_quantities_can_be_dropped_and_those_of_flags_and_days_stay():
-    rng = np.random.default_rng(0)
-    promo, price = 1.0 * (rng.random(400) < 0.2), rng.uniform(1, 2, 400)
-    others = (1 + 0.5 * promo) * np.where(DAYS[-400:].day == 1, 2, 1)
-    regression, panel = fit(table(noisy(others / price), 40, promo=promo, price=price), future=["promo", "price"])
-    rest = regression.without_quantities()
-    assert_proportional(ahead(rest, panel, 40), others)
-    assert "price" not in rest.description() and rest.without_quantities() is rest
-    assert fit(table(noisy(1 / price), 40, price=price), future="price")[0].without_quantities() is None
-
-
 def test_hundreds_of_labels_each_have_their_effect():
     rng = np.random.default_rng(0)
     effects, codes = rng.lognormal(0, 0.5, 200), rng.integers(0, 200, (4, 1200))

@@ -8,7 +8,7 @@ import torch
 from recurra.data.panel import Panel
 from recurra.forecasting.methods.result import FitResult
 from recurra.forecasting.methods.split import ForwardSplit
-from recurra.forecasting.methods.weights import Trial, Weigher
+from recurra.forecasting.methods.weights import Weigher
 from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.calibrated import Calibrated
 from recurra.forecasting.predictors.corrector.covariates import Covariates
@@ -26,7 +26,7 @@ from recurra.training.loop import Check
 from recurra.training.run import Run
 
 MADE_OF = "The forecast comes from "
-_ORIGINS_TO_TRAIN, _ORIGINS_TO_COMPARE, _ORIGINS_TO_CALIBRATE = 5000, 1200, 300
+_ORIGINS_TO_TRAIN, _ORIGINS_TO_CALIBRATE = 5000, 300
 
 
 @dataclass
@@ -49,7 +49,7 @@ class DefaultMethod:
         require_steps_within(LONGEST_SEASON, season=min(self.given, default=None))
         panel = panel.sample()
         seasons = Seasons.of(panel, self.given)
-        regression = self.run.ranks.agree(self._regression(panel, seasons))
+        regression = self.run.ranks.agree(Regression.fit(panel, seasons.period, seasons.others, self.settings.calendar))
         adjusted = regression.applied(panel) if regression else panel
         if not self.given:
             seasons = seasons.with_own_cycles(adjusted)
@@ -64,49 +64,12 @@ class DefaultMethod:
         predictor = Calibrated(inner, factors, self.median, panel.roles, vocabularies)
         return FitResult(predictor, seasons.whole, [f"{MADE_OF}{made_of}.", *notes], checks)
 
-    def _split(self, panel: Panel, seasons: Seasons) -> ForwardSplit:
-        return ForwardSplit.of(panel, seasons.period, self.settings.horizon, self.settings.training)
-
-    def _reader(self, panel: Panel, seasons: Seasons) -> Reader:
-        pretrained = Pretrained(seasons, panel.y.shape[1], self.settings.horizon, self.nonnegative)
-        return Reader(pretrained, Covariates.fit(panel, seasons, self.settings.calendar))
-
-    def _regression(self, panel: Panel, seasons: Seasons) -> Regression | None:
-        """The regression. Numeric columns are left to the corrector if that does better on later data.
-
-        That is so where their effects drift, since the corrector measures them anew at every origin.
-        """
-        options = seasons.period, seasons.others, self.settings.calendar
-        regression, split = Regression.fit(panel, *options), self._split(panel, seasons)
-        if not (regression and split.trains) or regression.without_quantities() is regression:
-            return regression
-        earlier = Regression.fit(panel.cut((split.cuts + 1).clip(min=1)), *options)
-        if not earlier or earlier.without_quantities() is earlier:
-            return regression
-        whole, simpler = (self._validated(each, panel, seasons) for each in (earlier, earlier.without_quantities()))
-        return regression.without_quantities() if whole and simpler and simpler.beats(whole) else regression
-
-    def _validated(self, regression: Regression | None, panel: Panel, seasons: Seasons) -> Trial | None:
-        """How a regression does on the later data, with the corrector's linear part."""
-        adjusted, split = regression.applied(panel) if regression else panel, self._split(panel, seasons)
-        same_steps = np.random.default_rng(0)
-        errors = PastErrors.of(
-            self._reader(adjusted, seasons), adjusted, split.origins(_ORIGINS_TO_COMPARE), same_steps
-        )
-        learned, later = split.rows(errors)
-        if not (len(learned) and len(later)):
-            return None
-        validation = errors.select(later)
-        correction = linear_correction(validation.inputs, linear_coefficients(errors, learned))
-        units = validation.widths
-        if regression:
-            rows = panel.grid.offsets[validation.series] + validation.origins + validation.steps
-            units = units * regression.effects_in(panel)[0][rows, :, None]
-        return self._weigher(validation, panel).trial(correction, units, len(panel))
-
     def _corrected(self, panel: Panel, seasons: Seasons) -> tuple[Predictor, tuple[float, float], list[Check]]:
         """The network with a corrector, if that helps on later data than it learned from; and the calibration."""
-        training, reader, split = self.settings.training, self._reader(panel, seasons), self._split(panel, seasons)
+        training, horizon = self.settings.training, self.settings.horizon
+        pretrained = Pretrained(seasons, panel.y.shape[1], horizon, self.nonnegative)
+        reader = Reader(pretrained, Covariates.fit(panel, seasons, self.settings.calendar))
+        split = ForwardSplit.of(panel, seasons.period, horizon, training)
         origins = split.origins(_ORIGINS_TO_TRAIN if split.trains else _ORIGINS_TO_CALIBRATE)
         if not len(origins.series):
             return reader.pretrained, (1, 1), []

@@ -1,7 +1,5 @@
 """Decides how far to trust a correction, and how wide the intervals should be, from errors that it never saw."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 import torch
@@ -19,18 +17,6 @@ _SERIES_PER_PERIOD = 15  # series share the luck of a period, so any number of t
 _PRIOR_SAMPLE_SIZE = 40  # with this many independent errors, the widths move halfway to the best ones
 
 
-class Trial(NamedTuple):
-    """The mean loss of each series and target in the data's own units, and the effective sample size."""
-
-    losses: Tensor
-    size: float
-
-    def beats(self, favoured: "Trial") -> bool:
-        """Whether its losses are lower by enough to outweigh the prior."""
-        gains = (favoured.losses / self.losses).log()
-        return bool(_ERRORS_PER_BLOCK * self.size * gains[gains.isfinite()].mean() > _PRIOR)
-
-
 class Weigher:
     """Held-out errors, in blocks that are about independent: those of one series within one horizon of time.
 
@@ -44,13 +30,6 @@ class Weigher:
         periods = (times - times.min()) // horizon
         blocks = len(pd.unique(errors.series * (periods.max() + 1) + periods))
         self.size = min(blocks * errors.actual.shape[1] ** 0.5, len(np.unique(periods)) * _SERIES_PER_PERIOD)
-
-    def trial(self, correction: Tensor, units: Tensor, series: int) -> Trial:
-        """`units` is what one width of each row comes to in the data, or 0 for a row that does not count."""
-        losses = self.errors._replace(weights=units).pinball(correction).mean(dim=2)
-        index, zeros = torch.from_numpy(self.errors.series), losses.new_zeros(series, losses.shape[1])
-        counts = zeros.index_add(0, index, (units[..., 0] > 0).double())
-        return Trial(zeros.index_add(0, index, losses) / counts, self.size)
 
     def trust(self, linear: Tensor, network: Tensor) -> Trust | None:
         """The shares of the two shifts, and then of the stretches. None if they would not lower the loss."""

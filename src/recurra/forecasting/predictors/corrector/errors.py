@@ -21,8 +21,7 @@ class PastErrors(NamedTuple):
     """A row for each of some steps ahead of some origins. The tensors are `(rows, targets, ...)`, in the `Frame`.
 
     Attributes:
-        widths: Those of the frame, or 0 where `actual` is unknown.
-        weights: Each width over the usual one of its series, so that all series count alike.
+        weights: Each width over the usual one of its series, so that all count alike. 0 where `actual` is unknown.
         series, origins, steps: `(rows,)`: the series, the position of the origin in it, and how far ahead the step is.
     """
 
@@ -30,7 +29,6 @@ class PastErrors(NamedTuple):
     quantiles: Tensor
     floor: Tensor
     actual: Tensor
-    widths: Tensor
     weights: Tensor
     series: np.ndarray
     origins: np.ndarray
@@ -68,7 +66,6 @@ class PastErrors(NamedTuple):
             found["quantiles"],
             found["floor"],
             actual.nan_to_num().float(),
-            widths,
             weights.float(),
             series,
             positions,
@@ -84,7 +81,7 @@ class PastErrors(NamedTuple):
         def taken(x: Tensor) -> Tensor:
             return x.index_select(0, index).unflatten(0, rows.shape)
 
-        tensors = "quantiles", "floor", "actual", "widths", "weights"
+        tensors = "quantiles", "floor", "actual", "weights"
         fields: dict = {name: taken(getattr(self, name)) for name in tensors}
         fields |= {name: getattr(self, name)[rows] for name in ("series", "origins", "steps")}
         return self._replace(inputs=CorrectorInputs(*map(taken, self.inputs)), **fields)

@@ -1,7 +1,6 @@
 """`TargetEffects`: the fitted regression of one target, as it runs over steps."""
 
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -110,21 +109,6 @@ class TargetEffects(Predictor):
 
     def without(self, parts: frozenset[str], columns: frozenset[str]) -> Self:
         return replace(self, parts_off=tuple(parts), columns_off=tuple(columns))
-
-    def without_quantities(self) -> Self:
-        """The same without the effects of the numeric covariates that are no flags."""
-        kept = [not isinstance(term, Curve) or term.flag for term in self.terms]
-        if all(kept):
-            return self
-        terms = tuple(compress(self.terms, kept))
-        columns = np.repeat(kept, self._sizes)
-        return replace(
-            self,
-            terms=terms,
-            coefficients=self.coefficients[:, columns].copy(),
-            variances=self.variances[columns],
-            measures={term.name: self.measures[term.name] for term in terms if isinstance(term, Curve)},
-        )
 
     def workload(self) -> tuple[int, int]:
         columns = sum(len(term.parts) for term in self._all_terms) + 8 * len(self._names)

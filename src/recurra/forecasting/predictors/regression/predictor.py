@@ -52,13 +52,6 @@ class Regression(Composite):
         supplied = dict.fromkeys([*panel.roles.future, *(event.name for event in panel.schema.events)])
         return cls(targets, tuple(name for name in supplied if name not in parts)) if parts else None
 
-    def without_quantities(self) -> Self | None:
-        """The same without the effects of the numeric covariates that are no flags, or None if no effect is left."""
-        targets = tuple(each.without_quantities() for each in self.targets)
-        if targets == self.targets:
-            return self
-        return replace(self, targets=targets) if any(each.parts for each in targets) else None
-
     def description(self) -> str:
         """What has an effect, in a phrase."""
         return f"a regression on {listing(dict.fromkeys(part for each in self.targets for part in each.parts))}"
