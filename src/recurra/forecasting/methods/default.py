@@ -26,7 +26,7 @@ from recurra.training.loop import Check
 from recurra.training.run import Run
 
 MADE_OF = "The forecast comes from "
-_ORIGINS_TO_TRAIN, _ORIGINS_TO_CALIBRATE = 5000, 300
+_ORIGINS_TO_TRAIN, _ORIGINS_TO_CALIBRATE = 5000, 300  # at most, of all series and targets together
 
 
 @dataclass

@@ -59,8 +59,7 @@ class PastErrors(NamedTuple):
         least, greatest = found["quantiles"][..., :1] - _LARGEST_ERROR, found["quantiles"][..., -1:] + _LARGEST_ERROR
         actual = ((actual - found["median"]) / found["width"]).clamp(least, greatest)
         scored = ~actual.isnan() & found["moves"]
-        widths = found["width"] * scored
-        weights = _over_usual(widths, torch.from_numpy(series)).clamp(max=_LARGEST_WEIGHT)
+        weights = _over_usual(found["width"] * scored, torch.from_numpy(series)).clamp(max=_LARGEST_WEIGHT)
         errors = cls(
             CorrectorInputs(*(found[name] for name in CorrectorInputs._fields)),
             found["quantiles"],
@@ -81,8 +80,7 @@ class PastErrors(NamedTuple):
         def taken(x: Tensor) -> Tensor:
             return x.index_select(0, index).unflatten(0, rows.shape)
 
-        tensors = "quantiles", "floor", "actual", "weights"
-        fields: dict = {name: taken(getattr(self, name)) for name in tensors}
+        fields: dict = {name: taken(getattr(self, name)) for name in ("quantiles", "floor", "actual", "weights")}
         fields |= {name: getattr(self, name)[rows] for name in ("series", "origins", "steps")}
         return self._replace(inputs=CorrectorInputs(*map(taken, self.inputs)), **fields)
 

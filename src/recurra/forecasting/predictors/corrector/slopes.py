@@ -6,6 +6,8 @@ So each series has slopes of its own, also one that the fit never saw, and they 
 import torch
 from torch import Tensor
 
+from recurra.forecasting.predictors.pretrained.context import TINY
+
 _SHRINKAGE = 0.05  # of each column's own sum of squares, which keeps columns that move together from cancelling
 _ITERATIONS = 6  # of conjugate gradients. They are exact for so many columns, and cost no more than linear for more
 
@@ -24,7 +26,7 @@ def recent_slopes(y: Tensor, seen: Tensor, x: Tensor, season: int) -> Tensor:
     y = (y[:, season:] - y[:, :-season]).transpose(1, 2) * pairs
     x = x[:, season:] - x[:, :-season]
     count = pairs.sum(dim=2, keepdim=True).clamp(min=1)
-    y_scale = (y.abs().sum(dim=2, keepdim=True) / count).clamp(min=1e-100)
+    y_scale = (y.abs().sum(dim=2, keepdim=True) / count).clamp(min=TINY)
     y = (y / y_scale).float()
     weights = pairs / (1 + (y / 2).square())
 
