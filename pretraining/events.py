@@ -97,6 +97,12 @@ def _counts(draws: Draws, y: np.ndarray) -> np.ndarray:
     rate = draws.between(0.3 / length, 3) if draws.chance(0.65) else draws.between(3, 200)
     if draws.chance(0.3):  # demand that does not change at all
         return draws.poisson(rate, length).astype(float)
+    return counted(draws, y, rate)
+
+
+def counted(draws: Draws, y: np.ndarray, rate: float) -> np.ndarray:
+    """Sales whose mean follows the signal, at this rate where the signal is 1."""
+    length = len(y)
     mean = (y * rate).clip(max=1e6)
     if draws.chance(0.4):  # a product's popularity comes and goes
         swing = draws.between(0.1, 1) / max(1, rate) ** 0.5

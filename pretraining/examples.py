@@ -45,11 +45,11 @@ def combined(function: Callable[[list[Tensor]], Tensor], parts: list[T]) -> T:
 
 
 @torch.no_grad()
-def draw_examples(draws: Draws, architecture: Architecture) -> Examples:
+def draw_examples(draws: Draws, architecture: Architecture, rare: bool) -> Examples:
     """Those of one job. A long series takes longer to generate, so it gives more origins."""
     job = draw_job(draws)
     each = 3 if job.history < 100 else 4 if job.history < 500 else 8 if job.history < 3000 else 16
-    series, bounded = zip(*(draw_series(draws, job) for _ in range(ROWS // each)), strict=True)
+    series, bounded = zip(*(draw_series(draws, job, rare) for _ in range(ROWS // each)), strict=True)
     y = torch.from_numpy(np.stack(series))
     origins = torch.from_numpy(np.concatenate([_origins(draws, one, job, each) for one in series]))[:, None]
     rows = torch.arange(len(y)).repeat_interleave(each)[:, None]

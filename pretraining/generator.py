@@ -6,11 +6,12 @@ A series is drawn in three stages: a *signal* of one of several families, *event
 
 from typing import NamedTuple
 
+import courses
 import numpy as np
 import signals
 from calendars import opening_times, selling_season
 from draws import Draws
-from events import disturbed, missing_steps, recorded
+from events import counted, disturbed, missing_steps, recorded
 
 _OTHER, _OWN_CYCLE, _LONG_AND_PLAIN = "other", "own cycle", "long and plain"
 # Yearly to minutely data, in about the shares that people forecast them.
@@ -19,6 +20,7 @@ _SEASONS |= {_OTHER: 4, _OWN_CYCLE: 3, _LONG_AND_PLAIN: 5}
 _HISTORIES = {1: (14, 250), 4: (16, 160), 12: (26, 500), 52: (50, 900), 7: (40, 3200), 5: (40, 2400)}
 _HORIZONS = {1: 12, 4: 12, 12: 24, 52: 30, 7: 42, 5: 30}
 _LONGEST_HISTORY = 12_000
+_RARE = 0.09  # the share of series that take a rarer course, in the stages that have them
 
 
 class Job(NamedTuple):
@@ -54,8 +56,18 @@ def draw_job(draws: Draws) -> Job:
     return Job(season, long, round(history), round(horizon), draws.chance(0.2))
 
 
-def draw_series(draws: Draws, job: Job) -> tuple[np.ndarray, bool]:
-    """`history + horizon` values, with NaN for missing ones; and whether they cannot be negative."""
+def draw_series(draws: Draws, job: Job, rare: bool = False) -> tuple[np.ndarray, bool]:
+    """`history + horizon` values, with NaN for missing ones; and whether they cannot be negative.
+
+    With `rare`, some series take one of the rarer courses.
+    """
+    y, nonnegative = (_rare if rare and draws.chance(_RARE) else _common)(draws, job)
+    if job.gaps:
+        y[missing_steps(draws, len(y), round(job.season))] = np.nan
+    return y, nonnegative
+
+
+def _common(draws: Draws, job: Job) -> tuple[np.ndarray, bool]:
     length, season = job.history + job.horizon, round(job.season)
     y = _signal(draws, job)
     if draws.chance(0.06):  # its ways change for good, in level and in shape
@@ -64,10 +76,24 @@ def draw_series(draws: Draws, job: Job) -> tuple[np.ndarray, bool]:
         y[at:] += (other[at:] - y[at:]) * draws.pick(1, draws.uniform(0.2, 1))
     if draws.chance(0.8):
         y = disturbed(draws, y, season, job.long_season, job.history)
-    y, nonnegative = recorded(draws, y, season)
-    if job.gaps:
-        y[missing_steps(draws, length, season)] = np.nan
-    return y, nonnegative
+    return recorded(draws, y, season)
+
+
+def _rare(draws: Draws, job: Job) -> tuple[np.ndarray, bool]:
+    length, season = job.history + job.horizon, round(job.season)
+    days = job.long_season // season if season > 10 else 0
+    course = draws.weighted({"setting": 20, "timetable": 90 * (days > 1), "life": 10 if days else 55, "dormant": 12})
+    if course == "setting":
+        y = courses.setting(draws, season, job.history, length)
+        return (y, True) if draws.chance(0.85) else (y - draws.pick(y[0], 2 * y.mean()), False)
+    if course == "timetable":
+        return recorded(draws, courses.timetable(draws, season, days, length), season)
+    if course == "dormant":
+        y, nonnegative = _common(draws, job)
+        return np.where(courses.dormant(draws, season, job.history, length), 0, y), nonnegative
+    y = _signal(draws, job)
+    y = y / (y.mean() or 1) * courses.life_cycle(draws, length)
+    return (counted(draws, y, draws.between(0.2, 30)), True) if draws.chance(0.7) else (y, True)
 
 
 def _signal(draws: Draws, job: Job) -> np.ndarray:

@@ -53,16 +53,19 @@ _RATES = 0.0015, 0.0005  # of Muon and of AdamW
 _WARM_UP, _COOL_DOWN = 100, 0.8
 
 
-def batches(draws: Draws, architecture: Architecture) -> Iterator[Examples]:
+def batches(draws: Draws, architecture: Architecture, rare: bool) -> Iterator[Examples]:
     """Those of one pool."""
-    pool = combined(torch.cat, [draw_examples(draws, architecture) for _ in range(_POOL)])
+    pool = combined(torch.cat, [draw_examples(draws, architecture, rare) for _ in range(_POOL)])
     for _ in range(_PASSES):
         for rows in torch.from_numpy(draws.permutation(_POOL * ROWS)).split(_BATCH):
             yield combined(lambda alone, rows=rows: alone[0].index_select(0, rows), [pool])
 
 
 def train(folder: Path, steps: int, seed: int = 0, start: Path | None = None, save_every: int = 500) -> None:
-    """One stage. Muon trains the hidden matrices and AdamW the rest. The rate holds, and then falls to zero."""
+    """One stage. Muon trains the hidden matrices and AdamW the rest. The rate holds, and then falls to zero.
+
+    A network that starts from nothing sees only the common kinds of series. One that goes on sees the rarer ones too.
+    """
     torch.manual_seed(seed)
     network = read_network(start).train() if start else PretrainedNetwork(ARCHITECTURE)
     average = copy.deepcopy(network)  # of the latest weights, which forecasts better than any one of them
@@ -82,7 +85,7 @@ def train(folder: Path, steps: int, seed: int = 0, start: Path | None = None, sa
 
     losses = []
     while step < steps:
-        for examples in batches(draws, network.architecture):
+        for examples in batches(draws, network.architecture, rare=start is not None):
             step += 1
             network.zero_grad()
             batch_loss = loss(network, examples)
