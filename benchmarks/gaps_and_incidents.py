@@ -130,20 +130,21 @@ def normal_series(seed: int, steps: int) -> dict[str, np.ndarray]:
         "On and off at random": 20 * ((random.random(steps) < 0.01).cumsum() % 2) + noise,
         "Lumps at 5% of steps": (random.random(steps) < 0.05) * random.gamma(1, 5, steps),
         "Lumps at 1% of steps": (random.random(steps) < 0.01) * random.gamma(3, 5, steps),
-        # These played no part in the design.
         "A share price": np.exp(0.01 * random.standard_t(4, steps).cumsum()),
         "Counts with a cycle": random.negative_binomial(4, 4 / (4 + np.exp(2 + np.sin(t / 15)))),
         "A tank that is refilled": -(random.exponential(size=steps).cumsum() % 130) + 0.2 * noise,
         "A coarse thermometer": np.round(lfilter([0.1], [1, -0.98], noise) + 2 * np.sin(t / 46)),
         "Eight unrelated channels": np.c_[random.laplace(size=(steps, 6)), random.normal(size=(steps, 2)).cumsum(0)],
         "Five related channels": loads @ random.normal(size=(2, 5)) + random.normal(0, 0.3, (steps, 5)),
+        "A set point": noise[(random.random(steps) < 0.02).cumsum()],
+        "Spikes at 1% of steps, on noise": noise + (random.random(steps) < 0.01) * random.gamma(3, 5, steps),
     }
     return {name: x.reshape(steps, -1) for name, x in kinds.items()}
 
 
-def false_alarm_rows(draws: int = 4, steps: int = 5000) -> Iterator[list[object]]:
+def false_alarm_rows(draws: int = 8, steps: int = 5000) -> Iterator[list[object]]:
     """The share of unusual steps, as a multiple of each rate. A detector's batch has no more than its stream."""
-    data = [normal_series(seed, steps) for seed in range(200, 200 + draws)]
+    data = [normal_series(seed, steps) for seed in range(500, 500 + draws)]
     for name in data[0]:
         recordings, ratios = [draw[name] for draw in data], []
         for normal in NORMAL_STEPS:

@@ -146,6 +146,24 @@ def test_the_rate_holds_after_a_short_fit(kind):
     assert np.mean(shares) <= 0.002
 
 
+@pytest.mark.parametrize("kind", ["lumps", "rare counts", "set point"])
+@pytest.mark.parametrize("steps", [600, 2000])
+def test_the_rate_holds_where_most_values_are_ties(kind, steps):
+    random, shape = np.random.default_rng(0), (steps + 1500, 8)
+    happens = random.random(shape) < 0.01
+    draws = {
+        "lumps": happens * random.gamma(3, 5, shape),
+        "rare counts": random.poisson(0.02, shape),
+        "set point": random.normal(size=len(happens))[happens.cumsum(axis=0)],
+    }[kind]
+    table = pd.DataFrame(draws).rename_axis("ds").reset_index().melt("ds", var_name="unique_id", value_name="y")
+    detector = rc.AnomalyDetector().fit(table[table.ds < steps])
+    later = table[table.ds >= steps]
+    assert detector.stream().update(later).unusual.mean() <= 0.002
+    gross = later.assign(y=later.y.mask(later.ds == steps + 700, 1e4 * draws.std()))
+    assert detector.predict(gross).query("time == @steps + 700").unusual.all()
+
+
 def test_the_rare_edges_of_a_square_wave_are_normal_and_a_smaller_spike_on_it_is_not():
     x = 30 * (np.arange(4000) % 500 < 200) + np.random.default_rng(0).normal(size=4000)
     x[2600] -= 12

@@ -38,7 +38,8 @@ def calibrated(normal: Normal, signals: Signals) -> Normal:
     evidence = weighed(normal, found)
     silent = found.isnan() | ~enough
     firm = without_carryover(evidence, F.pad(sharpness(evidence), (RECENT, 0)))
-    tail = tail_of(firm.masked_fill(silent, math.nan), WIDTHS, ONSETS, _lasting(signals))
+    changes = (signals.values.diff() != 0).sum(dim=2)[..., None, None]
+    tail = tail_of(firm.masked_fill(silent, math.nan), WIDTHS, ONSETS, _lasting(signals), changes)
     unscored = silent.all(dim=2).all(dim=1)
     (ordinary,) = quantiles(overall(evidence).amax(dim=1).masked_fill(unscored, math.nan), 0.9)
     return normal._replace(tail=tail.packed(), ordinary=ordinary)

@@ -2,7 +2,7 @@
 
 Within the sample, the chance of a value is its rank. Beyond it, the tail is taken to be exponential, which for the
 logarithm of a distance is a power law (Hill's estimate). The chance is averaged over the slopes that the sample leaves
-possible, so the fewer independent values there are, the further out a rare value lies.
+possible, so the fewer independent values rise above the rest, the further out a rare value lies.
 """
 
 import math
@@ -17,11 +17,12 @@ from recurra.forecasting.predictors.tensors import known
 
 _SHARES = (*(4.0**-i for i in range(1, 7)), 0.0)  # of the sample, that lie above each knot
 _LEAST_SCALE = 0.07  # about that of normal noise; counts and bounded values show less than they may do next
+_PRIOR_EXCESS = 0.3  # that of one imagined value, so that a sample of nothing but ties leaves the slope open
 _BATCHES = 8
 _STRETCH = 32  # steps; what happens within one is a single event
 _STEPS_FOR_AN_INCIDENT = 192  # what comes more often than this is part of the data
 _STEPS_FOR_A_LASTING_ONE = 1536  # one is always allowed, and one more for so many steps
-_SIGNIFICANCE = 0.5  # the other values must give a largest one as high as an incident less often than this
+_SIGNIFICANCE = 0.15  # the other values must give a largest one as high as an incident less often than this
 
 
 class Tail(NamedTuple):
@@ -30,17 +31,20 @@ class Tail(NamedTuple):
     Attributes:
         knots: The values that each of the `_SHARES` exceeds. The last is the largest.
         independent: How many independent values the sample is worth.
-        scale: The mean excess of the largest values, whose number is the root of that count.
+        excess: The total by which the largest values, whose number is the root of that count, exceed the rest.
+        carriers: How many of those values that total is spread over, in effect.
     """
 
     knots: Tensor
     independent: Tensor
-    scale: Tensor
+    excess: Tensor
+    carriers: Tensor
 
     @classmethod
     def unpacked(cls, packed: Tensor) -> "Tail":
         """The reverse of `packed`."""
-        return cls(packed[..., :-2], packed[..., -2:-1].clamp(min=1), packed[..., -1:].clamp(min=_LEAST_SCALE))
+        knots, independent, excess, carriers = packed.split([len(_SHARES), 1, 1, 1], dim=-1)
+        return cls(knots, independent.clamp(min=1), excess.clamp(min=_LEAST_SCALE), carriers.clamp(min=1))
 
     def packed(self) -> Tensor:
         """One tensor, as a model file and a stream's state hold it."""
@@ -53,8 +57,7 @@ class Tail(NamedTuple):
 
     def rarity(self, x: Tensor) -> Tensor:
         """Minus the logarithm of the chance that a new value is as large as each along the last axis of `x`."""
-        sample = self.independent.sqrt()
-        found = sample * (1 + (x - self.largest).clamp(min=0) / (sample * self.scale)).log()
+        found = self.carriers * (1 + (x - self.largest).clamp(min=0) / self.excess).log()
         low, reached = torch.zeros_like(self.independent), torch.zeros_like(self.independent)
         for i, share in enumerate(_SHARES):
             high = self.knots[..., i : i + 1]
@@ -66,12 +69,11 @@ class Tail(NamedTuple):
 
     def reach(self, chance: Tensor) -> Tensor:
         """The value that a new one exceeds with this chance, or the largest if that is rarer."""
-        sample = self.independent.sqrt()
         rarer = (1 / (chance * (1 + self.independent))).clamp(min=1)
-        return self.largest + sample * self.scale * (rarer ** (1 / sample) - 1)
+        return self.largest + self.excess * (rarer ** (1 / self.carriers) - 1)
 
 
-def tail_of(x: Tensor, widths: Tensor, onsets: Tensor, lasting: Tensor) -> Tail:
+def tail_of(x: Tensor, widths: Tensor, onsets: Tensor, lasting: Tensor, changes: Tensor) -> Tail:
     """The tail of the values along the last axis, which is time, without the incidents among them.
 
     An incident is one of the few highest stretches, and higher than the tail of the others explains. What lasts is more
@@ -82,9 +84,12 @@ def tail_of(x: Tensor, widths: Tensor, onsets: Tensor, lasting: Tensor) -> Tail:
         widths: The steps that each value is made from.
         onsets: Whether the values are high only where something begins, so that each stretch is an event of its own.
         lasting: Where a value is no passing spike.
+        changes: At how many steps the reading moves. Incidents are few among those, since ties show nothing of how
+            large a normal move is: the rare orders of a slow seller are all that it does.
     """
     peaks, lasting_peaks, steps = _peaks(x), _peaks(x * lasting), _count(x)
-    stretches, events = steps // _STEPS_FOR_AN_INCIDENT, 1 + steps // _STEPS_FOR_A_LASTING_ONE
+    stretches = torch.minimum(steps // _STEPS_FOR_AN_INCIDENT, 1 + changes // _STEPS_FOR_AN_INCIDENT)
+    events = 1 + steps // _STEPS_FOR_A_LASTING_ONE
     recurring = torch.maximum(
         _recurring(peaks, stretches, stretches, ~onsets), _recurring(lasting_peaks, stretches, events, ~onsets)
     )
@@ -105,9 +110,12 @@ def _fitted(x: Tensor, widths: Tensor) -> Tail:
     exceeds = (x > high).float().masked_fill(x.isnan(), math.nan)
     count = (_count(x) / torch.maximum(_persistence(exceeds), widths / 2)).clamp(min=1)
     (start,) = quantiles(x, 1 - count**-0.5)
-    scale = mean_of((x - start).clamp(min=0)) * count.sqrt()
+    above = (x - start).clamp(min=0)
+    excess, squares = count * mean_of(above), count * mean_of(above * above)
+    # For an exponential tail this is their number. It is less if most of them are ties, or a few hold all the excess.
+    carriers = (2 * (excess + _PRIOR_EXCESS) ** 2 / (squares + _PRIOR_EXCESS**2)).minimum(count.sqrt())
     apart = _LEAST_SCALE / len(_SHARES) * torch.arange(1, len(_SHARES) + 1)  # so that a tie is as common as it was
-    return Tail(torch.cat(knots, dim=-1) + apart, count, scale.clamp(min=_LEAST_SCALE))
+    return Tail(torch.cat(knots, dim=-1) + apart, count, torch.maximum(excess, _LEAST_SCALE * count.sqrt()), carriers)
 
 
 def _persistence(x: Tensor) -> Tensor:
