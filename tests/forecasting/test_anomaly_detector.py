@@ -146,6 +146,18 @@ def test_the_rate_holds_after_a_short_fit(kind):
     assert np.mean(shares) <= 0.002
 
 
+def long_table(draws):
+    return pd.DataFrame(draws).rename_axis("ds").reset_index().melt("ds", var_name="unique_id", value_name="y")
+
+
+@pytest.mark.parametrize("steps", [400, 1500])
+def test_the_rate_holds_for_random_walks_that_look_steady_at_first(steps):
+    walks = np.random.default_rng(0).normal(size=(steps + 1500, 200)).cumsum(axis=0)
+    table = long_table(walks[:, walks[:steps].std(axis=0).argsort()[:10]])
+    detector = rc.AnomalyDetector().fit(table[table.ds < steps])
+    assert detector.stream().update(table[table.ds >= steps]).unusual.mean() <= 0.002
+
+
 @pytest.mark.parametrize("kind", ["lumps", "rare counts", "set point"])
 @pytest.mark.parametrize("steps", [600, 2000])
 def test_the_rate_holds_where_most_values_are_ties(kind, steps):
@@ -156,7 +168,7 @@ def test_the_rate_holds_where_most_values_are_ties(kind, steps):
         "rare counts": random.poisson(0.02, shape),
         "set point": random.normal(size=len(happens))[happens.cumsum(axis=0)],
     }[kind]
-    table = pd.DataFrame(draws).rename_axis("ds").reset_index().melt("ds", var_name="unique_id", value_name="y")
+    table = long_table(draws)
     detector = rc.AnomalyDetector().fit(table[table.ds < steps])
     later = table[table.ds >= steps]
     assert detector.stream().update(later).unusual.mean() <= 0.002

@@ -15,7 +15,8 @@ from recurra.forecasting.detection.views import ONSETS, VIEWS, WIDTHS, Signals, 
 _FINEST = 1e-3  # of a channel's range; a smaller distance is never much evidence, however regular the data
 _AROUND = 7  # steps; a burst of up to so many counts as a spike
 _BLOCKS = 8
-_WANDERING = 3  # a ratio of variances that independent blocks exceed once in a hundred times
+_DRIFTING = 3  # a ratio of variances that independent blocks exceed once in a hundred times
+_RETURNING = 0.6  # von Neumann's ratio, which a random walk exceeds about once in a thousand times
 
 
 def calibrated(normal: Normal, signals: Signals) -> Normal:
@@ -61,12 +62,15 @@ def _wandering_views(signals: Signals) -> Tensor:
 
 
 def _wanders(x: Tensor) -> Tensor:
-    """Whether the means of a few long blocks differ more than those of the short ones within them account for.
+    """Whether the data shows a trend, or fails to show that it is no random walk.
 
-    This analysis of variance finds a trend or a random walk, and passes a cycle that comes round several times.
+    The first is an analysis of variance of long blocks and the short ones within them. The second is von Neumann's
+    ratio of the short ones' changes to their variance. A cycle that comes round eight times passes both.
     """
     padded = F.pad(x, (0, max(0, _BLOCKS**2 - x.shape[-1])), value=math.nan)
     short = padded[..., padded.shape[-1] % _BLOCKS**2 :].unflatten(-1, (_BLOCKS, _BLOCKS, -1)).nanmean(dim=-1)
     long = short.nanmean(dim=-1)
     within = mean_of(((short - long[..., None]) ** 2).flatten(-2))
-    return _BLOCKS * mean_of((long - mean_of(long)) ** 2) > _WANDERING * within
+    drifts = _BLOCKS * mean_of((long - mean_of(long)) ** 2) > _DRIFTING * within
+    short = short.flatten(-2)
+    return drifts | (mean_of(short.diff() ** 2) < _RETURNING * mean_of((short - mean_of(short)) ** 2))

@@ -29,6 +29,7 @@ _PACE = 4  # times its customary distance that a wandering channel may add in th
 # A wide view says much the same at neighbouring steps, and the three narrow ones mostly raise the same alarms.
 _WEIGHTS = WIDTHS**-0.5 / (WIDTHS == 1).sum()
 _UNIT = 1.5  # about the standard deviations of normal noise in a unit of the narrow views
+_VALUES = torch.tensor([[view.kind == "values"] for view in VIEWS])
 _DISAGREEMENT = torch.tensor([[view.kind == "disagreement"] for view in VIEWS])
 
 
@@ -146,7 +147,11 @@ def expected(normal: Normal, signals: Signals, evidence: Evidence) -> Tensor:
 
 
 def significance(normal: Normal, firm: Tensor) -> Tensor:
-    """`(batch, channels, time)`: how rarely a normal step has such evidence in any view of any channel, as a score."""
+    """`(batch, channels, time)`: how rarely a normal step has such evidence in any view of any channel, as a score.
+
+    A channel that wanders is bound to reach values that it never had, so that alone raises no alarm.
+    """
+    firm = firm.masked_fill(normal.wanders & _VALUES, 0)
     shares = _WEIGHTS / normal.tail.shape[1]  # of the false alarms
     rarity = (Tail.unpacked(normal.tail).rarity(firm) + shares.log()).amax(dim=2)
     return _deviations(F.softplus(rarity))
