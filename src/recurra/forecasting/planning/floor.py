@@ -11,11 +11,18 @@ _FEWEST_VALUES = 12  # in fewer, noise often looks steady
 
 
 def notes_on_the_floor(outlook: Outlook, steps: int) -> list[str]:
-    """Name the series that would pass the inferred floor within so many steps."""
+    """Name the series that have never come down to the inferred floor, and would pass it within so many steps."""
     limits, count = outlook.fitted.pipeline.limits, len(outlook.origins.series)
     inferred = np.array([limits.nonnegative and floor is None for floor, _ in limits.pairs])
     length = max(_FEWEST_VALUES, 2 * steps, 2 * outlook.fitted.season)
-    job = outlook.job(lambda part: _is_cut_off(outlook.recent(part), length, steps), np.arange(count))
+
+    def cut_off(part: np.ndarray) -> np.ndarray:
+        found = _heads_below_zero(outlook.recent(part, length), steps)
+        if len(rows := np.flatnonzero(found.any(axis=1))):  # only these few need their longer history read
+            found[rows] &= ~(outlook.recent(part[rows]) <= 0).any(axis=1)
+        return found
+
+    job = outlook.job(cut_off, np.arange(count))
     falling = inferred & np.concatenate(list(job.results()))
     if falling.any():
         falling &= outlook.floors_and_caps[0][:count, :, 0].numpy() == 0
@@ -28,14 +35,14 @@ def notes_on_the_floor(outlook: Outlook, steps: int) -> list[str]:
     ]
 
 
-def _is_cut_off(y: np.ndarray, length: int, steps: int) -> np.ndarray:
-    """Whether `(series, time, targets)` values have never come down to 0, but the last `length` head below it.
+def _heads_below_zero(y: np.ndarray, steps: int) -> np.ndarray:
+    """Whether positive `(series, time, targets)` values follow a line that is below 0 so many steps after the last.
 
     A decline that levels off does not count. Its logarithms lie nearer to a line than its values do.
     """
-    positive = ((y[:, -length:] > 0).sum(axis=1) >= _FEWEST_VALUES) & ~(y <= 0).any(axis=1)
-    correlation, end = _line(y[:, -length:], steps)
-    of_logarithms, _ = _line(np.log(y[:, -length:].clip(min=1e-300)), steps)
+    positive = (y > 0).sum(axis=1) >= _FEWEST_VALUES
+    correlation, end = _line(y, steps)
+    of_logarithms, _ = _line(np.log(y.clip(min=1e-300)), steps)
     return positive & (end < 0) & (correlation < np.minimum(-_STEADY, of_logarithms))
 
 
