@@ -8,7 +8,7 @@ import uuid
 import warnings
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,10 +43,14 @@ class Remote(Kept[K]):
     """A value on a worker. It is pickled as its key, so a task can take along an object that has many.
 
     A task that reads one which it was not given is started again with it.
+
+    Attributes:
+        worker: The one that it was meant to be made on.
     """
 
-    def __init__(self, future: distributed.Future) -> None:
+    def __init__(self, future: distributed.Future, worker: str | None) -> None:
         self.key = future.key
+        self.worker = worker
         self._keeps_alive = _FUTURES[future.key] = future
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,7 +71,8 @@ class Remote(Kept[K]):
         if tasks.given_values() is not None:
             return super().derived(*functions)
         future, pickled = _future_of(self.key), list(map(cloudpickle.dumps, functions))
-        return list(map(Remote, future.client.map(tasks.applied, pickled, [future] * len(pickled), pure=False)))
+        made = future.client.map(tasks.applied, pickled, [future] * len(pickled), pure=False)
+        return [Remote(each, self.worker) for each in made]
 
 
 def _future_of(key: Hashable) -> distributed.Future:
@@ -94,11 +99,16 @@ class _Call:
     """The call for one part. `report` is the task's own future, or one without its large value."""
 
     part: Any
-    keys: list[Hashable]
-    worker: str | None
+    needs: Sequence[Any]
+    lacking: tuple[Hashable, ...] = ()
+    worker: str | None = None
     task: Any = None
     report: Any = None
     outcome: tasks.TaskOutcome | None = None
+
+    def is_near(self, worker: str | None) -> bool:
+        """Whether that worker has most of what it reads."""
+        return 2 * sum(each.worker == worker for each in self.needs) > len(self.needs)
 
 
 class Cluster(Workers):
@@ -127,30 +137,35 @@ class Cluster(Workers):
     def keep(
         self, function: Callable[[P], tuple[K, T]], parts: Iterable[P], needs: Needs = nothing
     ) -> Iterator[tuple[Kept[K], T]]:
-        return ((Remote(task), small) for task, small in self._results(function, parts, needs, keep=True))
+        return (
+            (Remote(call.task, call.worker), small) for call, small in self._results(function, parts, needs, keep=True)
+        )
 
-    def _results(self, function: Callable, parts: Iterable, needs: Needs, keep: bool) -> Iterator[tuple[Any, Any]]:
+    def _results(self, function: Callable, parts: Iterable, needs: Needs, keep: bool) -> Iterator[tuple[_Call, Any]]:
         self._require_this_release()
         shared = self.submit(bytes, cloudpickle.dumps(function))  # so that it is sent once, and not with each part
         waiting, calls, heard = deque(parts), deque[_Call](), list[Warning]()
         ended = distributed.as_completed(loop=self.client.loop)
 
         def send(call: _Call) -> None:
-            arguments, values = cloudpickle.dumps((call.part, call.keys)), list(map(_future_of, call.keys))
+            keys = [*(each.key for each in call.needs), *call.lacking]
+            arguments, values = cloudpickle.dumps((call.part, keys)), list(map(_future_of, keys))
             call.task = self.submit(tasks.run, shared, arguments, values, worker=call.worker)
             call.report = self.submit(tasks.with_small_value, call.task) if keep else call.task
             ended.add(call.report)
 
         while waiting or calls:
             with _explained():
-                for worker in self._free_places(calls)[: len(waiting)]:
+                threads = self.client.nthreads() or {None: 1}  # with no worker, Dask keeps a task until one comes
+                while waiting and len(calls) < _AHEAD * sum(threads.values()):
                     part = waiting.popleft()
-                    calls.append(_Call(part, [each.key for each in needs(part)], worker))  # type: ignore[attr-defined]
-                    send(calls[-1])
+                    calls.append(_Call(part, needs(part)))
+                for call in _placed(calls, threads):
+                    send(call)
                 for report in ended.next_batch():
                     call, outcome = next(call for call in calls if call.report is report), report.result()
                     if outcome.lacking:
-                        call.keys += outcome.lacking
+                        call.lacking += outcome.lacking
                         send(call)
                     else:
                         call.outcome = outcome
@@ -158,21 +173,8 @@ class Cluster(Workers):
                 if first.error is not None:
                     raise first.error
                 heard += first.warnings
-                yield calls.popleft().task, first.value
+                yield calls.popleft(), first.value
         _warn_once(heard)
-
-    def _free_places(self, calls: Sequence[_Call]) -> list[str | None]:
-        """A worker for each task that may be sent now, the least busy first.
-
-        Left to itself, Dask would send all of them to the worker that has the function. With no worker it gets one.
-        """
-        threads = self.client.nthreads() or {None: 1}
-        busy = Counter(call.worker for call in calls if call.outcome is None)
-        places = [
-            (ahead / count, worker) for worker, count in threads.items() for ahead in range(busy[worker], _SENT * count)
-        ]
-        room = max(0, _AHEAD * sum(threads.values()) - len(calls))
-        return [worker for _, worker in sorted(places, key=lambda place: place[0])][:room]
 
     def _require_this_release(self) -> None:
         own = importlib.metadata.version("recurra")
@@ -181,6 +183,21 @@ class Cluster(Workers):
         for worker, version in found.items():
             if isinstance(version, ImportError) or (isinstance(version, str) and version != own):
                 raise ClusterError(f"The worker {worker} does not have Recurra {own}. Install it on every worker.")
+
+
+def _placed(calls: Sequence[_Call], threads: Mapping[Any, int]) -> Iterator[_Call]:
+    """The calls that may be sent now, each with its worker. The least busy takes the first whose data it has, if any.
+
+    Left to itself, Dask would send all of them to the worker that has the function.
+    """
+    unsent = [call for call in calls if call.task is None]
+    busy = Counter(call.worker for call in calls if call.task is not None and call.outcome is None)
+    places = [(at / count, worker) for worker, count in threads.items() for at in range(busy[worker], _SENT * count)]
+    for _, worker in sorted(places, key=lambda place: place[0])[: len(unsent)]:
+        call = next((call for call in unsent if call.is_near(worker)), unsent[0])
+        unsent.remove(call)
+        call.worker = worker
+        yield call
 
 
 def _warn_once(heard: Sequence[Warning]) -> None:
