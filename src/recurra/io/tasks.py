@@ -6,9 +6,9 @@ import pickle
 import platform
 import threading
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from recurra.errors import DataWarning, FallbackWarning, InputError
@@ -50,13 +50,19 @@ def run(function: bytes, arguments: bytes, values: list[Any]) -> TaskOutcome:
     try:
         # The other cores have tasks of their own.
         with _LISTENER.listening() as heard, joblib.parallel_config(backend="sequential"):
-            return TaskOutcome(pickle.loads(function)(part), tuple(heard))
+            return TaskOutcome(_unpickled(function)(part), tuple(heard))
     except InputError as error:
         return TaskOutcome(error=error)
     except Lacking as lacking:
         return TaskOutcome(lacking=lacking.args)
     finally:
         _thread.values = None
+
+
+@lru_cache(1)
+def _unpickled(function: bytes) -> Callable[[Any], Any]:
+    """All the tasks of a job have one function, which may hold a whole model."""
+    return pickle.loads(function)
 
 
 @cache
