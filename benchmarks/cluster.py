@@ -1,9 +1,9 @@
 """Two Dask workers beside one process, from a folder of Parquet to another; and the same with one worker killed.
 
-    python benchmarks/cluster.py [predict] [backtest] [anomalies] [fill] [--size 1]
+    python benchmarks/cluster.py [predict] [backtest] [anomalies] [fill] [--size 1] [--no-monitors]
 
-Every series is spread over all the files. The model is fitted beforehand, and each process has one thread and has done
-a small job before it is timed. Times are on the wall clock, so two cores should be idle. The CPU times show the gain
+Every series is spread over all the files. The default model is fitted beforehand. Each process has one thread, and each
+job is timed on its second run. Times are on the wall clock, so two cores should be idle. The CPU times show the gain
 that the work allows: all of it is spread over two cores at best, and the caller's own may have to be waited for.
 """
 
@@ -19,6 +19,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import dask.config
 import joblib
 import numpy as np
 import pandas as pd
@@ -29,7 +30,12 @@ import recurra as rc
 from recurra.io.batches import then
 
 STEPS, HORIZON = 500, 14
-SERIES = {"predict": 12_000, "backtest": 4000, "anomalies": 2000, "fill": 4000}  # five to fifteen seconds each
+SERIES = {"predict": 36_000, "backtest": 4000, "anomalies": 2000, "fill": 4000}  # five to fifteen seconds each
+_NO_MONITORS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
 Job = Callable[[Path], Iterator[pd.DataFrame]]
 
 
@@ -76,8 +82,7 @@ def killing(job: Job, flag: Path, after: int) -> Job:
 
 
 def rows(names: list[str], size: float, folder: Path, client: Client) -> Iterator[list[str]]:
-    small = generate(folder / "small", 24)
-    model = rc.Forecaster(HORIZON, training=rc.Training(steps=0)).fit(small)
+    model = rc.Forecaster(HORIZON).fit(generate(folder / "small", 24))
     jobs: dict[str, Job] = {
         "predict": model.predict_batches,
         "backtest": lambda data: rc.backtest_batches(model, data, windows=10),
@@ -87,10 +92,10 @@ def rows(names: list[str], size: float, folder: Path, client: Client) -> Iterato
     for name in names:
         count = round(SERIES[name] * size)
         job, data, alone, out = jobs[name], generate(folder / name, count), folder / "alone", folder / "out"
-        timed(job, small, alone)
+        timed(job, data, alone)
         one, one_cpu = timed(job, data, alone)
         with joblib.parallel_config(backend="dask"):
-            client.run(lambda job=job: rc.write(job(small), tempfile.mkdtemp(dir=folder)))
+            timed(job, data, out)
             before = sum(client.run(time.process_time).values())
             two, caller = timed(job, data, out)
             workers = sum(client.run(time.process_time).values()) - before
@@ -108,7 +113,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=["anomalies", "backtest", "predict"])
     parser.add_argument("--size", type=float, default=1, help="a factor for the number of series")
+    parser.add_argument("--no-monitors", action="store_true", help="turn off Dask's profiler and its other monitors")
     args = parser.parse_args()
+    if args.no_monitors:
+        dask.config.set(_NO_MONITORS)
     warnings.simplefilter("ignore")
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     header = ["Job", "Rows", "One process, s", "Two workers, s", "Gain", "Largest difference", "CPU of one process"]
