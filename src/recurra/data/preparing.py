@@ -103,7 +103,7 @@ def prepared(
         trial = replace(first, notes=[], settled=dict(first.settled))
         with suppress(InputError):  # a piece may not settle how its times are written
             first.notes.extend(notes_on_unused_columns(SortedRows(trial, roles)))
-    groups = groups_of(list(source.sorted_pieces(first, schema)))
+    groups = groups_of(list(source.sorted_pieces(first, schema)), workers)
     like = replace(first, cells=pd.DataFrame())
 
     def opening(group: Group) -> tuple[Schema, list[str]]:

@@ -21,6 +21,7 @@ from recurra.io.table import Reading, Table
 ROWS_AT_ONCE = 500_000  # enough to hide the fixed cost of a piece
 # Reading a table whole is quicker, but takes many times its size in memory. Past these sizes that costs too much.
 _MOST_ROWS_IN_MEMORY, _MOST_BYTES_IN_MEMORY = 3_000_000, 64 << 20
+_PIECES_IN_A_TASK = 4  # each task that reads may need one more for each that regroups, so there should be few
 _GZIP_RATIO = 5  # about how far a table of numbers shrinks
 _BYTES_AT_ONCE = 1 << 20
 
@@ -96,3 +97,8 @@ def runs_of(sizes: np.ndarray, count: int | None = None) -> list[np.ndarray]:
     total = max(1, int(sizes.sum()))
     numbers = (sizes.cumsum() - sizes) * (count or -(-total // ROWS_AT_ONCE)) // total
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(numbers)) + 1)
+
+
+def tasks_for(rows: int, threads: int) -> int:
+    """Into how many tasks a cluster splits so many rows: as many for each thread as for any other."""
+    return threads * -(-rows // (threads * _PIECES_IN_A_TASK * ROWS_AT_ONCE))

@@ -15,7 +15,6 @@ from recurra.io.places import Place, find, is_glob, is_url, is_web, name_of, rea
 from recurra.io.table import Reading, Table
 from recurra.io.workers import Workers
 
-_PIECES_AT_ONCE = 4  # in a portion. Each portion may need a task for each group of series, so they should be few.
 _FILES_AT_ONCE = 64  # whose sizes one task looks up
 
 
@@ -56,9 +55,7 @@ class ParquetPieces:
         groups = [(path, at) for path, own in zip(paths, counts, strict=True) for at, size in enumerate(own) if size]
         sizes = np.array([size for own in counts for size in own if size])
         firsts, portions = 1 + sizes.cumsum() - sizes, []
-        threads = workers.threads()
-        rounds = -(-sizes.sum() // (threads * _PIECES_AT_ONCE * pieces.ROWS_AT_ONCE))
-        for run in pieces.runs_of(sizes, rounds * threads):
+        for run in pieces.runs_of(sizes, pieces.tasks_for(sizes.sum(), workers.threads())):
             by_file = groupby((groups[at] for at in run), key=lambda group: group[0])
             stretches = [Stretch(path, [at for _, at in own]) for path, own in by_file]
             portions.append(Portion(stretches, int(firsts[run[0]])))

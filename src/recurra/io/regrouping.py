@@ -11,12 +11,13 @@ from typing import IO, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recurra.errors import InputError
 from recurra.io import pieces
 from recurra.io.numbers import read_ids, stable_order
 from recurra.io.table import Table
-from recurra.io.workers import Kept
+from recurra.io.workers import Kept, Workers
 
 _ROW = "\0row"  # the column of row numbers, under a name that no text file can hold
 
@@ -29,12 +30,21 @@ class SortedPiece(NamedTuple):
 
 
 def sorted_by_series(piece: Table, id: str, columns: list[str]) -> tuple[pa.Table, pd.Series]:
-    """The two halves of a `SortedPiece` with these columns."""
+    """The two halves of a `SortedPiece` with these columns, of which the id is the first.
+
+    The rows are kept small, since on a cluster most of them travel: each id is held once for its whole run.
+    """
     codes, ids = read_ids(piece, id)
-    cells = piece.cells[columns].assign(**{_ROW: piece.cells.index})
+    numbers = piece.cells.index.to_numpy()
+    cells = piece.cells[columns].assign(**{_ROW: numbers.astype(np.min_scalar_type(numbers.max(initial=0)))})
     plain = {name: object for name, kind in cells.dtypes.items() if isinstance(kind, pd.CategoricalDtype)}
     rows = pa.Table.from_pandas(cells.astype(plain), preserve_index=False).replace_schema_metadata()
-    return rows.take(stable_order(codes)), pd.Series(np.bincount(codes), ids)
+    rows = rows.take(stable_order(codes))
+    return _with_ids(pc.run_end_encode, rows), pd.Series(np.bincount(codes), ids)
+
+
+def _with_ids(change: Callable[[pa.ChunkedArray], pa.ChunkedArray], rows: pa.Table) -> pa.Table:
+    return rows.set_column(0, rows.column_names[0], change(rows.column(0)))
 
 
 @contextmanager
@@ -68,19 +78,24 @@ def _mapped_table(file: IO[bytes], start: int, size: int) -> pa.Table:
     return pa.ipc.open_stream(pa.py_buffer(np.memmap(file, np.uint8, "r", start, size))).read_all()
 
 
-def groups_of(sorted_pieces: Sequence[SortedPiece]) -> list[list[Kept[pa.Table]]]:
+def groups_of(sorted_pieces: Sequence[SortedPiece], workers: Workers) -> list[list[Kept[pa.Table]]]:
     """The rows in groups that are light on memory, in the order of their ids. Each series is whole in one group."""
     counts = sorted_pieces[0].counts
     for piece in sorted_pieces[1:]:
         counts = piece.counts.add(counts, fill_value=0)
     counts = counts.sort_index()
-    runs = pieces.runs_of(counts.to_numpy(np.int64))
+    sizes = counts.to_numpy(np.int64)
+    runs = pieces.runs_of(sizes)
+    if workers.remote and len(runs) > 1:  # the first stays as it is, since the frequency is read from it
+        rest = sizes[len(runs[0]) :]
+        count = min(len(runs) - 1, pieces.tasks_for(rest.sum(), workers.threads()))
+        runs = [runs[0], *(len(runs[0]) + run for run in pieces.runs_of(rest, count))]
     group_of = np.repeat(np.arange(len(runs)), list(map(len, runs)))
     groups: list[list[Kept[pa.Table]]] = [[] for _ in runs]
     for rows, own in sorted_pieces:
-        sizes = np.bincount(group_of[counts.index.get_indexer(own.index)], own).astype(np.int64)
-        ends, used = sizes.cumsum(), np.flatnonzero(sizes)
-        parts = rows.derived(*(partial(_rows_between, ends[group] - sizes[group], ends[group]) for group in used))
+        shares = np.bincount(group_of[counts.index.get_indexer(own.index)], own).astype(np.int64)
+        ends, used = shares.cumsum(), np.flatnonzero(shares)
+        parts = rows.derived(*(partial(_rows_between, ends[group] - shares[group], ends[group]) for group in used))
         for group, part in zip(used, parts, strict=True):
             groups[group].append(part)
     return groups
@@ -94,5 +109,6 @@ def _rows_between(first: int, end: int, rows: pa.Table) -> pa.Table:
 
 def table_of(group: Iterable[Kept[pa.Table]], like: Table) -> Table:
     """A group's rows, with no notes yet."""
-    rows = pa.concat_tables((part() for part in group), promote_options="permissive")
-    return replace(like, cells=rows.to_pandas().set_index(_ROW), notes=[], settled=dict(like.settled))
+    rows = pa.concat_tables((_with_ids(pc.run_end_decode, part()) for part in group), promote_options="permissive")
+    cells = rows.to_pandas().astype({_ROW: np.int64}).set_index(_ROW)
+    return replace(like, cells=cells, notes=[], settled=dict(like.settled))
