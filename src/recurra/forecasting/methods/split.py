@@ -46,6 +46,10 @@ class ForwardSplit(NamedTuple):
         """Evenly spaced ones on both sides of the cut: about so many at most, of all series and targets together."""
         return Span(self.firsts, self.lengths).spaced(1 + most // self.targets)
 
+    def later_origins(self, most: int) -> Origins:
+        """Likewise, from the cut on."""
+        return Span(np.maximum(self.firsts, self.cuts), self.lengths).spaced(1 + most // self.targets)
+
     def rows(self, errors: PastErrors) -> tuple[np.ndarray, np.ndarray]:
         """The rows to learn from, and those to validate on."""
         cuts = self.cuts[errors.series]

@@ -1,12 +1,18 @@
-"""Decides how far to trust a correction, and how wide the intervals should be, from errors that it never saw."""
+"""Decides how far to trust a correction or a route, and how wide the intervals should be, from errors that it never saw."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from recurra.data.panel import Panel
+from recurra.forecasting.methods.split import ForwardSplit
+from recurra.forecasting.predictors.base import Predictor
 from recurra.forecasting.predictors.corrector.errors import PastErrors
 from recurra.forecasting.predictors.corrector.predictor import Trust
+from recurra.forecasting.predictors.held_out import HeldOut
 
 _SHARES = (0, 0.25, 0.5, 0.75, 1)
 _LARGEST_TOTAL = 1.25  # of the two parts' shares. Each part is shrunk, so together they may count for over 1
@@ -15,10 +21,47 @@ _PRIOR = 3.0  # a share is less likely beforehand by a factor of e to this power
 _STRETCHES = np.linspace(-0.6, 0.6, 13)  # as logarithms
 _SERIES_PER_PERIOD = 15  # series share the luck of a period, so any number of them count as at most this many
 _PRIOR_SAMPLE_SIZE = 40  # with this many independent errors, the widths move halfway to the best ones
+_ORIGINS_TO_BLEND = 400
+
+
+def _sample_size(series: np.ndarray, times: np.ndarray, horizon: int, targets: int) -> float:
+    """The errors of one series within one horizon of time are a block, and blocks are about independent.
+
+    Args:
+        times: The step of each origin, on a count that all series share.
+    """
+    periods = (times - times.min()) // horizon
+    blocks = len(pd.unique(series * (periods.max() + 1) + periods))
+    return min(blocks * targets**0.5, len(np.unique(periods)) * _SERIES_PER_PERIOD)
+
+
+def _posterior_mean(candidates: Sequence[Sequence[float]], losses: Sequence[float], size: float) -> list[float]:
+    """That of some shares. Unlike the best candidate, it does not leap with the luck of a few errors."""
+    shares = torch.tensor(candidates, dtype=torch.float64)
+    evidence = -_ERRORS_PER_BLOCK * size * torch.tensor(losses, dtype=torch.float64).clamp(min=1e-100).log()
+    return ((evidence - _PRIOR * shares.sum(dim=1)).softmax(dim=0) @ shares).tolist()
+
+
+def share_of_the_second(panel: Panel, split: ForwardSplit, horizon: int, first: Predictor, second: Predictor) -> float:
+    """Its share in a blend of two predictors that have the same probabilities, from their forecasts after the cut."""
+    origins = split.later_origins(_ORIGINS_TO_BLEND)
+    held_out = HeldOut.of(panel, origins, horizon, {"first": first, "second": second})
+    one, other = held_out.forecasts.values()
+    actual, probabilities = torch.from_numpy(held_out.actual)[..., None], torch.tensor(one.probabilities)
+    widths = (one.quantiles[..., -1:] - one.quantiles[..., :1]).mean(dim=2, keepdim=True)
+    usual = widths.new_zeros(len(panel), *widths.shape[1:])
+    usual = usual.index_reduce(0, torch.from_numpy(origins.series), widths, "mean", include_self=False)[origins.series]
+
+    def loss(share: float) -> float:
+        errors = (actual - one.quantiles.lerp(other.quantiles, share)) / usual.where(usual > 0, torch.nan)
+        return (errors * (probabilities - (errors < 0).double())).nan_to_num().mean().item()
+
+    size = _sample_size(origins.series, panel.units(*origins) // panel.axis.step, horizon, panel.y.shape[1])
+    return _posterior_mean([[share] for share in _SHARES], list(map(loss, _SHARES)), size)[0]
 
 
 class Weigher:
-    """Held-out errors, in blocks that are about independent: those of one series within one horizon of time.
+    """Held-out errors of the pretrained network.
 
     Attributes:
         size: The effective sample size.
@@ -27,9 +70,7 @@ class Weigher:
     def __init__(self, errors: PastErrors, times: np.ndarray, horizon: int) -> None:
         """`times` is the step of each row's origin, on a count that all series share."""
         self.errors = errors
-        periods = (times - times.min()) // horizon
-        blocks = len(pd.unique(errors.series * (periods.max() + 1) + periods))
-        self.size = min(blocks * errors.actual.shape[1] ** 0.5, len(np.unique(periods)) * _SERIES_PER_PERIOD)
+        self.size = _sample_size(errors.series, times, horizon, errors.actual.shape[1])
 
     def trust(self, linear: Tensor, network: Tensor) -> Trust | None:
         """The shares of the two shifts, and then of the stretches. None if they would not lower the loss."""
@@ -38,11 +79,7 @@ class Weigher:
             return self.errors.losses(trust.correction(linear, network)).double().mean().item()
 
         def likeliest(candidates: list[Trust]) -> Trust:
-            """Their posterior mean. Unlike the best one, it does not leap with the luck of a few errors."""
-            shares = torch.tensor(candidates, dtype=torch.float64)
-            losses = torch.tensor([loss(each) for each in candidates], dtype=torch.float64)
-            evidence = -_ERRORS_PER_BLOCK * self.size * losses.clamp(min=1e-100).log()
-            return Trust(*((evidence - _PRIOR * shares.sum(dim=1)).softmax(dim=0) @ shares).tolist())
+            return Trust(*_posterior_mean(candidates, list(map(loss, candidates)), self.size))
 
         pairs = [(a, b) for a in _SHARES for b in _SHARES if a + b <= _LARGEST_TOTAL]
         shifts = likeliest([Trust(*pair) for pair in pairs])

@@ -119,6 +119,24 @@ class Composite(Predictor):
         return sum(for_steps), sum(for_origins)
 
 
+@stored("blend")
+@dataclass(eq=False)
+class Blend(Composite):
+    """A weighted mean of two forecasts, quantile by quantile. `share` is the weight of the second."""
+
+    first: Predictor
+    second: Predictor
+    share: float
+
+    def __post_init__(self) -> None:
+        super().__init__({"first": self.first, "second": self.second})
+
+    def predict(self, state: State, ahead: Steps) -> Distribution:
+        first, second = (part.predict(state, ahead) for part in self.parts)
+        quantiles = first.quantiles.lerp(second.at(first.probabilities).quantiles, self.share)
+        return Distribution(first.mean.lerp(second.mean, self.share), quantiles, first.probabilities)
+
+
 @stored("fallback")
 @dataclass(eq=False)
 class Fallback(Composite):

@@ -1,6 +1,7 @@
 """`TargetEffects`: the fitted regression of one target, as it runs over steps."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.regression.closures import Closures
 from recurra.forecasting.predictors.regression.measures import Measure
 from recurra.forecasting.predictors.regression.response import LARGEST_LOG
-from recurra.forecasting.predictors.regression.terms import Covariate, Curve, Given, Term, of_series, reach
+from recurra.forecasting.predictors.regression.terms import Covariate, Curve, Given, Term, is_quantity, of_series, reach
 from recurra.forecasting.predictors.tensors import fill_forward, known, possibly
 from recurra.store.records import stored
 
@@ -109,6 +110,19 @@ class TargetEffects(Predictor):
 
     def without(self, parts: frozenset[str], columns: frozenset[str]) -> Self:
         return replace(self, parts_off=tuple(parts), columns_off=tuple(columns))
+
+    def without_quantities(self) -> Self:
+        """The same without the effects of the numeric covariates that are no flags."""
+        kept = [not is_quantity(term) for term in self.terms]
+        terms = tuple(compress(self.terms, kept))
+        columns = np.repeat(np.array(kept, bool), self._sizes)
+        return replace(
+            self,
+            terms=terms,
+            coefficients=self.coefficients[:, columns].copy(),
+            variances=self.variances[columns],
+            measures={term.name: self.measures[term.name] for term in terms if isinstance(term, Curve)},
+        )
 
     def workload(self) -> tuple[int, int]:
         columns = sum(len(term.parts) for term in self._all_terms) + 8 * len(self._names)

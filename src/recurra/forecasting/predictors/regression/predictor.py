@@ -15,6 +15,7 @@ from recurra.forecasting.predictors.base import Predictor, State, Steps
 from recurra.forecasting.predictors.combining import Composite
 from recurra.forecasting.predictors.regression.effects import Restoration, TargetEffects
 from recurra.forecasting.predictors.regression.fitting import RegressionFitter
+from recurra.forecasting.predictors.regression.terms import is_quantity
 from recurra.forecasting.predictors.runner import chunks
 from recurra.forecasting.predictors.steps import PanelSteps
 from recurra.store.records import stored
@@ -51,6 +52,15 @@ class Regression(Composite):
         parts = {part for each in targets for part in each.parts}
         supplied = dict.fromkeys([*panel.roles.future, *(event.name for event in panel.schema.events)])
         return cls(targets, tuple(name for name in supplied if name not in parts)) if parts else None
+
+    def has_quantities(self) -> bool:
+        """Whether a numeric covariate that is no flag has an effect."""
+        return any(is_quantity(term) for each in self.targets for term in each.terms)
+
+    def without_quantities(self) -> Self | None:
+        """The same without those effects, or None if no other is left."""
+        targets = tuple(each.without_quantities() for each in self.targets)
+        return replace(self, targets=targets) if any(each.parts for each in targets) else None
 
     def description(self) -> str:
         """What has an effect, in a phrase."""

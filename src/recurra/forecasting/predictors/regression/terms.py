@@ -195,6 +195,11 @@ Covariate = Curve | Indicators
 Term = Covariate | Harmonics | Phases | MarkedDays | EventSpans
 
 
+def is_quantity(term: Term) -> bool:
+    """Whether a term reads a numeric covariate that is no flag."""
+    return isinstance(term, Curve) and not term.flag
+
+
 def reach(term: Covariate) -> int:
     """How many steps back a term reads its covariate."""
     return term.lag + (term.window - 1 if isinstance(term, Curve) else 0)
