@@ -13,14 +13,14 @@ from recurra.forecasting.predictors.corrector.covariates import Covariates
 from recurra.forecasting.predictors.corrector.errors import PastErrors
 from recurra.forecasting.predictors.corrector.linear import linear_correction
 from recurra.forecasting.predictors.corrector.predictor import Corrected, Reader
-from recurra.forecasting.predictors.corrector.training import corrections, linear_coefficients, trained
+from recurra.forecasting.predictors.corrector.training import corrections, linear_coefficients, teach, untrained
 from recurra.forecasting.predictors.neural.settings import Settings
 from recurra.forecasting.predictors.pretrained.predictor import Pretrained
 from recurra.forecasting.predictors.regression.predictor import Regressed, Regression
 from recurra.training.loop import Check
 from recurra.training.run import Run
 
-_ORIGINS_TO_TRAIN, _ORIGINS_TO_CALIBRATE = 5000, 300  # at most, of all series and targets together
+_ORIGINS_TO_TRAIN, _ORIGINS_TO_CALIBRATE = 3000, 300  # at most, of all series and targets together
 
 
 class Route:
@@ -63,7 +63,8 @@ class Route:
 
     def _validate(self, validation: PastErrors) -> None:
         pretrained, covariates, run = self._reader.pretrained, self._reader.covariates, self._run
-        network, self.checks = trained(self._errors, self._learned, validation, covariates, self._training, run)
+        network = untrained(self._errors, covariates, self._training)
+        self.checks = teach(network, self._errors, self._learned, validation, self._training, run)
         coefficients = linear_coefficients(self._errors, self._learned)
         parts = linear_correction(validation.inputs, coefficients), corrections(network, validation)
         weigher = self._weigher(validation)
@@ -77,16 +78,14 @@ class Route:
         return Weigher(errors, times, self._reader.pretrained.horizon)
 
     def learn_from_all(self) -> None:
-        """Train the corrector again, on the later data too, for as many passes as did best before."""
+        """Train the corrector further, on the later data too, for half as long as did best before."""
         if self.corrector is None:
             return
         errors, run = self._errors, self._run
         best = min(self.checks, key=lambda check: check.validation_loss).step
-        training = replace(self._training, steps=round(best * len(errors.series) / len(self._learned)))
         everything = np.arange(len(errors.series))
-        network, _ = trained(errors, everything, None, self._reader.covariates, training, run)
-        coefficients = run.ranks.agree(linear_coefficients(errors, everything))
-        self.corrector = replace(self.corrector, coefficients=coefficients, network=network)
+        teach(self.corrector.network, errors, everything, None, replace(self._training, steps=-(-best // 2)), run)
+        self.corrector.coefficients = run.ranks.agree(linear_coefficients(errors, everything))
 
     def predictor(self) -> Predictor:
         """All of it, as it stands."""

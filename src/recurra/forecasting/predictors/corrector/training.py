@@ -15,7 +15,7 @@ from recurra.training.run import Run
 from recurra.training.settings import Training
 
 _BATCH, _MEMBERS, _RATE, _WEIGHT_DECAY = 256, 2, 0.004, 1.0
-_PASSES, _FEWEST_STEPS, _MOST_STEPS = 3, 100, 700
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 5, 100, 700
 _PENALTY = 0.03  # on the square of the shift; overlapping origins would otherwise be learned by heart
 _SAMPLE = 3000  # rows that the inputs are standardised by, and that each check during training reads
 _DRAWS = 50  # batches between two chances to save a checkpoint
@@ -48,26 +48,36 @@ def linear_coefficients(errors: PastErrors, rows: np.ndarray) -> Tensor:
     return coefficients
 
 
-def trained(
+def untrained(errors: PastErrors, covariates: Covariates, training: Training) -> CorrectorNetwork:
+    """A new network, whose inputs are standardised by those of these errors."""
+    labels = tuple(map(len, covariates.vocabularies.values()))
+    inputs = tuple(x.shape[2] for x in errors.inputs[:5])
+    network = CorrectorNetwork(Sizes(training.members or _MEMBERS, errors.actual.shape[1], inputs, labels))
+    sample = _sample_of(errors).inputs
+    network.own.adapt(sample.own())
+    network.shared.adapt(sample.common())
+    return network
+
+
+def _sample_of(errors: PastErrors) -> PastErrors:
+    return errors.select(np.arange(0, len(errors.series), 1 + len(errors.series) // _SAMPLE))
+
+
+def teach(
+    network: CorrectorNetwork,
     errors: PastErrors,
     rows: np.ndarray,
     validation: PastErrors | None,
-    covariates: Covariates,
     training: Training,
     run: Run,
-) -> tuple[CorrectorNetwork, list[Check]]:
-    """A new network that has learned from these rows, with the weights that did best on the `validation`."""
-    targets = errors.actual.shape[1]
+) -> list[Check]:
+    """Train the network on these rows, and leave it with the weights that did best on the `validation`."""
+    members, targets = network.sizes.members, network.sizes.targets
     steps = int(np.clip(_PASSES * len(rows) * targets / _BATCH, _FEWEST_STEPS, _MOST_STEPS))
     defaults = {"batch_size": max(16, _BATCH // targets), "learning_rate": _RATE, "weight_decay": _WEIGHT_DECAY}
-    training = training.with_defaults(steps=steps, members=_MEMBERS, **defaults)
-    assert training.members and training.batch_size
-    labels = tuple(map(len, covariates.vocabularies.values()))
-    network = CorrectorNetwork(Sizes(training.members, targets, tuple(x.shape[2] for x in errors.inputs[:5]), labels))
-    sample = errors.select(rows[:: 1 + len(rows) // _SAMPLE]).inputs
-    network.own.adapt(sample.own())
-    network.shared.adapt(sample.common())
-    shape = training.members, training.batch_size
+    training = training.with_defaults(steps=steps, **defaults)
+    assert training.batch_size
+    shape = members, training.batch_size
 
     def draw(memory: dict) -> Iterator[tuple[Tensor, float]]:
         for _ in range(_DRAWS):
@@ -78,14 +88,14 @@ def trained(
             yield batch.losses(correction).mean() + _PENALTY * correction[..., 0].square().mean(), own.size / drawn.size
 
     if validation is None:
-        return network, train(network, draw, None, training, run)
-    some = validation.select(np.arange(0, len(validation.series), 1 + len(validation.series) // _SAMPLE))
+        return train(network, draw, None, training, run)
+    some = _sample_of(validation)
 
     def validate() -> float:
         """The loss with half of the correction, since a correction is seldom trusted whole."""
         return some.losses(corrections(network, some) / 2).mean().item()
 
-    return network, train(network, draw, validate, training, run)
+    return train(network, draw, validate, training, run)
 
 
 @torch.no_grad()
