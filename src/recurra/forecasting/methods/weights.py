@@ -1,4 +1,4 @@
-"""Decides how far to trust a correction or a route, and how wide the intervals should be, from errors that it never saw."""
+"""Decides how far to trust a correction or a route, and how wide the intervals are, from errors on later data."""
 
 from collections.abc import Sequence
 
