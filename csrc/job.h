@@ -165,6 +165,14 @@ struct Pooling {
     ParallelFor parallel_for;
 };
 
+constexpr Index kMostLanes = 16;  // floats in a vector of any instruction set
+
+// Rows that lie end to end.
+struct ShortRows {
+    Index rows, width;
+    const float* x;
+};
+
 // One instruction set's build. Sizes count floats, and scratch space is 64-byte aligned.
 struct Kernel {
     const char* name;
@@ -187,6 +195,11 @@ struct Kernel {
     // The winners may be null. Each thread gives its own gradients, to be added up.
     void (*pooling_forward)(const Pooling&, const float* weight, const float* bias, float* y, float* winners, float* scratch);
     void (*pooling_backward)(const Pooling&, const float* dy, const float* winners, float* weight, float* bias, float* scratch);
+    void (*normalize_rows)(const ShortRows&, float* y);
+    void (*softmax_rows)(const ShortRows&, const float* values, float* y);  // with values, it gives their weighted mean
+    void (*combine_rows)(const ShortRows& weights, const float* vectors, Index length, float* y);
+    // Ranks are counted in halves. The scratch space holds a vector for each column, and kMostLanes more.
+    void (*rank_rows)(const ShortRows&, const Index* ranks, Index count, float* y, float* scratch);
     float (*spin)(Index rounds, Index* flops);  // multiply-adds in registers, to measure the peak
 };
 

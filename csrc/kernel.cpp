@@ -7,6 +7,7 @@
 #include "forward.h"
 #include "pooling.h"
 #include "shapelets.h"
+#include "short_rows.h"
 
 namespace recurra {
 namespace {
@@ -164,6 +165,7 @@ const Kernel RECURRA_VARIANT = {
     scratch_for<FilterTask, Filters>, count_filters,
     scratch_for<ShapeletTask, Shapelets>, match_shapelets,
     scratch_for<PoolingTask, Pooling>, pooling_forward, pooling_backward,
+    normalize_rows, softmax_rows, combine_rows, rank_rows,
     spin,
 };
 

@@ -10,6 +10,7 @@
 
 #include "buffer.h"
 #include "dispatch.h"
+#include "short_rows_binding.h"
 #include "stack.h"
 #include "windows.h"
 
@@ -248,9 +249,8 @@ NB_MODULE(_core, m) {
     m.def("use_thread_pool", [](std::uintptr_t function) { parallel_for = reinterpret_cast<ParallelFor>(function); });
     m.def("record_size", [](std::size_t variant, Numbers<7> layer) { return kernel(variant).record_size(spec(layer)); });
     m.def("allocate", [](std::size_t count) {
-        auto* buffer = new Buffer(count);
-        nb::capsule owner(buffer, [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
-        return nb::ndarray<nb::numpy, float>(buffer->data(), {count}, owner);
+        const auto [data, owner] = windows::owned(count);
+        return windows::Result(data, {count}, owner);
     });
     m.def("spin", [](std::size_t variant, Index rounds) {
         Index flops;
@@ -272,6 +272,11 @@ NB_MODULE(_core, m) {
     m.def("pooling_backward", pooling<&Kernel::pooling_backward>, nb::call_guard<nb::gil_scoped_release>());
     m.def("values_at", windows::values_at);
     m.def("window_means", windows::window_means);
+    m.def("normalized", short_rows::normalized);
+    m.def("softmax", short_rows::softmax);
+    m.def("softmax_mean", short_rows::softmax_mean);
+    m.def("combination", short_rows::combination);
+    m.def("at_ranks", short_rows::at_ranks);
     m.def("count_filters", count_filters, nb::arg("variant"), nb::arg("threads"), nb::arg("x"), nb::arg("dilations"),
           nb::arg("strides"), nb::arg("mixes"), nb::arg("kernels"), nb::arg("thresholds"), nb::arg("before").none(),
           nb::arg("lengths").none(), nb::arg("counts").noconvert());

@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "buffer.h"
 #include "job.h"
@@ -19,6 +20,12 @@ using Integers = nb::ndarray<const Index, nb::device::cpu>;
 using Result = nb::ndarray<nb::numpy, float>;
 
 constexpr std::size_t kAxes = 4;
+
+// Memory for a result, and what frees it with the array.
+inline std::pair<float*, nb::capsule> owned(std::size_t count) {
+    auto* buffer = new Buffer(count);
+    return {buffer->data(), nb::capsule(buffer, [](void* held) noexcept { delete static_cast<Buffer*>(held); })};
+}
 
 // The strides with which an array broadcasts to a result of this many `axes`. `shape` grows to hold it, but keeps its rows.
 inline void broadcast(const Integers& array, std::size_t axes, std::size_t* shape, Index* strides) {
@@ -45,9 +52,8 @@ Result each_lag(const Table& table, Index most_count, const Counts& counts, cons
     broadcast(lags, axes, shape, lag_strides);
     broadcast(widths, axes, shape, width_strides);
 
-    auto* buffer = new Buffer(shape[0] * shape[1] * shape[2] * shape[3]);
-    const nb::capsule owner(buffer, [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
-    float* to = buffer->data();
+    const auto [data, owner] = owned(shape[0] * shape[1] * shape[2] * shape[3]);
+    float* to = data;
     for (Index row = 0; row < Index(rows); ++row) {
         const Index count = std::clamp<Index>(counts.data()[row * counts.stride(0)], 1, most_count);
         auto values = [start = table.data() + row * table.stride(0), stride = table.stride(1)](Index i) { return start[i * stride]; };
@@ -60,7 +66,7 @@ Result each_lag(const Table& table, Index most_count, const Counts& counts, cons
             }
     }
     shape[kAxes - axes] = rows;
-    return Result(buffer->data(), axes, shape + kAxes - axes, owner);
+    return Result(data, axes, shape + kAxes - axes, owner);
 }
 
 inline Result values_at(const Table& values, const Counts& counts, const Integers& lags) {
