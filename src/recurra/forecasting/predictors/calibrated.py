@@ -8,6 +8,7 @@ from recurra.data.roles import Roles
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.predictors.base import Predictor, Reads, State, Steps
 from recurra.forecasting.predictors.combining import Composite
+from recurra.forecasting.predictors.tensors import constant
 from recurra.store.records import stored
 
 
@@ -36,6 +37,6 @@ class Calibrated(Composite):
     def predict(self, state: State, ahead: Steps) -> Distribution:
         mean, quantiles, probabilities = self.parts[0].predict(state, ahead)
         median = quantiles[..., probabilities.index(0.5), None]
-        factors = torch.tensor([self.factors[each > 0.5] for each in probabilities], dtype=torch.float64)
+        factors = constant(tuple(self.factors[each > 0.5] for each in probabilities), torch.float64)
         point = median[..., 0] if self.point_is_median else mean
         return Distribution(point, median + (quantiles - median) * factors, probabilities)

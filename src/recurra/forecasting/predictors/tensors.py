@@ -1,7 +1,31 @@
 """Operations on tensors that predictors share. Each can be traced for export."""
 
+from collections.abc import Callable
+from functools import lru_cache, wraps
+
 import torch
 from torch import Tensor
+
+
+def made_once(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Keeps the constants that a function makes, since making one takes longer than using it. Never write to them."""
+
+    @lru_cache(256)
+    def kept(*arguments: object) -> Tensor:
+        with torch.inference_mode(False), torch.device("cpu"):
+            return make(*arguments)
+
+    @wraps(make)
+    def wrapper(*arguments: object) -> Tensor:
+        return make(*arguments) if torch.jit.is_tracing() else kept(*arguments)
+
+    return wrapper
+
+
+@made_once
+def constant(values: tuple[float, ...] | range, dtype: torch.dtype = torch.int64) -> Tensor:
+    """A tensor of these numbers."""
+    return torch.tensor(values, dtype=dtype)
 
 
 def possibly(mask: Tensor) -> bool:

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from recurra.forecasting.predictors.pretrained.architecture import Architecture
 from recurra.forecasting.predictors.pretrained.context import Context, in_turn
-from recurra.forecasting.predictors.pretrained.origin import Origin, median, order_statistics, squashed
+from recurra.forecasting.predictors.pretrained.origin import Origin, squashed
+from recurra.forecasting.predictors.tensors import made_once
+from recurra.kernels._short_rows import median, order_statistics
 from recurra.kernels._windows import per_row, values_at
 
 
@@ -47,14 +49,17 @@ def describe_ahead(context: Context, origin: Origin, steps: Tensor, architecture
     near, near_known = _same_phase(context, steps, context.season, 2 * cycles)
     far, far_known = _same_phase(context, steps, context.long_season.maximum(context.season), cycles)
     far_known = far_known * (context.long_season > 0)[..., None]
-    lags = torch.cat([near[..., :cycles], torch.where(far_known > 0, far, near[..., cycles:])], dim=2)
+    lags = torch.cat([near[..., :cycles], torch.where(far_known > 0, far, near[..., cycles:]), near[..., cycles:]], 2)
     known = (near_known > 0) / unit  # a history shorter than the season may not hold this phase at all
 
+    # The analogues come first. The season's older cycles follow, which count only toward the values at this phase.
     values, around = context.at(lags), context.level_around(lags)
     shapes = (values - around) * known
+    values = (values - level) * known
+    phase, phase_shapes = (torch.cat([each[..., :cycles], each[..., 2 * cycles :]], dim=2) for each in (values, shapes))
+    lags, values, shapes, around = (each[..., : 2 * cycles] for each in (lags, values, shapes, around))
     reach = (width // 24).clamp(min=1)
     smoothed = context.mean(lags - reach, 2 * reach + 1)
-    values = (values - level) * known
 
     # What led up to an analogue lies as far before it as the origin lies before the step.
     leads = lags + steps
@@ -72,28 +77,32 @@ def describe_ahead(context: Context, origin: Origin, steps: Tensor, architecture
     missed = misses.abs().amin(dim=2) / unit
     distances = [shapes - near_shape, shapes - far_shape, values - far_value, missed]
     distances += [shifts[:, :, 2], shifts[:, :, 3], shifts[:, :, 1] - shifts[:, :, 3]]
-    distances = [each.abs().log1p() for each in distances]
     filled = 1 - values_at(context.seen, context.count, lags)
-    traits = torch.stack([*distances, unknown, 2 * filled], dim=2)
+    traits = torch.cat([torch.stack(distances, dim=2).abs_().log1p_(), torch.stack([unknown, 2 * filled], dim=2)], 2)
 
-    phase = (context.at(near) - level) * known
     quantiles = order_statistics(phase, architecture.probabilities)
-    smoothed = ((smoothed - around) * known).unflatten(2, (2, cycles)).mean(dim=3)
-    profile = phase.mean(dim=2, keepdim=True) - (context.level_around(near).mean(dim=2, keepdim=True) - level) * known
-    usual_shapes = torch.cat([near_shape, far_shape, smoothed, profile], dim=2)
+    halves = _halves(cycles)
+    smoothed = ((smoothed - around) * known) @ halves
+    usual_shapes = torch.cat([near_shape, far_shape, smoothed, phase_shapes.mean(dim=2, keepdim=True)], dim=2)
 
     # The level moved on from what led up to each analogue. Where all agree on that move, it is a season too.
     moves = (around - level) * known + shifts[:, :, 3]
     numbers = [shapes - near_shape, moves[..., cycles : cycles + 4], usual_shapes, quantiles[..., 1::2], far_value]
     numbers += [median(moves[..., cycles:]), shifts[..., 0], shifts[..., cycles], shifts.mean(dim=3)]
     numbers += [origin.slopes[:, None, -2:] * steps, far_value - zero_in_frame(origin)]
-    summaries = traits.unflatten(3, (2, cycles)).mean(dim=4).flatten(2)
+    summaries = (traits @ halves).flatten(2)
     h, season = steps.float(), context.season.float()[..., None]
     times = [h.log() / 2, 1 / h, (h / season).log1p(), (h - 1) % season / season]
     times += [(h / context.count[..., None]).log1p(), (h / 8).clamp(max=2)]
     times += [near_known.float().log1p(), far_known.float().log1p()]
     inputs = torch.cat([squashed(torch.cat(numbers, dim=2)), summaries, *times], dim=2)
     return Ahead(h, inputs, values, shapes, context.growth_since(around), shifts, traits, usual_shapes, quantiles)
+
+
+@made_once
+def _halves(cycles: int) -> Tensor:
+    """The matrix that takes the analogues to the mean of those of the season, and that of the long season's."""
+    return torch.eye(2).repeat_interleave(cycles, dim=0) / cycles
 
 
 def zero_in_frame(origin: Origin) -> Tensor:

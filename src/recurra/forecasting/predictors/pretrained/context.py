@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from recurra.forecasting.predictors.tensors import possibly
+from recurra.forecasting.predictors.tensors import constant, made_once, possibly
 from recurra.kernels._windows import per_row, values_at, window_means
 
 TINY = 1e-100  # a divisor is held above this. Adding it would not do: ONNX Runtime drops so small a term
@@ -17,8 +17,13 @@ _FEW_CYCLES = 8
 
 def in_turn(available: Tensor, count: int) -> Tensor:
     """The numbers from 0 up to `count` on a new last axis. They start again after as many as are `available`."""
-    table = torch.arange(count) % torch.arange(count + 1).clamp(min=1)[:, None]  # a remainder is slow to compute
-    return F.embedding(available.clamp(0, count), table)
+    return F.embedding(available.clamp(0, count), _remainders(count))
+
+
+@made_once
+def _remainders(count: int) -> Tensor:
+    """A table, since a remainder is slow to compute."""
+    return torch.arange(count) % torch.arange(count + 1).clamp(min=1)[:, None]
 
 
 class Context:
@@ -36,7 +41,7 @@ class Context:
         count: `(rows, 1)`: the steps from the first observed value to that one.
         width: `(rows, 1)`: the season in whole steps.
         offset, scale: `(rows, 1)` float64. A value of the data is `offset + scale * x`. A constant has a scale of 0.
-        zero: `(rows, 1)`: where the data's 0 lies in these units.
+        zero, level: `(rows, 1)`: where the data's 0 lies in these units, and the mean of the last season.
     """
 
     def __init__(self, values: Tensor, seen: Tensor, season: Tensor, long_season: Tensor) -> None:
@@ -63,7 +68,7 @@ class Context:
         self.values, self.seen = centred.float(), seen.float()
         self.changes = (self.values[:, :-1] - self.values[:, 1:]).abs() * inside[:, 1:]
         self._sums = F.pad(centred.cumsum(dim=1).float(), (1, 0))
-        self._slope = self._cautious_slope()
+        self.level, self._slope = self._level_and_slope()
 
     def _filled(self, values: Tensor, seen: Tensor) -> Tensor:
         """Each gap takes the values of an earlier cycle. A week of days is preferred to a day, but a year is not."""
@@ -93,17 +98,17 @@ class Context:
     def growth_since(self, levels: Tensor) -> Tensor:
         """By what share the last season lies above these levels, or 0 for those that are not positive."""
         zero = per_row(self.zero, levels)
-        latest = per_row(self.mean(torch.zeros_like(self.width), self.width), levels)
+        latest = per_row(self.level, levels)
         return ((latest - levels) / (levels - zero).clamp(min=1e-6)).clamp(-1, 2) * (levels > zero)
 
-    def _cautious_slope(self) -> Tensor:
-        """The lesser of the level's last two slopes, or 0 if they disagree."""
-        starts = (self.width * torch.arange(3)).minimum((self.count - self.width).clamp(min=0))
+    def _level_and_slope(self) -> tuple[Tensor, Tensor]:
+        """The slope is a cautious one: the lesser of the level's last two, or 0 if they disagree."""
+        starts = (self.width * constant(range(3))).minimum((self.count - self.width).clamp(min=0))
         spans = starts[:, 1:] - starts[:, :1]
         levels = self.mean(starts, self.width)
         latest, longer = ((levels[:, :1] - levels[:, 1:]) / spans.clamp(min=1)).split(1, dim=1)
         earlier = 2 * longer - latest
-        return latest.minimum(earlier).clamp(min=0) + latest.maximum(earlier).clamp(max=0)
+        return levels[:, :1], latest.minimum(earlier).clamp(min=0) + latest.maximum(earlier).clamp(max=0)
 
 
 def _without_wild_values(values: Tensor) -> Tensor:

@@ -13,7 +13,9 @@ from recurra.forecasting.predictors.pretrained.ahead import Ahead, describe_ahea
 from recurra.forecasting.predictors.pretrained.architecture import Architecture
 from recurra.forecasting.predictors.pretrained.context import Context
 from recurra.forecasting.predictors.pretrained.origin import Origin, describe_origin
+from recurra.forecasting.predictors.tensors import constant
 from recurra.kernels._dense import dense
+from recurra.kernels._short_rows import combination, normalized, softmax, softmax_mean
 
 
 class Outputs(NamedTuple):
@@ -86,7 +88,7 @@ class PretrainedNetwork(Module):
         quantiles = centre + width * (edges - edges[..., middle, None] + outputs.centre[..., 4:])
 
         # Where a series keeps to some values, their own quantiles describe it best, and its range bounds it.
-        own, at_phase, overall = (outputs.sources + torch.tensor([3, 0, 0])).softmax(dim=2).split(1, dim=2)
+        own, at_phase, overall = softmax(outputs.sources + constant((3, 0, 0))).split(1, dim=2)
         quantiles = own * quantiles + at_phase * ahead.quantiles + overall * origin.quantiles[:, None]
         below, above = (outputs.limits - 2).sigmoid().split(1, dim=2)
         least, greatest = origin.limits[:, None, :1], origin.limits[:, None, 1:2]
@@ -96,19 +98,19 @@ class PretrainedNetwork(Module):
         levels = origin.levels[:, None].expand(-1, quantiles.shape[1], -1)
         estimates = torch.cat([quantiles.detach(), levels, ahead.values.mean(dim=2, keepdim=True)], dim=2)
         floor = torch.where(nonnegative[..., None], zero_in_frame(origin), -torch.inf)
-        return quantiles, _weighted(estimates.maximum(floor), outputs.mean + self.masses), scores
+        return quantiles, softmax_mean(estimates.maximum(floor), outputs.mean + self.masses), scores
 
     def _hidden(self, origin: Origin, ahead: Ahead) -> Tensor:
         memory = self.lstm(_through(self.embedding, origin.patches, relu=True))[0]
         patches = self.architecture.patches
         known = torch.cat([memory[:, patches - 1 :: patches].flatten(1), origin.inputs], dim=1)
         known = _through(self.origin["first"], known, relu=True)
-        known = known + _through(self.origin["second"], _normalized(known), relu=True)
-        shift, gain = _through(self.origin["third"], _normalized(known))[:, None].chunk(2, dim=2)
+        known = known + _through(self.origin["second"], normalized(known), relu=True)
+        shift, gain = _through(self.origin["third"], normalized(known))[:, None].chunk(2, dim=2)
         x = F.relu(torch.addcmul(shift, _through(self.ahead, ahead.inputs), 1 + gain))
         for layer in self.layers:
-            x = x + _through(layer, _normalized(x), relu=True)
-        return _normalized(x)
+            x = x + _through(layer, normalized(x), relu=True)
+        return normalized(x)
 
 
 def _centre(origin: Origin, ahead: Ahead, outputs: Outputs) -> tuple[Tensor, Tensor]:
@@ -117,36 +119,23 @@ def _centre(origin: Origin, ahead: Ahead, outputs: Outputs) -> tuple[Tensor, Ten
     One is a level, a trend and a seasonal shape. The other is the analogues, moved to meet the latest values.
     """
     blend, growing, amplitude, pace, _ = outputs.centre.split(1, dim=2)
-    on_levels = outputs.levels.softmax(dim=2)
-    level, age = (on_levels @ torch.stack([origin.levels, origin.ages], dim=2)).split(1, dim=2)
+    level, age = (softmax(outputs.levels) @ torch.stack([origin.levels, origin.ages], dim=2)).split(1, dim=2)
     on_none = F.pad(ahead.steps.log(), (origin.slopes.shape[1], 0))  # untrained, a trend soon dies away
-    slope = (outputs.slopes + on_none).softmax(dim=2) @ F.pad(origin.slopes, (0, 1))[..., None]
+    slope = softmax(outputs.slopes + on_none) @ F.pad(origin.slopes, (0, 1))[..., None]
     trend = slope * (1 + pace.tanh() / 2) * (ahead.steps + age)
 
     growth = growing.sigmoid() * ahead.growth * ahead.shapes  # a season may grow with the level
     shapes = torch.cat([ahead.shapes + growth, F.pad(ahead.usual_shapes, (0, 1))], dim=2)
-    against = F.pad(_against(ahead, outputs.shape_traits), (0, ahead.usual_shapes.shape[2] + 1))
-    shape = _weighted(shapes, outputs.shapes - against) * (1 + amplitude / 2)
+    # Its traits count against each analogue.
+    against = F.pad(combination(outputs.shape_traits, ahead.traits), (0, ahead.usual_shapes.shape[2] + 1))
+    shape = softmax_mean(shapes, outputs.shapes - against) * (1 + amplitude / 2)
 
-    on_shifts = outputs.shifts.softmax(dim=2)[..., :-1, None]  # the last choice is to move them not at all
-    analogues = ahead.values + growth + (on_shifts * ahead.shifts).sum(dim=2)
-    weights = (outputs.analogues - _against(ahead, outputs.analogue_traits)).softmax(dim=2)
-    analogue = (weights * analogues).sum(dim=2, keepdim=True)
-    scatter = (weights * (analogues - analogue).abs()).sum(dim=2, keepdim=True)
+    on_shifts = softmax(outputs.shifts)[..., :-1]  # the last choice is to move them not at all
+    analogues = ahead.values + growth + combination(on_shifts, ahead.shifts)
+    scores = outputs.analogues - combination(outputs.analogue_traits, ahead.traits)
+    analogue = softmax_mean(analogues, scores)
+    scatter = softmax_mean((analogues - analogue).abs(), scores)
     return torch.lerp(level + trend + shape, analogue, (blend - 1).sigmoid()), scatter
-
-
-def _against(ahead: Ahead, weights: Tensor) -> Tensor:
-    """How much its traits count against each analogue."""
-    return (weights[..., None] * ahead.traits).sum(dim=2)
-
-
-def _weighted(estimates: Tensor, scores: Tensor) -> Tensor:
-    return (estimates * scores.softmax(dim=2)).sum(dim=2, keepdim=True)
-
-
-def _normalized(x: Tensor) -> Tensor:
-    return F.layer_norm(x, [int(x.shape[-1])])
 
 
 def _through(layer: Module, x: Tensor, relu: bool = False) -> Tensor:

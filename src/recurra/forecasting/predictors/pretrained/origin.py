@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from recurra.forecasting.predictors.pretrained.architecture import Architecture
 from recurra.forecasting.predictors.pretrained.context import Context, in_turn
+from recurra.forecasting.predictors.tensors import constant, made_once
+from recurra.kernels._short_rows import median, order_statistics
 from recurra.kernels._windows import per_row, take
 
 _SMALLEST = 1e-7  # of a row's range; float32 resolves no finer
@@ -44,27 +46,14 @@ def squashed(x: Tensor) -> Tensor:
     return x.sign() * x.abs().log1p()
 
 
-def median(x: Tensor) -> Tensor:
-    """Along the last axis, which is kept."""
-    ordered, size = x.sort(dim=-1).values, int(x.shape[-1])
-    return ordered[..., (size - 1) // 2 : size // 2 + 1].mean(dim=-1, keepdim=True)
-
-
-def order_statistics(x: Tensor, probabilities: tuple[float, ...]) -> Tensor:
-    """The quantiles of the values along the last axis."""
-    ranks = torch.tensor([int(probability * int(x.shape[-1])) for probability in probabilities])
-    return x.sort(dim=-1).values.index_select(x.dim() - 1, ranks)
-
-
 def describe_origin(context: Context, nonnegative: Tensor, architecture: Architecture) -> Origin:
     """`nonnegative` is a `(rows, 1)` flag for the rows that cannot fall below 0."""
-    now = torch.zeros_like(context.count)
-    level, unit = context.mean(now, context.width), _typical_change(context, architecture.samples)
+    level, unit = context.level, _typical_change(context, architecture.samples)
 
     def framed(values: Tensor) -> Tensor:
         return (values - level) / unit
 
-    lags = now + torch.arange(architecture.recent)
+    lags = constant(range(architecture.recent)).expand(level.shape[0], -1)
     recent = context.at(lags)
     usual, grown = _seasonal_shapes(context, lags, architecture.cycles)
     adjusted, scaled = recent - usual, recent - grown
@@ -99,14 +88,18 @@ def describe_origin(context: Context, nonnegative: Tensor, architecture: Archite
 
 def _spread_over(span: Tensor, count: int) -> Tensor:
     """So many lags below each row's `span`. Steps of the golden ratio fall on every phase of any season alike."""
-    shares = torch.tensor([i * (5**0.5 - 1) / 2 % 1 for i in range(count)], dtype=torch.float64)
-    return (shares * span).long()
+    return (_golden_shares(count) * span).long()
+
+
+@made_once
+def _golden_shares(count: int) -> Tensor:
+    return torch.tensor([i * (5**0.5 - 1) / 2 % 1 for i in range(count)], dtype=torch.float64)
 
 
 def _typical_change(context: Context, samples: int) -> Tensor:
     """The size of a recent change over one step or, if that is smaller, mostly of one over a season."""
 
-    def typical(changes: Tensor, count: Tensor) -> Tensor:
+    def typical(changes: Tensor, count: Tensor | int) -> Tensor:
         """A mean of square roots, so that a spike counts little. Among many zeros it is the plain mean."""
         moves = (changes > 0).float().sum(dim=1, keepdim=True).clamp(min=1)
         return changes.sqrt().sum(dim=1, keepdim=True).square() / (moves * count)
@@ -115,7 +108,7 @@ def _typical_change(context: Context, samples: int) -> Tensor:
     by_step = typical(context.changes * (torch.arange(context.changes.shape[1]) < span), span)
     pairs = span.minimum(context.count - context.width)
     lags = _spread_over(pairs.clamp(min=0), samples)
-    by_season = typical((context.at(lags) - context.at(lags + context.width)).abs(), torch.tensor(samples))
+    by_season = typical((context.at(lags) - context.at(lags + context.width)).abs(), samples)
     least = torch.where(pairs > 2, by_season.minimum(by_step), by_step)
     return 0.85 * least + 0.15 * by_step + 0.05 * context.changes.sum(dim=1, keepdim=True) / context.count + _SMALLEST
 
@@ -137,9 +130,9 @@ def _levels(context: Context, latest: list[Tensor], architecture: Architecture) 
         latest: As they are, and less each of the `_seasonal_shapes`.
     """
     now, width = torch.zeros_like(context.count), context.width
-    widths = [now + torch.tensor(architecture.windows), width * torch.tensor(architecture.season_windows)]
+    widths = [now + constant(architecture.windows), width * constant(architecture.season_windows)]
     widths += [context.long_season.round().long().maximum(width), context.count]
-    seasons = context.mean(width * torch.arange(7), width)
+    seasons = context.mean(width * constant(range(7)), width)
     levels = [context.mean(now, torch.cat(widths, dim=1)), median(seasons[:, :3]), median(seasons)]
     widths += [3 * width, 7 * width]
     plain, adjusted, scaled = latest
@@ -147,7 +140,7 @@ def _levels(context: Context, latest: list[Tensor], architecture: Architecture) 
     means = [(scaled, 1), (scaled, 2), (scaled, 4), (scaled, 8), (adjusted, architecture.recent)]
     levels += [median(values[:, :count]) for values, count in medians]
     levels += [values[:, :count].mean(dim=1, keepdim=True) for values, count in means]
-    widths.append(now + torch.tensor([count for _, count in medians + means]))
+    widths.append(now + constant(tuple(count for _, count in medians + means)))
     return torch.cat(levels, dim=1), (torch.cat(widths, dim=1).minimum(context.count).float() - 1) / 2
 
 
@@ -160,7 +153,7 @@ def _slopes(context: Context, architecture: Architecture) -> Tensor:
     """Each compares the means of two stretches of whole seasons. The last spans the whole history."""
     width = context.width
     most = (context.count - width).clamp(min=0)
-    spans = torch.cat([width * torch.tensor(architecture.slope_spans), context.count // 3, context.count * 3 // 4], 1)
+    spans = torch.cat([width * constant(architecture.slope_spans), context.count // 3, context.count * 3 // 4], 1)
     spans = spans.minimum(most)
     widths = (spans // (3 * width)).clamp(min=1) * width
     spans = spans.minimum((context.count - widths).clamp(min=0))
@@ -169,10 +162,10 @@ def _slopes(context: Context, architecture: Architecture) -> Tensor:
 
 def _variograms(context: Context, unit: Tensor, architecture: Architecture) -> Tensor:
     """The mean size of a change over each lag, lately and in the long run, and of how much those changes change."""
-    seasonal = context.season * torch.tensor(architecture.season_lags, dtype=torch.float64)
-    long = context.long_season * torch.tensor([1, 2], dtype=torch.float64)
+    seasonal = context.season * constant(architecture.season_lags, torch.float64)
+    long = context.long_season * constant((1, 2))
     lags = torch.cat([seasonal, long], dim=1).round().long()
-    lags = torch.cat([torch.zeros_like(context.count) + torch.tensor(architecture.lags), lags], dim=1)[..., None]
+    lags = torch.cat([torch.zeros_like(context.count) + constant(architecture.lags), lags], dim=1)[..., None]
     pairs = (context.count[..., None] - lags).clamp(min=0)
     spans = torch.cat([pairs.minimum(context.width.clamp(min=16)[..., None]), pairs], dim=1)
     later = _spread_over(spans, architecture.samples)
@@ -180,8 +173,8 @@ def _variograms(context: Context, unit: Tensor, architecture: Architecture) -> T
     changes = (context.at(later) - context.at(later + lags)) / unit[..., None]
     sizes = changes.abs()
     deviations = (changes - changes.mean(dim=2, keepdim=True)).abs().sqrt().mean(dim=2).square()
-    known = ((spans > 0) & (lags > 0))[..., 0]
-    return torch.cat([(each + 0.02).log() * known / 2 for each in (sizes.mean(dim=2), deviations)], dim=1)
+    known = ((spans > 0) & (lags > 0)).transpose(1, 2)
+    return ((torch.stack([sizes.mean(dim=2), deviations], dim=1) + 0.02).log() * known / 2).flatten(1)
 
 
 def _patches(context: Context, level: Tensor, unit: Tensor, architecture: Architecture) -> Tensor:
@@ -190,22 +183,24 @@ def _patches(context: Context, level: Tensor, unit: Tensor, architecture: Archit
     coarsest = (context.count.double() / size).maximum(season).clamp(min=4)
     widths = coarsest ** torch.linspace(1, 0, architecture.views, dtype=torch.float64)
     widths = torch.where(2 * widths > season, (widths / season).round() * season, widths).round().long()[..., None]
-    lags = widths * torch.arange(size - 1, -1, -1)
-    count, unit = per_row(context.count, lags), unit[..., None]
+    lags = widths * constant(range(size - 1, -1, -1))
+    count = per_row(context.count, lags)
     means = context.mean(lags, widths)
 
-    def change(lag: Tensor) -> Tensor:
-        return (means - context.mean(lags + lag, widths)) * (lags + lag + widths <= count)
-
-    def total(values: Tensor) -> Tensor:
-        sums = F.pad(values.double().cumsum(dim=1), (1, 0))
-        return take(sums, (lags + widths).clamp(max=values.shape[1])) - take(sums, lags.clamp(max=values.shape[1]))
-
+    # How far each mean lies above those of a width, a season and a long season before it.
     long = torch.where(context.long_season > 0, context.long_season, 2 * season).round().long()
-    channels = [means - level[..., None], change(widths), change(context.width[..., None]), change(long[..., None])]
-    channels.append(total(context.changes).float() / widths)
-    channels = [squashed(each / unit) * (lags < count) for each in channels]
-    channels.append(total(context.seen).float() / widths)
-    patches = torch.stack(channels, dim=3).unflatten(2, (architecture.patches, architecture.patch)).flatten(3)
+    backs = torch.stack(torch.broadcast_tensors(widths, context.width[..., None], long[..., None]), dim=1)
+    earlier = lags[:, None] + backs
+    changes = (means[:, None] - context.mean(earlier, widths[:, None])) * (earlier <= (count - widths)[:, None])
+
+    def mean_of(values: Tensor) -> Tensor:
+        sums = take(F.pad(values.double().cumsum(dim=1), (1, 0)), edges.clamp(max=values.shape[1]))
+        return (sums[..., :-1] - sums[..., 1:]).float()[:, None] / widths[:, None]
+
+    edges = widths * constant(range(size, -1, -1))
+    channels = torch.cat([(means - level[..., None])[:, None], changes, mean_of(context.changes)], dim=1)
+    channels = squashed(channels / per_row(unit, channels)) * (lags < count)[:, None]
+    channels = torch.cat([channels, mean_of(context.seen)], dim=1).permute(0, 2, 3, 1)
+    patches = channels.unflatten(2, (architecture.patches, architecture.patch)).flatten(3)
     resolution = (widths.float().log() / 2)[..., None].expand(-1, -1, architecture.patches, -1)
     return torch.cat([patches, resolution], dim=3).flatten(1, 2)
