@@ -47,14 +47,19 @@ def generate(path: Path, count: int) -> None:
             file.write_table(pa.table({"unique_id": ids, "ds": np.full(count, step), "y": y}))
 
 
-def daily(count: int) -> list[str]:
-    """CPU seconds in this process, after a small job of the same kind."""
+def daily_series(count: int) -> pd.DataFrame:
+    """Two years of a weekly cycle with noise."""
     rng, days = np.random.default_rng(0), pd.date_range("2023-01-01", periods=730)
     cycle = np.sin(2 * np.pi * (np.arange(len(days)) + rng.integers(7, size=(count, 1))) / 7)
     y = rng.uniform(20, 200, (count, 1)) * (1 + 0.3 * cycle + rng.normal(0, 0.08, cycle.shape))
-    frame = pd.DataFrame({"unique_id": np.arange(count).repeat(len(days)), "ds": np.tile(days, count), "y": y.ravel()})
+    return pd.DataFrame({"unique_id": np.arange(count).repeat(len(days)), "ds": np.tile(days, count), "y": y.ravel()})
+
+
+def daily(count: int) -> list[str]:
+    """CPU seconds in this process, after a small job of the same kind."""
+    frame = daily_series(count)
     model = rc.Forecaster(HORIZON, training=rc.Training(steps=0))
-    model.fit(frame[: len(days)]).predict()
+    model.fit(daily_series(1)).predict()
     start = time.process_time()
     model.fit(frame)
     fitted = time.process_time()
