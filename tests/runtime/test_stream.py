@@ -266,7 +266,7 @@ def test_a_step_of_many_series_is_taken_in_batches_and_still_names_those_that_fa
     model = quick(2, season=7, fallback=True).fit(rows)
     whole = model.stream()
     expected = whole.step(np.arange(5))
-    monkeypatch.setattr(stepping, "NUMBERS_AT_ONCE", 2 * sum(model.predictor_.workload()))
+    monkeypatch.setattr(stepping, "numbers_at_once", lambda: 2 * sum(model.predictor_.workload()))
     batched = model.stream()
     np.testing.assert_allclose(batched.step(np.arange(5)), expected, 1e-5)
     with pytest.warns(rc.FallbackWarning, match=r"1 series.*: '?3'?\.$"):

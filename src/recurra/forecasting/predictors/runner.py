@@ -14,9 +14,15 @@ from recurra.forecasting.distribution import Distribution, Probabilities
 from recurra.forecasting.predictors.base import Predictor, State, Steps
 from recurra.forecasting.predictors.steps import PanelSteps
 
-NUMBERS_AT_ONCE = 1 << 21  # about how many a batch makes: enough to hide the fixed cost of each operator
+NUMBERS_AT_ONCE = 1 << 22  # about how many a batch makes: enough to hide the fixed cost of each operator
+_MOST_THREADS = 2  # that a batch grows for
 _OVERHEAD = 32  # the numbers that any predictor makes for each target at a step, or at a step ahead
 _SHORTEST_CHUNK = 256  # steps; a shorter chunk would spend much of its time on copying the histories
+
+
+def numbers_at_once() -> int:
+    """`NUMBERS_AT_ONCE` for each thread, since PyTorch splits only large operators among them."""
+    return NUMBERS_AT_ONCE * min(torch.get_num_threads(), _MOST_THREADS)
 
 
 class Origins(NamedTuple):
@@ -83,8 +89,8 @@ class Chunk(NamedTuple):
 def batches(predictor: Predictor, lengths: np.ndarray, targets: int) -> Iterator[tuple[np.ndarray, int]]:
     """The numbers of some series of like length, the longest first, and how many steps to advance them at a time."""
     order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    positions = max(1, NUMBERS_AT_ONCE // (predictor.workload()[0] + _OVERHEAD * targets))
-    most = NUMBERS_AT_ONCE // (1 + sum(row.numel() for row in predictor.blank().values()))
+    positions = max(1, numbers_at_once() // (predictor.workload()[0] + _OVERHEAD * targets))
+    most = numbers_at_once() // (1 + sum(row.numel() for row in predictor.blank().values()))
     while len(order):
         longest = lengths[order[0]]
         series = order[: max(1, min(most, positions // min(longest, _SHORTEST_CHUNK)))]
@@ -123,7 +129,7 @@ def at_origins(
     np.maximum.at(lengths, origins.series, origins.positions + 1)
     counts = np.bincount(origins.series, minlength=len(panel))
     firsts, found = np.cumsum(counts) - counts, dict[str, Tensor]()
-    size = max(1, NUMBERS_AT_ONCE // (predictor.workload()[1] + _OVERHEAD * horizon * panel.y.shape[1]))
+    size = max(1, numbers_at_once() // (predictor.workload()[1] + _OVERHEAD * horizon * panel.y.shape[1]))
     for series, first, steps, state in chunks(predictor, source, lengths):
         which, rows = ranges(firsts[series], counts[series]), np.repeat(np.arange(len(series)), counts[series])
         taken = origins.positions[which] + 1 - first

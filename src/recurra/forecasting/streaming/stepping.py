@@ -8,7 +8,7 @@ import torch
 from recurra.errors import InputError
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.predictors.base import State, Steps
-from recurra.forecasting.predictors.runner import NUMBERS_AT_ONCE
+from recurra.forecasting.predictors.runner import numbers_at_once
 from recurra.forecasting.predictors.steps import StepMaker
 from recurra.store.slots import Arrays
 
@@ -29,7 +29,7 @@ class Stepping:
         self._predictor = pipeline.predictor
         self._maker = maker
         self._step = pipeline.schema.axis.step
-        self._series_at_once = max(1, NUMBERS_AT_ONCE // max(1, sum(self._predictor.workload())))
+        self._series_at_once = max(1, numbers_at_once() // max(1, sum(self._predictor.workload())))
         own = {key: row.numpy() for key, row in self._predictor.blank().items()}
         self.keys = list(own)
         self.blank = own | {
