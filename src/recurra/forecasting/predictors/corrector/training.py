@@ -14,8 +14,8 @@ from recurra.training.loop import Check, device_of, moved, train
 from recurra.training.run import Run
 from recurra.training.settings import Training
 
-_BATCH, _MEMBERS, _RATE, _WEIGHT_DECAY = 256, 2, 0.004, 1.0
-_PASSES, _FEWEST_STEPS, _MOST_STEPS = 5, 100, 700
+_BATCH, _MEMBERS, _RATE, _WEIGHT_DECAY = 512, 2, 0.007, 1.0
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 5, 60, 300
 _PENALTY = 0.03  # on the square of the shift; overlapping origins would otherwise be learned by heart
 _SAMPLE = 3000  # rows that the inputs are standardised by, and that each check during training reads
 _DRAWS = 50  # batches between two chances to save a checkpoint
