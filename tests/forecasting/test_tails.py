@@ -11,7 +11,8 @@ from recurra.forecasting.detection.tails import tail_of
 
 def tail(sizes):
     x = torch.tensor(np.log1p(sizes), dtype=torch.float32)
-    return tail_of(x, torch.tensor(1), torch.tensor(True), torch.tensor(False))
+    changes = (x.diff() != 0).sum(dim=-1, keepdim=True)
+    return tail_of(x, torch.tensor(1), torch.tensor(True), torch.tensor(False), changes)
 
 
 @pytest.mark.parametrize("law", [stats.halfnorm(), stats.expon(), stats.lomax(2), stats.lognorm(1)])
