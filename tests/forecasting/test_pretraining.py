@@ -39,6 +39,18 @@ def test_the_generator_is_seeded_and_covers_the_everyday_kinds():
     assert all(0.02 < share < 0.25 for share in shares.values()), shares
 
 
+def test_the_rarer_courses_are_sound_and_add_series_that_stand_still():
+    draws, job = Draws(np.random.PCG64(0)), Job(7, 0, 100, 14, False)
+
+    def share_that_steps(rare):
+        many = np.array([draw_series(draws, job, rare)[0] for _ in range(1500)])
+        assert np.isfinite(many).all()
+        changes = (np.diff(many) != 0).sum(axis=1)
+        return np.mean((changes > 0) & (changes < 6) & (many > 0).all(axis=1))
+
+    assert share_that_steps(True) > 2 * share_that_steps(False)
+
+
 def test_generated_series_have_the_season_of_their_job():
     draws = Draws(np.random.PCG64(0))
     changes = pd.DataFrame([draw_series(draws, Job(12, 0, 200, 0, False))[0] for _ in range(150)]).T.diff()
