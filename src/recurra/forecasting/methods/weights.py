@@ -10,7 +10,7 @@ from torch import Tensor
 from recurra.data.panel import Panel
 from recurra.forecasting.methods.split import ForwardSplit
 from recurra.forecasting.predictors.base import Predictor
-from recurra.forecasting.predictors.corrector.errors import PastErrors
+from recurra.forecasting.predictors.corrector.errors import PastErrors, usual_widths
 from recurra.forecasting.predictors.corrector.predictor import Trust
 from recurra.forecasting.predictors.held_out import HeldOut
 
@@ -49,11 +49,10 @@ def share_of_the_second(panel: Panel, split: ForwardSplit, horizon: int, first: 
     one, other = held_out.forecasts.values()
     actual, probabilities = torch.from_numpy(held_out.actual)[..., None], torch.tensor(one.probabilities)
     widths = (one.quantiles[..., -1:] - one.quantiles[..., :1]).mean(dim=2, keepdim=True)
-    usual = widths.new_zeros(len(panel), *widths.shape[1:])
-    usual = usual.index_reduce(0, torch.from_numpy(origins.series), widths, "mean", include_self=False)[origins.series]
+    usual = usual_widths(widths, torch.from_numpy(origins.series))
 
     def loss(share: float) -> float:
-        errors = (actual - one.quantiles.lerp(other.quantiles, share)) / usual.where(usual > 0, torch.nan)
+        errors = (actual - one.quantiles.lerp(other.quantiles, share)) / usual
         return (errors * (probabilities - (errors < 0).double())).nan_to_num().mean().item()
 
     size = _sample_size(origins.series, panel.units(*origins) // panel.axis.step, horizon, panel.y.shape[1])

@@ -59,7 +59,8 @@ class PastErrors(NamedTuple):
         least, greatest = found["quantiles"][..., :1] - _LARGEST_ERROR, found["quantiles"][..., -1:] + _LARGEST_ERROR
         actual = ((actual - found["median"]) / found["width"]).clamp(least, greatest)
         scored = ~actual.isnan() & found["moves"]
-        weights = _over_usual(found["width"] * scored, torch.from_numpy(series)).clamp(max=_LARGEST_WEIGHT)
+        widths = found["width"] * scored
+        weights = (widths / usual_widths(widths, torch.from_numpy(series))).nan_to_num().clamp(max=_LARGEST_WEIGHT)
         errors = cls(
             CorrectorInputs(*(found[name] for name in CorrectorInputs._fields)),
             found["quantiles"],
@@ -94,11 +95,10 @@ class PastErrors(NamedTuple):
         return self.pinball(correction).mean(dim=(-2, -1))
 
 
-def _over_usual(widths: Tensor, series: Tensor) -> Tensor:
-    """Each width over the mean of those of its series that are not 0."""
+def usual_widths(widths: Tensor, series: Tensor) -> Tensor:
+    """For each row, the mean of its series' widths that are not 0, or NaN if all are."""
     zeros = widths.new_zeros(int(series.max()) + 1, *widths.shape[1:])
-    usual = zeros.index_add(0, series, widths) / zeros.index_add(0, series, (widths > 0).double())
-    return (widths / usual[series]).nan_to_num()
+    return (zeros.index_add(0, series, widths) / zeros.index_add(0, series, (widths > 0).double()))[series]
 
 
 class _Sampling(Reader):
