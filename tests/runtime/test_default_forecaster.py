@@ -12,7 +12,9 @@ from samples import frame, seasonal
 from single_steps import assert_steps_equal_predict, rough
 
 import recurra as rc
+from recurra.forecasting.methods import default
 from recurra.forecasting.methods.weights import Weigher
+from recurra.forecasting.predictors.combining import Blend
 from recurra.forecasting.predictors.corrector.predictor import Trust
 
 H, DAYS, FITTED = 5, 860, 800
@@ -52,7 +54,10 @@ def data(kind):
 @cache
 def fitted(kind):
     model = rc.Forecaster(H, training=rc.Training(steps=20 * (kind != "no steps")))
-    with mock.patch.object(Weigher, "trust", lambda *_: Trust(0.5, 0.75, 0.5, 0.75)):
+    with (
+        mock.patch.object(Weigher, "trust", lambda *_: Trust(0.5, 0.75, 0.5, 0.75)),
+        mock.patch.object(default, "share_of_the_second", lambda *_: 0.4 * (kind == "corrected")),
+    ):
         return model.fit(data(kind).until(day(FITTED - 1)))
 
 
@@ -64,6 +69,8 @@ def test_the_fixture_has_every_part():
     said = fitted("corrected").composition_
     for part in ("corrector", "price", "promo", "time of year", "holidays", "month"):
         assert part in said
+    blended = [isinstance(fitted(kind).predictor_.inner, Blend) for kind in KINDS]
+    assert blended == [False, True, False]
     assert fitted("no steps").pipeline().reads.series == ("a", "b", "c")
 
 

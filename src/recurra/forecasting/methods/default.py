@@ -59,8 +59,8 @@ class DefaultMethod:
             adjusted = simpler.applied(panel) if simpler else panel
             routes.append(Route(simpler, adjusted, pretrained, split, self.settings, self.run))
             share = self._share(panel, split, *routes)
-        if share < _LEAST_SHARE:
-            del routes[1:]
+        if min(share, 1 - share) < _LEAST_SHARE:
+            routes = [routes[round(share)]]
         for route in routes:
             route.learn_from_all()
 
