@@ -7,6 +7,7 @@ import holidays
 import numpy as np
 import pandas as pd
 import pytest
+from onnx_runs import Runner
 
 import recurra as rc
 from recurra.forecasting.model import Model
@@ -124,6 +125,20 @@ def test_onnx_equals_predict_for_known_and_new_series(names, tmp_path):
     known.loc[known.ds >= TIMES[end], ["y", "balance"]] = np.nan
     found = np.stack([each.ravel() for each in session.run(COLUMNS, inputs)], axis=1)
     np.testing.assert_allclose(found, fitted().predict(known)[COLUMNS], rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [4, 40])
+def test_a_model_of_any_number_of_series_exports(count, tmp_path):
+    rng = np.random.default_rng(0)
+    series, step = np.indices((count, 100 + H)).reshape(2, -1)
+    price = rng.uniform(1, 2, len(step))
+    y = np.where(step < 100, 100 / price * rng.lognormal(0, 0.03, len(step)), np.nan)
+    table = pd.DataFrame({"unique_id": series, "ds": step, "y": y, "price": price})
+    model = RegressedWalk(H).fit(rc.Panel(table, future="price"))
+    rc.export_onnx(model, tmp_path / "m.onnx")
+    inputs = {"target.y": y.reshape(count, -1)[:, :100], "future.price": price.reshape(count, -1)}
+    found = Runner(tmp_path / "m.onnx", count)(inputs | {"static.unique_id": np.arange(count).astype(str)})
+    np.testing.assert_allclose(found["forecast"].ravel(), model.predict().forecast, rtol=1e-6)
 
 
 def test_the_parts_of_an_explanation_add_up():

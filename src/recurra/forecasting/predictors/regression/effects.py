@@ -290,7 +290,7 @@ class TargetEffects(Predictor):
         new = (series == 0)[:, None, None] & relative
         first = (counts == 1) & (settled == 0) & new
         shifts = shift + (known(values) * first.double()).cumsum(dim=1)
-        return torch.cat([before, torch.cat([shifts, counts.clamp(max=1)], dim=2)], dim=1)
+        return torch.cat([before, torch.cat([shifts, counts.clamp(max=1) * new], dim=2)], dim=1)
 
 
 def _effect(columns: Tensor, coefficients: Tensor) -> Tensor:
