@@ -20,7 +20,6 @@ from recurra.forecasting.predictors.steps import vocabularies_of
 from recurra.training.run import Run
 
 MADE_OF = "The forecast comes from "
-_LEAST_SHARE = 0.1  # a route with less would double the time of a forecast for next to nothing
 
 
 @dataclass
@@ -59,7 +58,7 @@ class DefaultMethod:
             adjusted = simpler.applied(panel) if simpler else panel
             routes.append(Route(simpler, adjusted, pretrained, split, self.settings, self.run))
             share = self._share(panel, split, *routes)
-        if min(share, 1 - share) < _LEAST_SHARE:
+        if share in (0, 1):
             routes = [routes[round(share)]]
         for route in routes:
             route.learn_from_all()

@@ -22,6 +22,7 @@ _STRETCHES = np.linspace(-0.6, 0.6, 13)  # as logarithms
 _SERIES_PER_PERIOD = 15  # series share the luck of a period, so any number of them count as at most this many
 _PRIOR_SAMPLE_SIZE = 40  # with this many independent errors, the widths move halfway to the best ones
 _ORIGINS_TO_BLEND = 400
+_LEAST_GAIN = 0.005  # that is worth a blend, which doubles the time of a forecast
 
 
 def _sample_size(series: np.ndarray, times: np.ndarray, horizon: int, targets: int) -> float:
@@ -43,7 +44,10 @@ def _posterior_mean(candidates: Sequence[Sequence[float]], losses: Sequence[floa
 
 
 def share_of_the_second(panel: Panel, split: ForwardSplit, horizon: int, first: Predictor, second: Predictor) -> float:
-    """Its share in a blend of two predictors that have the same probabilities, from their forecasts after the cut."""
+    """Its share in a blend of two predictors that have the same probabilities, from their forecasts after the cut.
+
+    It is exactly 0 or 1 if the one with the larger share does about as well alone.
+    """
     origins = split.later_origins(_ORIGINS_TO_BLEND)
     held_out = HeldOut.of(panel, origins, horizon, {"first": first, "second": second})
     one, other = held_out.forecasts.values()
@@ -56,7 +60,8 @@ def share_of_the_second(panel: Panel, split: ForwardSplit, horizon: int, first: 
         return (errors * (probabilities - (errors < 0).double())).nan_to_num().mean().item()
 
     size = _sample_size(origins.series, panel.units(*origins) // panel.axis.step, horizon, panel.y.shape[1])
-    return _posterior_mean([[share] for share in _SHARES], list(map(loss, _SHARES)), size)[0]
+    [share] = _posterior_mean([[share] for share in _SHARES], list(map(loss, _SHARES)), size)
+    return share if loss(share) < (1 - _LEAST_GAIN) * loss(round(share)) else round(share)
 
 
 class Weigher:
