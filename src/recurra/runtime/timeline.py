@@ -20,9 +20,9 @@ UNUSUAL = 4.5  # mean absolute errors at validation: one normal error in 3,000 i
 # The usual error, the change over the span of a shift, and whether a step is in alarm for a shift alone.
 WORKING_COLUMNS = ["usual", "change", "shifted"]
 _PRIOR_ERRORS = 10  # what an estimate from elsewhere is worth, for a series that has few errors of its own
-_REFERENCE_STEPS = (
-    400  # before the monitored period, or a year if that is more, since errors vary with the time of year
-)
+# Before the monitored period, or a year if that is more, since errors vary with the time of year.
+_REFERENCE_STEPS = 400
+_STRETCHES, _STRETCH_STEPS, _STRETCH_HORIZONS = 24, 128, 8  # a long reference is sampled in stretches at least so long
 _REFERENCE_VALUES = 2_000_000  # forecast values for all series together, which bounds the time that those steps take
 _FEWEST_ERRORS = 30  # that show how large errors are, or how long they persist
 _TIME_OF_YEAR = 1 / 6  # the share of a year that counts as one time of it
@@ -52,7 +52,8 @@ def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.Da
     if not counts.any():
         return pd.DataFrame()
     steps = Origins.runs(firsts, counts)
-    forecasts = _forecasts(model, panel, steps, earliest)
+    far = _far_origins(model, steps, earliest)
+    forecasts = _Forecasted(*_forecasts(model, panel, steps, far, steps.positions - 1))
     units = panel.units(steps.series, steps.positions - 1)
     table = model.pipeline().table(panel.ids[steps.series], units, forecasts.far[:, :, None], panel.schema)
     actual = panel.actual(*steps)
@@ -68,7 +69,7 @@ def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.Da
 
     # A spike also spoils the forecasts that follow it. Those errors are no drift, so a step counts with the
     # smaller of its errors from the history as it is and from the history without its spikes.
-    calm = _scaled(actual, _without_spikes(model, panel, steps, earliest, forecasts, unusual), usual)
+    calm = _scaled(actual, _without_spikes(model, panel, steps, far, forecasts, unusual), usual)
     runs = np.array([[_run_length(each, model.horizon) for each in own.T] for own in before])
     runs = runs.clip(max=2 * model.horizon)[steps.series]  # longer runs are persistence that the model misses
     columns = {"actual": actual, "usual": usual, "error": errors, "unusual": unusual, "run": runs}
@@ -109,17 +110,18 @@ def _positions(panel: Panel, unit: int) -> np.ndarray:
     return -((panel.grid.starts - unit) // panel.axis.step)
 
 
-def _forecasts(model: Model, panel: Panel, steps: Origins, earliest: np.ndarray) -> _Forecasted:
-    """Those of a run of `steps` in each series. None is made from fewer than a series' `earliest` steps."""
-    far = np.maximum(steps.positions - model.horizon, earliest[steps.series] - 1)
-    series, firsts = np.unique(steps.series, return_index=True)
-    starts, counts = np.zeros((2, len(panel)), int)
-    starts[series] = far[firsts]
-    counts[series] = np.maximum.reduceat(steps.positions, firsts) - far[firsts]
+def _far_origins(model: Model, steps: Origins, earliest: np.ndarray) -> np.ndarray:
+    """The position a horizon before each step. No forecast is made from fewer than a series' `earliest` steps."""
+    return np.maximum(steps.positions - model.horizon, earliest[steps.series] - 1)
+
+
+def _forecasts(model: Model, panel: Panel, steps: Origins, *origins: np.ndarray) -> np.ndarray:
+    """`(origins, steps, targets, columns)`: the forecasts of some steps, from each of these arrays of positions."""
+    positions, longest = np.stack(origins), panel.lengths.max()
+    distinct, rows = np.unique(steps.series * longest + positions, return_inverse=True)
     with warnings.catch_warnings(action="ignore", category=FallbackWarning):
-        values = model.forecast_values(panel, Origins.runs(starts, counts))
-    rows = (np.cumsum(counts) - counts - starts)[steps.series]  # where a series' position 0 would lie
-    return _Forecasted(values[rows + far, :, steps.positions - far - 1], values[rows + steps.positions - 1, :, 0])
+        values = model.forecast_values(panel, Origins(*np.divmod(distinct, longest)))
+    return values[rows.reshape(positions.shape), :, steps.positions - positions - 1]
 
 
 def _scaled(actual: np.ndarray, forecasts: np.ndarray, usual: np.ndarray) -> np.ndarray:
@@ -142,13 +144,19 @@ def _errors_at_validation(model: Model, panel: Panel, firsts: np.ndarray) -> np.
 
 
 def _errors_before(model: Model, panel: Panel, ends: np.ndarray, most: int, earliest: np.ndarray) -> list[np.ndarray]:
-    """For each series, the `(steps, targets)` errors a horizon ahead, in at `most` so many steps before its end."""
+    """For each series, the `(steps, targets)` errors a horizon ahead, in at `most` so many steps before its end.
+
+    Of very many steps, evenly spaced stretches are forecast, and the other errors are NaN.
+    """
     starts = np.maximum(ends - most, earliest + model.horizon - 1)
     counts = (ends - starts).clip(min=0)
     steps = Origins.runs(starts, counts)
-    errors = panel.actual(*steps)
+    ages = ends[steps.series] - 1 - steps.positions
+    sampled = ages % (most // _STRETCHES) < max(_STRETCH_STEPS, _STRETCH_HORIZONS * model.horizon)
+    errors, some = np.full((len(ages), panel.y.shape[1]), np.nan), steps.select(sampled)
     if counts.any():
-        errors = errors - _forecasts(model, panel, steps, earliest).far[..., -1]
+        [far] = _forecasts(model, panel, some, _far_origins(model, some, earliest))
+        errors[sampled] = panel.actual(*some) - far[..., -1]
     return np.split(errors, np.cumsum(counts)[:-1])
 
 
@@ -195,7 +203,7 @@ def _run_length(errors: np.ndarray, horizon: int) -> int:
 
 
 def _without_spikes(
-    model: Model, panel: Panel, steps: Origins, earliest: np.ndarray, forecasts: _Forecasted, unusual: np.ndarray
+    model: Model, panel: Panel, steps: Origins, far: np.ndarray, forecasts: _Forecasted, unusual: np.ndarray
 ) -> np.ndarray:
     """The `far` forecasts, had each unusual observation that follows two calm seasons been as forecast."""
     so_far = pd.DataFrame(unusual).groupby(steps.series).cumsum()
@@ -205,11 +213,11 @@ def _without_spikes(
     found = forecasts.far.copy()
     if len(spiked):
         calm = panel.select(spiked)
-        own = np.isin(steps.series, spiked)
+        own = pd.Series(spikes.any(axis=1)).groupby(steps.series).cummax().to_numpy()  # from the first spike on
         some = Origins(np.searchsorted(spiked, steps.series[own]), steps.positions[own])
         rows = calm.grid.offsets[some.series] + some.positions
         for target, name in enumerate(panel.roles.targets):
             replaced = spikes[own, target]
             calm.grid.values[name][rows[replaced]] = forecasts.near[own, target, -1][replaced]
-        found[own] = _forecasts(model, calm, some, earliest[spiked]).far
+        found[own] = _forecasts(model, calm, some, far[own])[0]
     return found
