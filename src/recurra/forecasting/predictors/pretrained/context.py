@@ -46,39 +46,46 @@ class Context:
 
     def __init__(self, values: Tensor, seen: Tensor, season: Tensor, long_season: Tensor) -> None:
         self.season, self.long_season, self.width = season, long_season, season.round().long()
-        lags = torch.arange(values.shape[1])
+        lags = torch.arange(values.shape[1], dtype=torch.int32)
         self.delay = seen.float().argmax(dim=1, keepdim=True)
         if possibly(self.delay > 0):
             later = lags + self.delay
             inside = later.clamp(max=values.shape[1] - 1)
             values, seen = values.gather(1, inside), seen.gather(1, inside) & (later == inside)
-        self.count = (seen * lags).amax(dim=1, keepdim=True) + 1
-        inside = lags < self.count
-        if possibly(inside & ~seen):
-            values = self._filled(values, seen)
-        values = _without_wild_values(values * inside)
+        self.count = torch.where(seen, lags, 0).amax(dim=1, keepdim=True).long() + 1
+        inside = lags < self.count.int()
+        if possibly(gaps := inside & ~seen):
+            values = self._filled(values, seen, gaps)
+        values = _without_wild_values(values.where(inside, 0))
 
         self.offset = values[:, :1]
-        centred = (values - self.offset) * inside
-        size = centred.abs().amax(dim=1, keepdim=True)
+        centred = values.where(inside, self.offset).sub_(self.offset)
+        size = centred.amax(dim=1, keepdim=True).maximum(-centred.amin(dim=1, keepdim=True))
         sign = 1 - 2 * (values.sum(dim=1, keepdim=True) < 0).double()
         self.scale, divisor = sign * size, sign * size.clamp(min=TINY)
         self.zero = (-self.offset / divisor).clamp(-1e9, 1e9).float()
-        centred = centred / divisor
+        centred /= divisor
         self.values, self.seen = centred.float(), seen.float()
-        self.changes = (self.values[:, :-1] - self.values[:, 1:]).abs() * inside[:, 1:]
+        self.changes = (self.values[:, :-1] - self.values[:, 1:]).abs_().mul_(inside[:, 1:])
         self._sums = F.pad(centred.cumsum(dim=1).float(), (1, 0))
         self.level, self._slope = self._level_and_slope()
 
-    def _filled(self, values: Tensor, seen: Tensor) -> Tensor:
+    def _filled(self, values: Tensor, seen: Tensor, gaps: Tensor) -> Tensor:
         """Each gap takes the values of an earlier cycle. A week of days is preferred to a day, but a year is not."""
         near = (self.long_season > 0) & (self.long_season <= _FEW_CYCLES * self.season)
         period = torch.where(near, self.long_season, self.season)
+        steps = values.shape[1]
+        values, seen = values.flatten().clone(), seen.flatten().clone()
+        places = gaps.flatten().nonzero()[:, 0]
+        rows = places // steps
+        room = self.count[:, 0][rows] - (places - rows * steps)  # the steps from each gap back to the first value
         for lag in (period, 2 * period, self.season, 2 * self.season, 4 * self.season):
-            earlier = (torch.arange(values.shape[1]) + lag.round().long()).clamp(max=values.shape[1] - 1)
-            found = ~seen & seen.gather(1, earlier) & (torch.arange(values.shape[1]) + lag < self.count)
-            values, seen = torch.where(found, values.gather(1, earlier), values), seen | found
-        return values
+            lag = lag.round().long()[:, 0][rows]
+            sources = places + lag * (lag < room)
+            sources = torch.where(seen[sources] & ~seen[places], sources, places)
+            values.scatter_(0, places, values[sources])
+            seen.scatter_(0, places, seen[sources])
+        return values.view_as(gaps)
 
     def at(self, lags: Tensor) -> Tensor:
         """The values at `(rows, ...)` lags. A lag before the first value stands for that value."""
@@ -113,6 +120,6 @@ class Context:
 
 def _without_wild_values(values: Tensor) -> Tensor:
     """A value that dwarfs the others, such as a code for "missing", is cut down to a spike."""
-    limit = _TALLEST_SPIKE * values.abs().topk(3, dim=1).values[:, 2:]
-    limit = torch.where(limit > 0, limit, torch.inf)
-    return values.minimum(limit).maximum(-limit)
+    largest = values.abs().topk(3, dim=1).values
+    limit = torch.where(largest[:, 2:] > 0, _TALLEST_SPIKE * largest[:, 2:], torch.inf)
+    return values.minimum(limit).maximum(-limit) if possibly(largest > limit) else values
