@@ -1,17 +1,18 @@
 """Pretrains the forecaster on generated series.
 
-    python pretraining/train.py FOLDER [--stages N] [--steps N] [--start FILE --done N]
+    python pretraining/train.py FOLDER [--steps N [N ...]] [--start FILE --done N]
 
 It trains in stages, each of which starts from the weights of the one before and ends with weights that can be shipped.
-It saves its progress in FOLDER, and goes on from there when it is started again. The result is
-FOLDER/weights.safetensors. With --start it goes on from the weights in FILE, which have had --done stages.
+--steps gives the length of each stage. It saves its progress in FOLDER, and goes on from there when it is started
+again. The result is FOLDER/weights.safetensors. With --start it goes on from the weights in FILE, which have had the
+first --done of those stages.
 """
 
 import argparse
 import copy
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,7 @@ ARCHITECTURE = Architecture(
     hidden=192,
     layers=3,
 )
-STAGES, STEPS = 1, 60_000  # the stages that the shipped weights have had, and the steps in each
+STEPS = (60_000,)  # in each of the stages that the shipped weights have had
 _BATCH = 4 * ROWS
 _POOL = 100  # jobs whose examples are shuffled together, so that each batch mixes many kinds
 _PASSES = 2  # over a pool; drawing an example takes longer than learning from it
@@ -107,10 +108,10 @@ def train(folder: Path, steps: int, seed: int = 0, start: Path | None = None, sa
             (folder / "new.pt").replace(checkpoint)
 
 
-def train_in_stages(folder: Path, stages: int, steps: int, start: Path | None = None, done: int = 0) -> None:
+def train_in_stages(folder: Path, steps: Sequence[int], start: Path | None = None, done: int = 0) -> None:
     """A stage's number is its seed. So going on from shipped weights gives what a run from scratch does."""
-    for stage in range(done, stages):
-        train(folder / f"stage-{stage + 1}", steps, stage, start)
+    for stage in range(done, len(steps)):
+        train(folder / f"stage-{stage + 1}", steps[stage], stage, start)
         start = folder / f"stage-{stage + 1}" / "weights.safetensors"
         shutil.copy(start, folder)
 
@@ -118,8 +119,7 @@ def train_in_stages(folder: Path, stages: int, steps: int, start: Path | None = 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--stages", type=int, default=STAGES)
-    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--steps", type=int, nargs="+", default=STEPS)
     parser.add_argument("--start", type=Path)
     parser.add_argument("--done", type=int, default=0)
     torch.set_num_threads(1)

@@ -82,8 +82,8 @@ def test_an_interrupted_pretraining_ends_with_the_same_weights(tmp_path, small_b
 
 
 def test_going_on_from_a_stage_gives_the_weights_of_a_run_from_scratch(tmp_path, small_batches):
-    train.train_in_stages(tmp_path / "whole", 2, 2)
+    train.train_in_stages(tmp_path / "whole", (2, 2))
     first = tmp_path / "whole" / "stage-1" / "weights.safetensors"
-    train.train_in_stages(tmp_path / "later", 2, 2, start=first, done=1)
+    train.train_in_stages(tmp_path / "later", (2, 2), start=first, done=1)
     whole, later = ((tmp_path / name / "weights.safetensors").read_bytes() for name in ("whole", "later"))
     assert whole == later != first.read_bytes()
