@@ -122,3 +122,14 @@ def test_very_slow_sellers_keep_their_rate():
     sales = np.random.default_rng(2).poisson(0.03, (200, 150))
     table = pd.concat(frame(y, f"s{i}") for i, y in enumerate(sales))
     assert rc.Forecaster(14, calendar=False).fit(table).predict().forecast.mean() == pytest.approx(0.03, rel=0.2)
+
+
+def test_a_series_that_has_never_changed_is_not_corrected():
+    x = np.random.default_rng(0).normal(size=601)
+    series = {"follows": 50 + 5 * x[:-1], "unsold": np.zeros(600), "fixed": np.full(600, 7.0)}
+    data = rc.Panel(pd.concat(frame(y, name, x=x[1:]) for name, y in series.items()), past="x")
+    model = rc.Forecaster(7).fit(data)
+    assert "a corrector trained on this data" in model.composition_
+    found = model.predict().set_index("series").forecast
+    assert (found["unsold"] == 0).all()
+    np.testing.assert_allclose(found["fixed"], 7, rtol=1e-9)

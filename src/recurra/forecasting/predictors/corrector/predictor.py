@@ -100,6 +100,7 @@ class Corrected(Reader):
         forecast, frame, inputs = self.read(state, ahead, torch.arange(1, horizon + 1).expand(ahead.y.shape[0], -1))
         correction = self.trust.correction(linear_correction(inputs, self.coefficients), self.network.averaged(inputs))
         correction = correction.unflatten(0, (-1, horizon)).transpose(1, 2).double()
+        correction = correction * (forecast.unit > 0)  # it has learned nothing of series that have never changed
         before = forecast.distribution
         offsets = (before.quantiles - frame.median) / frame.width
         quantiles = frame.median + frame.width * corrected(offsets, correction)
