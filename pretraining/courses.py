@@ -9,7 +9,7 @@ from scipy.special import expit
 
 def setting(draws: Draws, season: int, history: int, length: int) -> np.ndarray:
     """A list price, a set point or a quota. It stands still, and a change of any size may last or be taken back."""
-    level, size = np.ones(length), draws.between(0.03, 2.5)
+    level, size = np.ones(length), draws.between(0.03, 1.5)
     lasting = draws.pick(1, 1, draws.random())
     earlier = draws.integers(1, length, size=draws.poisson(draws.between(0.1, 8)))
     watched = draws.integers(max(1, history - watched_steps(season)), length, size=draws.pick(0, 1, 1, 1))
@@ -17,7 +17,7 @@ def setting(draws: Draws, season: int, history: int, length: int) -> np.ndarray:
         steps = length if draws.chance(lasting) else round(draws.between(1, 10 + season))
         level[first : first + steps] *= np.exp(draws.normal() * size)
     noise = draws.noise(length) * draws.between(0.001, 0.08) * draws.chance(0.4)
-    return np.exp(np.log(level).clip(-6, 6) + noise)
+    return np.exp(np.log(level).clip(-3, 3) + noise)
 
 
 def timetable(draws: Draws, season: int, days: int, length: int) -> np.ndarray:

@@ -20,7 +20,7 @@ _SEASONS |= {_OTHER: 4, _OWN_CYCLE: 3, _LONG_AND_PLAIN: 5}
 _HISTORIES = {1: (14, 250), 4: (16, 160), 12: (26, 500), 52: (50, 900), 7: (40, 3200), 5: (40, 2400)}
 _HORIZONS = {1: 12, 4: 12, 12: 24, 52: 30, 7: 42, 5: 30}
 _LONGEST_HISTORY = 12_000
-_RARE = 0.09  # the share of series that take a rarer course, in the stages that have them
+_RARE = 0.08  # the share of series that take a rarer course, in the stages that have them
 
 
 class Job(NamedTuple):
@@ -82,7 +82,7 @@ def _common(draws: Draws, job: Job) -> tuple[np.ndarray, bool]:
 def _rare(draws: Draws, job: Job) -> tuple[np.ndarray, bool]:
     length, season = job.history + job.horizon, round(job.season)
     days = job.long_season // season if season > 10 else 0
-    course = draws.weighted({"setting": 20, "timetable": 90 * (days > 1), "life": 10 if days else 55, "dormant": 12})
+    course = draws.weighted({"setting": 20, "timetable": 90 * (days > 1), "life": 7 if days else 40, "dormant": 12})
     if course == "setting":
         y = courses.setting(draws, season, job.history, length)
         return (y, True) if draws.chance(0.85) else (y - draws.pick(y[0], 2 * y.mean()), False)
@@ -93,7 +93,7 @@ def _rare(draws: Draws, job: Job) -> tuple[np.ndarray, bool]:
         return np.where(courses.dormant(draws, season, job.history, length), 0, y), nonnegative
     y = _signal(draws, job)
     y = y / (y.mean() or 1) * courses.life_cycle(draws, length)
-    return (counted(draws, y, draws.between(0.2, 30)), True) if draws.chance(0.7) else (y, True)
+    return counted(draws, y, draws.between(0.2, 30)), True  # products are counted; amounts like output seldom die away
 
 
 def _signal(draws: Draws, job: Job) -> np.ndarray:
