@@ -46,7 +46,7 @@ ARCHITECTURE = Architecture(
     hidden=192,
     layers=3,
 )
-STEPS = (60_000,)  # in each of the stages that the shipped weights have had
+STEPS = (60_000, 30_000)  # in each of the stages that the shipped weights have had
 _BATCH = 4 * ROWS
 _POOL = 100  # jobs whose examples are shuffled together, so that each batch mixes many kinds
 _PASSES = 2  # over a pool; drawing an example takes longer than learning from it

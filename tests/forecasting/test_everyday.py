@@ -104,9 +104,7 @@ CALENDARS = {
 
 
 @pytest.mark.parametrize("name", CALENDARS)
-def test_cycles_are_found_and_carried_on(name, request):
-    if name == "hours of a week":
-        request.applymarker(pytest.mark.xfail(reason="Four hours of the first Monday are off by up to 15%."))
+def test_cycles_are_found_and_carried_on(name):
     times, truth, horizon = CALENDARS[name]
     assert_near(fitted(times, truth, 3, horizon), truth, 0.12)
 
@@ -473,7 +471,6 @@ def test_the_ordinary_cases_hold_with_the_defaults(ordinary, capsys):
     assert ordinary.run(ordinary.CASES) == 0, capsys.readouterr().out
 
 
-@pytest.mark.xfail(reason="The network takes the jump for a spike: a week ahead, its 95% interval is 6 wide, not 10.")
 def test_a_jump_after_a_flat_stretch_leaves_the_intervals_wide(ordinary):
     ordinary.a_jump_after_a_flat_stretch()
 
