@@ -1,6 +1,6 @@
 """Two Dask workers beside one process, from a folder of Parquet to another; and the same with one worker killed.
 
-    python benchmarks/cluster.py [predict] [backtest] [anomalies] [fill] [--size 1] [--no-monitors]
+    python benchmarks/cluster.py [predict] [backtest] [anomalies] [fill] [--size 1]
 
 Every series is spread over all the files. The default model is fitted beforehand. Each process has one thread, and each
 job is timed on its second run. Times are on the wall clock, so two cores should be idle. The CPU times show the gain
@@ -19,7 +19,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import dask.config
 import joblib
 import numpy as np
 import pandas as pd
@@ -31,11 +30,6 @@ from recurra.io.batches import then
 
 STEPS, HORIZON = 500, 14
 SERIES = {"predict": 36_000, "backtest": 4000, "anomalies": 2000, "fill": 4000}  # five to fifteen seconds each
-_NO_MONITORS = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.tick.interval": "500ms",
-}
 Job = Callable[[Path], Iterator[pd.DataFrame]]
 
 
@@ -113,10 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=["anomalies", "backtest", "predict"])
     parser.add_argument("--size", type=float, default=1, help="a factor for the number of series")
-    parser.add_argument("--no-monitors", action="store_true", help="turn off Dask's profiler and its other monitors")
     args = parser.parse_args()
-    if args.no_monitors:
-        dask.config.set(_NO_MONITORS)
     warnings.simplefilter("ignore")
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     header = ["Job", "Rows", "One process, s", "Two workers, s", "Gain", "Largest difference", "CPU of one process"]
