@@ -42,11 +42,13 @@ def anomalies(
     keys, most = [key for key in KEYS if summary[key].nunique() > 1], 2 * points_each(len(summary))
     found = incidents(rows)
     listed = found.sort_values("score", ascending=False, kind="stable")[:_MOST_LISTED]
+    numbers = rows.set_index("time")[["actual", "expected", "score"]]
+    blamed = listed.sort_values("start").explode("channels")
+    spans, spans_of = blamed[["start", "end", "score"]], blamed.groupby(["series", "channels"]).indices
 
     def draw(series: object, target: str) -> View:
-        own = _on_its_grid(panel, series, rows.take(groups.indices[series, target]))
-        its = listed[listed.series == series].sort_values("start")
-        its = its[np.array([target in channels for channels in its.channels], bool)]
+        own = numbers.take(groups.indices[series, target]).reindex(_all_times(panel, series))
+        its = spans.take(spans_of.get((series, target), []))
         chart = _chart(own, its, threshold, most, panel.axis.seasons)
         values = table(_with_values_at_peaks(its, own), _TERMS) if len(found) else None
         return View([replace(chart, title=plots.title(series, target))], values)
@@ -70,19 +72,20 @@ def anomalies(
     return Page("Anomalies", file_name(panel.source), findings, reading(panel, notes), sections, choices)
 
 
-def _on_its_grid(panel: Panel, series: object, rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows of one series and target by time, with an empty one for each missing step, so that lines break there."""
+def _all_times(panel: Panel, series: object) -> pd.Index:
+    """The time of each step of a series, the missing ones too, so that lines break there."""
     i = pd.Index(panel.ids).get_loc(series)
-    times = panel.axis.times(panel.units(i, np.arange(panel.lengths[i])))
-    return rows.set_index("time")[["actual", "expected", "score"]].reindex(times)
+    return panel.axis.times(panel.units(i, np.arange(panel.lengths[i])))
 
 
 def _with_values_at_peaks(found: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
     """Some incidents, each with the values of one target at its own highest score there."""
-    peaks = [steps.score.loc[start:end].idxmax() for start, end in zip(found.start, found.end, strict=True)]
-    values = steps.loc[peaks, ["score", "actual", "expected"]].rename_axis("peak").reset_index()
-    both = pd.concat([found[["start", "end"]].reset_index(drop=True), values], axis=1)
-    return both[["start", "end", "score", "peak", "actual", "expected"]]
+    firsts, ends = steps.index.searchsorted(found.start), steps.index.searchsorted(found.end, "right")
+    scores = steps.score.to_numpy()
+    at = steps.take([first + np.nanargmax(scores[first:end]) for first, end in zip(firsts, ends, strict=True)])
+    columns = {"start": found.start, "end": found.end, "score": at.score, "peak": at.index}
+    columns |= {"actual": at.actual, "expected": at.expected}
+    return pd.DataFrame({name: column.array for name, column in columns.items()})
 
 
 def _findings(rows: pd.DataFrame, found: pd.DataFrame, keys: list[str], kind: str) -> list[str]:
@@ -127,8 +130,8 @@ def _chart(steps: pd.DataFrame, found: pd.DataFrame, threshold: float, most: int
     ]
     notes = [chart.note, "A score is the highest of those, and so is a red dot." * (size > 1)]
     notes.append(f"Scores are drawn up to {tallest:.3g}." * bool((peaks > tallest).any()))
-    lasting = found[found.start != found.end].nlargest(_MOST_SHADED, "score")
-    shaded = list(np.c_[on_the_clock(lasting.start), on_the_clock(lasting.end)])
+    spans = np.c_[on_the_clock(found.start), on_the_clock(found.end)][np.argsort(-found.score.to_numpy())]
+    shaded = list(spans[spans[:, 0] != spans[:, 1]][:_MOST_SHADED])
     return replace(chart, marks=marks, shaded=shaded, note=" ".join(filter(None, notes)))
 
 
@@ -141,11 +144,13 @@ def _pinched(band: Band) -> Band:
 
 def _dots(steps: pd.DataFrame, threshold: float, size: int) -> Line:
     """The highest unusual value among each `size` steps, with its own numbers to show."""
-    unusual = steps.assign(stretch=np.arange(len(steps)) // size)[steps.score > threshold]
-    dots = unusual.sort_values("score").drop_duplicates("stretch", keep="last").sort_index()
-    x, places = on_the_clock(dots.index), decimals(steps.actual)
+    actual, expected, scores = (steps[name].to_numpy() for name in ("actual", "expected", "score"))
+    unusual = np.flatnonzero(scores > threshold)
+    highest_first = unusual[np.argsort(-scores[unusual])]
+    dots = highest_first[np.unique(highest_first // size, return_index=True)[1]]
+    x, places = on_the_clock(steps.index[dots]), decimals(actual)
     texts = [
-        f"{time}: {number(dot.actual, places)}, expected {number(dot.expected, places)}, score {dot.score:,.1f}"
-        for time, dot in zip(stamps(x), dots.itertuples(), strict=True)
+        f"{time}: {number(actual[dot], places)}, expected {number(expected[dot], places)}, score {scores[dot]:,.1f}"
+        for time, dot in zip(stamps(x), dots, strict=True)
     ]
-    return Line("Unusual", x, dots.actual.to_numpy(), RED, "points", texts=texts)
+    return Line("Unusual", x, actual[dots], RED, "points", texts=texts)

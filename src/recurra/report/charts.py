@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from recurra.report.text import decimals
 
@@ -92,21 +91,26 @@ class Chart:
             return self
         size = _in_step_with(math.ceil(longest / most), [cycle for cycle in cycles if 1 < cycle < longest / 20])
 
-        def reduced(values: np.ndarray, how: str) -> np.ndarray:
-            return pd.Series(values).groupby(np.arange(len(values)) // size).agg(how).to_numpy()
+        def reduced(values: np.ndarray, how: np.ufunc) -> np.ndarray:
+            return how.reduceat(values, np.arange(0, len(values), size))
+
+        def means(values: np.ndarray) -> np.ndarray:
+            known = ~np.isnan(values)
+            counts = reduced(known, np.add)
+            return reduced(np.where(known, values, 0), np.add) / np.where(counts, counts, np.nan)
 
         marks: list[Line | Band] = []
         for mark in self.marks:
             x = mark.x[::size]
             if isinstance(mark, Band):
-                marks.append(replace(mark, x=x, low=reduced(mark.low, "mean"), high=reduced(mark.high, "mean")))
+                marks.append(replace(mark, x=x, low=means(mark.low), high=means(mark.high)))
             elif mark.style != "line":
                 every = 1 + len(mark.x) // most
                 marks.append(replace(mark, x=mark.x[::every], y=mark.y[::every]))
             else:
                 if mark.name == of:
-                    marks.insert(0, Band("Range", x, reduced(mark.y, "min"), reduced(mark.y, "max"), SHADE))
-                marks.append(replace(mark, x=x, y=reduced(mark.y, "mean")))
+                    marks.insert(0, Band("Range", x, reduced(mark.y, np.fmin), reduced(mark.y, np.fmax), SHADE))
+                marks.append(replace(mark, x=x, y=means(mark.y)))
         note = f"This chart is thinned: each point is the mean of {size:,} values, and the grey band is their range."
         return replace(self, marks=marks, note=f"{self.note} {note}".strip())
 

@@ -96,8 +96,9 @@ def table(frame: pd.DataFrame, terms: Mapping[str, Term] | None = None) -> TextT
 
 
 def _times(column: pd.Series) -> list[str]:
-    known = iter(stamps(on_the_clock(column.dropna())))
-    return [next(known) if present else "" for present in column.notna()]
+    times = on_the_clock(column)
+    known = iter(stamps(times[~np.isnat(times)]))
+    return ["" if missing else next(known) for missing in np.isnat(times)]
 
 
 def monitor_status(summary: pd.DataFrame, alarms: pd.DataFrame) -> pd.DataFrame:

@@ -41,7 +41,8 @@ def cells(column: pd.Series) -> list[str]:
         return ["" if math.isnan(value) else f"{value:.0%}" for value in column]
     if name == "relative_bias":
         return ["" if math.isnan(value) else f"{value:+z.1%}" for value in column]
-    places = 2 if name == "error_ratio" else _decimals_for(column.abs().where(np.isfinite(column)).max(), 4)
+    sizes = np.abs(column.to_numpy(float))
+    places = 2 if name == "error_ratio" else _decimals_for(sizes.max(initial=0, where=np.isfinite(sizes)), 4)
     # What is smaller than a billionth is taken for a rounding error, and needs no digits of its own.
     return [number(value, max(places, _decimals_for(abs(value), 2) * (abs(value) > 1e-9))) for value in column]
 
