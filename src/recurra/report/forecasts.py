@@ -12,7 +12,6 @@ from recurra.data.panel import Panel
 from recurra.forecasting.evaluation.backtest import Backtest
 from recurra.forecasting.evaluation.scores import ErrorSums
 from recurra.forecasting.model import Model
-from recurra.forecasting.planning.explanation import LEVEL
 from recurra.report import explanations, headlines, plots, verdicts
 from recurra.report.charts import Chart
 from recurra.report.occasions import SeriesOccasions
@@ -186,7 +185,8 @@ class _Views:
     """What a forecast's page shows of each series, with so many `steps` of its history."""
 
     def __init__(self, panel: Panel, forecasts: pd.DataFrame, parts: pd.DataFrame, steps: int) -> None:
-        self.panel, self.forecasts, self.parts, self.steps = panel, forecasts, parts, steps
+        self.panel, self.forecasts, self.steps = panel, forecasts, steps
+        self.parts = parts[["time", "part", "effect"]].astype({"part": "category"})  # text is slow to take rows from
         self._rows, self._parts = forecasts.groupby(KEYS).indices, parts.groupby(KEYS).indices
         last = panel.axis.units(pd.Index([forecasts.time.max()]))[0]
         self._places = {
@@ -215,7 +215,7 @@ class _Views:
         if (series, target) not in self._parts:
             return replace(forecast, note="This series has ended, so its forecast is not split into parts.")
         parts = explanations.by_time(self.parts.take(self._parts[series, target]))
-        parts = parts.loc[:, parts.any() | (parts.columns == LEVEL)]
+        parts = parts._replace(others={name: effects for name, effects in parts.others.items() if effects.any()})
         chart = replace(
             explanations.chart(parts, forecast.title), note=explanations.sentence(parts, f"'{forecast.title}'")
         )
