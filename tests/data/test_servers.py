@@ -147,7 +147,7 @@ def test_from_a_query_to_a_table_with_no_password_anywhere(postgres, command):
         command("predict", "m", *source, "--out", url, "--table", name, "--if-exists", "append"),
         command("inspect", *source, "--report", "i.html"),
         command("inspect", url, "--query", "select * from nowhere"),
-        command("inspect", url.replace("/postgres", "/other").replace("42", "43"), "--query", "select 1"),
+        command("inspect", url.replace("42@", "43@"), "--query", "select 1"),
         command("inspect", url),
     ]
     assert [code for code, _ in runs] == [0, 2, 0, 0, 2, 2, 2]
