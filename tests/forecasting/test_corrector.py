@@ -70,10 +70,12 @@ def test_a_slope_that_changes_is_followed():
     assert mean_error(model, data, 3500) < 2  # against 4 with any fixed slope
 
 
-def test_each_side_of_the_intervals_is_calibrated():
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_the_stretches_are_trusted_as_far_as_they_are_right(share):
     noise = np.random.default_rng(0).normal(size=20_000)
-    factors = weigher_of(noise * np.where(noise > 0, 1.5, 0.8)).factors(torch.zeros(3))
-    np.testing.assert_allclose(factors, [0.8, 1.5], rtol=0.05)
+    stretches = torch.tensor([1, 0.6, 2]).log().expand(len(noise), 1, 3)
+    trust = weigher_of(noise * np.where(noise > 0, 2, 0.6) ** share).trust(stretches, 0 * stretches)
+    assert trust.linear_stretch == pytest.approx(share, abs=0.05)
 
 
 def mean_error(model, data, first):

@@ -13,9 +13,9 @@ from recurra.forecasting.methods.result import FitResult
 from recurra.forecasting.model import Model
 from recurra.forecasting.pipeline import Pipeline
 from recurra.forecasting.predictors.base import Predictor
-from recurra.forecasting.predictors.calibrated import Calibrated
 from recurra.forecasting.predictors.censored import demand_of
 from recurra.forecasting.predictors.combining import Fallback
+from recurra.forecasting.predictors.default import DefaultPredictor
 from recurra.forecasting.predictors.limits import Bounds
 from recurra.forecasting.predictors.neural.settings import Settings
 from recurra.networks.specifications import Network, Recurrent
@@ -152,7 +152,7 @@ class Forecaster(Model):
 
     @property
     def _means(self) -> bool:
-        return self.loss is None and not isinstance(self.predictor_, Calibrated)
+        return self.loss is None and not isinstance(self.predictor_, DefaultPredictor)
 
     @property
     def _is_default(self) -> bool:

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from recurra.data.panel import Panel
 from recurra.forecasting.methods.result import FitResult
 from recurra.forecasting.methods.route import Route
 from recurra.forecasting.methods.split import ForwardSplit
 from recurra.forecasting.methods.weights import share_of_the_second
-from recurra.forecasting.predictors.calibrated import Calibrated
 from recurra.forecasting.predictors.combining import Blend
+from recurra.forecasting.predictors.default import DefaultPredictor
 from recurra.forecasting.predictors.neural.encoding import require_steps_within
 from recurra.forecasting.predictors.neural.settings import Settings
 from recurra.forecasting.predictors.pretrained.predictor import Pretrained
@@ -63,12 +61,11 @@ class DefaultMethod:
         for route in routes:
             route.learn_from_all()
 
-        inner, factors = routes[0].predictor(), routes[0].factors
+        inner = routes[0].predictor()
         if len(routes) > 1:
             inner = Blend(inner, routes[1].predictor(), share)
-            factors = tuple(np.average([each.factors for each in routes], 0, [1 - share, share]).tolist())
         vocabularies = vocabularies_of(panel, panel.roles.covariates)
-        predictor = Calibrated(inner, factors, self.median, panel.roles, vocabularies)
+        predictor = DefaultPredictor(inner, self.median, panel.roles, vocabularies)
         return FitResult(predictor, seasons.whole, _notes(routes), routes[0].checks)
 
     def _share(self, panel: Panel, split: ForwardSplit, first: Route, second: Route) -> float:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from recurra.data.panel import Panel
 from recurra.forecasting.methods.split import ForwardSplit
@@ -20,7 +19,7 @@ from recurra.forecasting.predictors.regression.predictor import Regressed, Regre
 from recurra.training.loop import Check
 from recurra.training.run import Run
 
-_ORIGINS_TO_TRAIN, _ORIGINS_TO_CALIBRATE = 3000, 300  # at most, of all series and targets together
+_ORIGINS_TO_TRAIN = 3000  # at most, of all series and targets together
 
 
 class Route:
@@ -31,7 +30,6 @@ class Route:
 
     Attributes:
         corrector: None unless it helped on the later data.
-        factors: The calibration of the intervals, below the median and above it.
         checks: The losses of the corrector's training.
     """
 
@@ -46,36 +44,26 @@ class Route:
     ) -> None:
         self.regression = regression
         self.corrector: Corrected | None = None
-        self.factors = 1.0, 1.0
         self.checks: list[Check] = []
-        self._panel, self._training, self._run = adjusted, settings.training, run
-        self._reader = Reader(pretrained, Covariates.fit(adjusted, pretrained.cycles, settings.calendar))
-
-        origins = split.origins(_ORIGINS_TO_TRAIN if split.trains else _ORIGINS_TO_CALIBRATE)
-        if not len(origins.series):
+        self._pretrained, self._training, self._run = pretrained, settings.training, run
+        if not split.trains:
             return
-        self._errors = PastErrors.of(self._reader, adjusted, origins, run.generator)
-        self._learned, later = split.rows(self._errors)
-        if split.trains and len(self._learned) and len(later):
-            self._validate(self._errors.select(later))
-        if self.corrector is None and len(self._errors.series):
-            self.factors = self._weigher(self._errors).factors(torch.zeros(3))
+        covariates = Covariates.fit(adjusted, pretrained.cycles, settings.calendar)
+        origins = split.origins(_ORIGINS_TO_TRAIN)
+        self._errors = PastErrors.of(Reader(pretrained, covariates), adjusted, origins, run.generator)
+        earlier, later = split.rows(self._errors)
+        if len(earlier) and len(later):
+            self._train(adjusted, covariates, earlier, self._errors.select(later))
 
-    def _validate(self, validation: PastErrors) -> None:
-        pretrained, covariates, run = self._reader.pretrained, self._reader.covariates, self._run
+    def _train(self, panel: Panel, covariates: Covariates, rows: np.ndarray, validation: PastErrors) -> None:
         network = untrained(self._errors, covariates, self._training)
-        self.checks = teach(network, self._errors, self._learned, validation, self._training, run)
-        coefficients = linear_coefficients(self._errors, self._learned)
+        self.checks = teach(network, self._errors, rows, validation, self._training, self._run)
+        coefficients = linear_coefficients(self._errors, rows)
         parts = linear_correction(validation.inputs, coefficients), corrections(network, validation)
-        weigher = self._weigher(validation)
-        trust = run.ranks.agree(weigher.trust(*parts))
+        times = panel.units(validation.series, validation.origins) // panel.axis.step
+        trust = self._run.ranks.agree(Weigher(validation, times, self._pretrained.horizon).trust(*parts))
         if trust is not None:
-            self.corrector = Corrected(pretrained, covariates, coefficients, network, trust)
-            self.factors = run.ranks.agree(weigher.factors(trust.correction(*parts)))
-
-    def _weigher(self, errors: PastErrors) -> Weigher:
-        times = self._panel.units(errors.series, errors.origins) // self._panel.axis.step
-        return Weigher(errors, times, self._reader.pretrained.horizon)
+            self.corrector = Corrected(self._pretrained, covariates, coefficients, network, trust)
 
     def learn_from_all(self) -> None:
         """Train the corrector further, on the later data too, for half as long as did best before."""
@@ -89,5 +77,5 @@ class Route:
 
     def predictor(self) -> Predictor:
         """All of it, as it stands."""
-        inner = self.corrector or self._reader.pretrained
+        inner = self.corrector or self._pretrained
         return Regressed(self.regression, inner) if self.regression else inner

@@ -38,8 +38,6 @@ class ForwardSplit(NamedTuple):
         firsts = np.maximum(lengths - _LATEST_STEPS, np.minimum(lengths // 5, 2 * period))
         earlier = len(Span(firsts, lengths - held_out)) * targets
         trains = earlier >= _FEWEST_ORIGINS if training.steps is None else training.steps > 0 and earlier > 0
-        if not trains:
-            firsts = np.maximum(firsts, lengths // 2)
         return cls(firsts, lengths - 1 - held_out, lengths, targets, trains)
 
     def origins(self, most: int) -> Origins:

@@ -1,4 +1,4 @@
-"""Decides how far to trust a correction or a route, and how wide the intervals are, from errors on later data."""
+"""Decides how far to trust a correction or a route, from errors on later data."""
 
 from collections.abc import Sequence
 
@@ -18,9 +18,7 @@ _SHARES = (0, 0.25, 0.5, 0.75, 1)
 _LARGEST_TOTAL = 1.25  # of the two parts' shares. Each part is shrunk, so together they may count for over 1
 _ERRORS_PER_BLOCK = 10  # independent ones; they set how much a lower loss counts against the prior
 _PRIOR = 3.0  # a share is less likely beforehand by a factor of e to this power times the share
-_STRETCHES = np.linspace(-0.6, 0.6, 13)  # as logarithms
 _SERIES_PER_PERIOD = 15  # series share the luck of a period, so any number of them count as at most this many
-_PRIOR_SAMPLE_SIZE = 40  # with this many independent errors, the widths move halfway to the best ones
 _ORIGINS_TO_BLEND = 400
 _LEAST_GAIN = 0.005  # that is worth a blend, which doubles the time of a forecast
 
@@ -89,16 +87,3 @@ class Weigher:
         shifts = likeliest([Trust(*pair) for pair in pairs])
         trust = likeliest([Trust(shifts.linear_shift, shifts.network_shift, *pair) for pair in pairs])
         return trust if loss(trust) < loss(Trust()) else None
-
-    def factors(self, correction: Tensor) -> tuple[float, float]:
-        """For each side of the median, what the corrected quantiles' distances from it should be multiplied by."""
-        probabilities = self.errors.probabilities
-        emphasis = (probabilities * (1 - probabilities)) ** -0.5  # so that the tails count as much as the middle
-        stretched = (correction + torch.tensor([0, each, each], dtype=torch.float32) for each in _STRETCHES)
-        losses = torch.stack([self.errors.pinball(each).sum(dim=(0, 1)) * emphasis for each in stretched]).double()
-        sides = torch.stack([losses[:, probabilities < 0.5].sum(dim=1), losses[:, probabilities > 0.5].sum(dim=1)])
-        # A soft minimum lies between the stretches that were tried, and stays at 0 if they are all alike.
-        closeness = (-500 * sides / sides.amin(dim=1, keepdim=True).clamp(min=1e-100)).softmax(dim=1)
-        best = closeness @ torch.from_numpy(_STRETCHES)
-        below, above = (best * self.size / (self.size + _PRIOR_SAMPLE_SIZE)).exp().tolist()
-        return below, above
