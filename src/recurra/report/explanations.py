@@ -14,7 +14,7 @@ _NAMED_PARTS = 4  # in a sentence
 _NOTABLE = 0.005  # of the forecast; a part that never reaches this is not named
 
 
-class Parts(NamedTuple):
+class PartsByTime(NamedTuple):
     """The parts of the forecast of one series and target, with a value for each of the `times`.
 
     Attributes:
@@ -31,7 +31,7 @@ class Parts(NamedTuple):
         return sum(self.others.values(), self.level)
 
 
-def by_time(rows: pd.DataFrame) -> Parts:
+def by_time(rows: pd.DataFrame) -> PartsByTime:
     """From the rows that `explain` gives for one series and target."""
     # A report calls this for each series, and pandas' pivot takes several times as long.
     steps, times = pd.factorize(rows.time, sort=True)
@@ -40,10 +40,10 @@ def by_time(rows: pd.DataFrame) -> Parts:
     effects[parts, steps] = rows.effect.to_numpy(float, na_value=0)
     largest_first = sorted(zip(names, effects, strict=True), key=lambda part: -np.abs(part[1]).mean())
     found = {LEVEL if name == PEERS else str(name): values for name, values in largest_first}
-    return Parts(on_the_clock(times), found.pop(LEVEL), found)
+    return PartsByTime(on_the_clock(times), found.pop(LEVEL), found)
 
 
-def chart(parts: Parts, title: str) -> Chart:
+def chart(parts: PartsByTime, title: str) -> Chart:
     """The forecast beside its level and trend, and below them the other parts."""
     x, others = parts.times, list(parts.others.items())
     if len(others) > _MOST_PARTS:
@@ -55,7 +55,7 @@ def chart(parts: Parts, title: str) -> Chart:
     return Chart(marks, title, lower_title="Effect", height=460 if others else 320)
 
 
-def sentence(parts: Parts, subject: str) -> str:
+def sentence(parts: PartsByTime, subject: str) -> str:
     """What the parts do. `subject` is what they are the forecast of."""
     places, least, said = max(0, decimals(parts.total) - 1), _NOTABLE * np.abs(parts.total).mean(), []
     named = [(name, effects) for name, effects in parts.others.items() if np.abs(effects).max() > least]
