@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from recurra.forecasting.predictors.statistics import mean_over
 from recurra.report.text import decimals
 
 INK, GREY, GRID, RED = "#30363d", "#9aa4af", "#eaeef2", "#cf222e"
@@ -91,13 +92,11 @@ class Chart:
             return self
         size = _in_step_with(math.ceil(longest / most), [cycle for cycle in cycles if 1 < cycle < longest / 20])
 
-        def reduced(values: np.ndarray, how: np.ufunc) -> np.ndarray:
-            return how.reduceat(values, np.arange(0, len(values), size))
+        def stretches(values: np.ndarray) -> np.ndarray:
+            return np.r_[values, np.full(-len(values) % size, np.nan)].reshape(-1, size)
 
         def means(values: np.ndarray) -> np.ndarray:
-            known = ~np.isnan(values)
-            counts = reduced(known, np.add)
-            return reduced(np.where(known, values, 0), np.add) / np.where(counts, counts, np.nan)
+            return mean_over(stretches(values), 1)
 
         marks: list[Line | Band] = []
         for mark in self.marks:
@@ -109,7 +108,8 @@ class Chart:
                 marks.append(replace(mark, x=mark.x[::every], y=mark.y[::every]))
             else:
                 if mark.name == of:
-                    marks.insert(0, Band("Range", x, reduced(mark.y, np.fmin), reduced(mark.y, np.fmax), SHADE))
+                    low, high = (extreme.reduce(stretches(mark.y), axis=1) for extreme in (np.fmin, np.fmax))
+                    marks.insert(0, Band("Range", x, low, high, SHADE))
                 marks.append(replace(mark, x=x, y=means(mark.y)))
         note = f"This chart is thinned: each point is the mean of {size:,} values, and the grey band is their range."
         return replace(self, marks=marks, note=f"{self.note} {note}".strip())
