@@ -110,6 +110,13 @@ def test_errors_that_come_in_long_runs_are_no_alarm(history):
     assert len(rc.monitor(model, rows[rows.ds > 1000 - history]).alarms) == 0
 
 
+def test_the_usual_error_of_a_random_walk_is_that_of_a_whole_horizon():
+    walks = np.random.default_rng(1).normal(size=(200, 700)).cumsum(axis=1)
+    rows = pd.concat(frame(y, i) for i, y in enumerate(walks))
+    found = rc.monitor(rc.Naive(24, nonnegative=False).fit(rows[rows.ds <= 650]), rows)
+    assert found.summary.validation_mae.mean() == pytest.approx((24 * 2 / np.pi) ** 0.5, rel=0.03)
+
+
 @pytest.mark.parametrize(("rough_months", "alarmed"), [([7, 8], False), ([1, 2], True)])
 def test_errors_that_are_as_large_at_that_time_each_year_are_no_alarm(rough_months, alarmed):
     rows = days(np.zeros(3 * 365))

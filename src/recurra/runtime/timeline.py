@@ -1,5 +1,6 @@
 """The monitor's timeline: each new observation beside its forecast from a whole horizon before."""
 
+import math
 import warnings
 from typing import NamedTuple
 
@@ -23,7 +24,9 @@ _PRIOR_ERRORS = 10  # what an estimate from elsewhere is worth, for a series tha
 # Before the monitored period, or a year if that is more, since errors vary with the time of year.
 _REFERENCE_STEPS = 400
 _STRETCHES, _STRETCH_STEPS, _STRETCH_HORIZONS = 24, 128, 8  # a long reference is sampled in stretches at least so long
-_REFERENCE_VALUES = 2_000_000  # forecast values for all series together, which bounds the time that those steps take
+_REFERENCE_VALUES = 1_000_000  # forecast values for all series together, which bounds the time that those steps take
+_ORIGIN_VALUES = 16  # reading the history before an origin takes as long as forecasting so many values
+_FAR_END = 1 / 4  # the share of a horizon whose errors serve as a reference
 _FEWEST_ERRORS = 30  # that show how large errors are, or how long they persist
 _TIME_OF_YEAR = 1 / 6  # the share of a year that counts as one time of it
 _FADED = 0.1  # an autocorrelation below this is taken for none
@@ -39,8 +42,13 @@ class _Forecasted(NamedTuple):
 def reference_steps(model: Model, panel: Panel) -> int:
     """How many steps before the monitored period show what a series' errors are usually like."""
     wanted = max(_REFERENCE_STEPS, _steps_in_a_year(panel))
-    affordable = _REFERENCE_VALUES // (model.horizon * len(panel) * len(panel.roles.targets))
-    return max(min(wanted, affordable), 4 * model.horizon, 2 * _FEWEST_ERRORS)
+    origins = _REFERENCE_VALUES // ((_ORIGIN_VALUES + model.horizon) * len(panel) * len(panel.roles.targets))
+    return max(min(wanted, origins * _far_steps(model)), 4 * model.horizon, 2 * _FEWEST_ERRORS)
+
+
+def _far_steps(model: Model) -> int:
+    """How many of its last steps each forecast gives to the reference. So only every so many origins are needed."""
+    return math.ceil(_FAR_END * model.horizon)
 
 
 def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.DataFrame:
@@ -52,7 +60,7 @@ def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.Da
     if not counts.any():
         return pd.DataFrame()
     steps = Origins.runs(firsts, counts)
-    far = _far_origins(model, steps, earliest)
+    far = np.maximum(steps.positions - model.horizon, earliest[steps.series] - 1)
     forecasts = _Forecasted(*_forecasts(model, panel, steps, far, steps.positions - 1))
     units = panel.units(steps.series, steps.positions - 1)
     table = model.pipeline().table(panel.ids[steps.series], units, forecasts.far[:, :, None], panel.schema)
@@ -61,8 +69,9 @@ def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.Da
     one_step = _errors_at_validation(model, panel, firsts)
     # What came after the training data may have drifted already, so it is no reference.
     ends = np.minimum(firsts, _positions(panel, model.end_ + 1))
-    before = _errors_before(model, panel, np.where(counts > 0, ends, 0), reference, earliest)
-    usual = _usual_sizes(before, one_step, _widening(forecasts))[steps.series]
+    widening = _widening(forecasts)
+    before = _errors_before(model, panel, np.where(counts > 0, ends, 0), reference, earliest, widening)
+    usual = _usual_sizes(before, one_step, widening)[steps.series]
     usual = np.fmax(usual, _sizes_a_year_before(before, ends, steps, _steps_in_a_year(panel)))
     errors = _scaled(actual, forecasts.far, usual)
     unusual = np.abs(_scaled(actual, forecasts.near, one_step[steps.series])) > UNUSUAL
@@ -110,11 +119,6 @@ def _positions(panel: Panel, unit: int) -> np.ndarray:
     return -((panel.grid.starts - unit) // panel.axis.step)
 
 
-def _far_origins(model: Model, steps: Origins, earliest: np.ndarray) -> np.ndarray:
-    """The position a horizon before each step. No forecast is made from fewer than a series' `earliest` steps."""
-    return np.maximum(steps.positions - model.horizon, earliest[steps.series] - 1)
-
-
 def _forecasts(model: Model, panel: Panel, steps: Origins, *origins: np.ndarray) -> np.ndarray:
     """`(origins, steps, targets, columns)`: the forecasts of some steps, from each of these arrays of positions."""
     positions, longest = np.stack(origins), panel.lengths.max()
@@ -143,9 +147,12 @@ def _errors_at_validation(model: Model, panel: Panel, firsts: np.ndarray) -> np.
     return (errors + prior * validation.ratio * moves) / (counts + prior)
 
 
-def _errors_before(model: Model, panel: Panel, ends: np.ndarray, most: int, earliest: np.ndarray) -> list[np.ndarray]:
+def _errors_before(
+    model: Model, panel: Panel, ends: np.ndarray, most: int, earliest: np.ndarray, widening: float
+) -> list[np.ndarray]:
     """For each series, the `(steps, targets)` errors a horizon ahead, in at `most` so many steps before its end.
 
+    An error from a little less than a horizon ahead is enlarged, as if the `widening` were a power of the distance.
     Of very many steps, evenly spaced stretches are forecast, and the other errors are NaN.
     """
     starts = np.maximum(ends - most, earliest + model.horizon - 1)
@@ -155,8 +162,10 @@ def _errors_before(model: Model, panel: Panel, ends: np.ndarray, most: int, earl
     sampled = ages % (most // _STRETCHES) < max(_STRETCH_STEPS, _STRETCH_HORIZONS * model.horizon)
     errors, some = np.full((len(ages), panel.y.shape[1]), np.nan), steps.select(sampled)
     if counts.any():
-        [far] = _forecasts(model, panel, some, _far_origins(model, some, earliest))
-        errors[sampled] = panel.actual(*some) - far[..., -1]
+        ahead = model.horizon - ages[sampled] % _far_steps(model)
+        [far] = _forecasts(model, panel, some, some.positions - ahead)
+        power = math.log(widening, max(2, model.horizon))
+        errors[sampled] = (panel.actual(*some) - far[..., -1]) * (model.horizon / ahead[:, None]) ** power
     return np.split(errors, np.cumsum(counts)[:-1])
 
 
