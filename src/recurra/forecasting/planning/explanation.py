@@ -1,7 +1,6 @@
 """Each forecast as parts that add up to it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -111,15 +110,10 @@ def _switched_off(pipeline: Pipeline, panel: Panel, origins: Origins) -> tuple[n
                 steps = steps._replace(holidays=0 * ahead.holidays)
             yield key, predictor(off).predict(state, steps).mean
 
-    # The numbers of the series travel as one more static column, so that each batch can look up its typical values.
-    grid = replace(panel.grid, values=panel.grid.values | {"": np.arange(len(panel), dtype=float)})
-    running = pipeline.at(()).predictor
-    running.reads = replace(running.reads, static=(*running.reads.static, ""))
+    def reading(state: State, ahead: Steps, numbers: np.ndarray) -> dict[str, Tensor]:
+        return dict(read(state, ahead, origins.series[numbers]))
 
-    def reading(state: State, ahead: Steps) -> dict[str, Tensor]:
-        return dict(read(state, ahead, ahead.columns[""].long().numpy()))
-
-    found = at_origins(running, panel.with_grid(grid), origins, pipeline.horizon, reading)
+    found = at_origins(pipeline.at(()).predictor, panel, origins, pipeline.horizon, reading)
     forward, backward = (np.stack([found[keys[off]].numpy() for off in order]) for order in orders)
     effects = (np.diff(backward[::-1], axis=0) - np.diff(forward, axis=0)) / 2
     return forward[-1], dict(zip(switches, effects + 0.0, strict=True))

@@ -64,7 +64,7 @@ def _errors(
     """Those of the forecasts from so many steps back from the `ends`, as paths would have been drawn from them."""
     steps, targets = fitted_steps(outlook.horizon), panel.y.shape[1]
 
-    def read(state: State, ahead: Steps) -> dict[str, Tensor]:
+    def read(state: State, ahead: Steps, _: np.ndarray) -> dict[str, Tensor]:
         floor = predictor.limits.floor_and_cap(state, ahead)[0]
         quantiles = marginals.of_paths(predictor.predict(state, ahead), floor, np.ones(1), outlook.fitted.means)
         kinds = kinds_of(quantiles.reshape(-1, *quantiles.shape[2:])).reshape(-1, targets)

@@ -145,7 +145,7 @@ def _next_values(outlook: Outlook, numbers: np.ndarray, origins: Origins) -> np.
     block, ends = outlook.block(numbers)
     predictor = outlook.fitted.pipeline_for(block, ends).at(()).predictor
 
-    def read(state: State, ahead: Steps) -> dict[str, Tensor]:
+    def read(state: State, ahead: Steps, _: np.ndarray) -> dict[str, Tensor]:
         return {"mean": predictor.predict(state, ahead).mean[..., 0]}
 
     return at_origins(predictor, block, origins, outlook.horizon, read)["mean"].numpy()

@@ -122,9 +122,13 @@ def at_origins(
     panel: Panel,
     origins: Origins,
     horizon: int,
-    read: Callable[[State, Steps], Mapping[str, Tensor]],
+    read: Callable[[State, Steps, np.ndarray], Mapping[str, Tensor]],
 ) -> dict[str, Tensor]:
-    """What `read` gives for the histories at each origin and the steps ahead of it, with a row for each origin."""
+    """What `read` gives, with a row for each origin.
+
+    Args:
+        read: Takes the histories at some origins, the steps ahead of them, and their numbers among the `origins`.
+    """
     source, lengths = PanelSteps(predictor.reads, panel), np.zeros(len(panel), int)
     np.maximum.at(lengths, origins.series, origins.positions + 1)
     counts = np.bincount(origins.series, minlength=len(panel))
@@ -139,7 +143,8 @@ def at_origins(
             histories = {
                 key: cut_history(state[key], length, *index) for key, length in predictor.history_lengths.items()
             }
-            for name, value in read(histories, source.at(own.series, own.positions + 1, horizon, ahead=True)).items():
+            ahead = source.at(own.series, own.positions + 1, horizon, ahead=True)
+            for name, value in read(histories, ahead, which[part]).items():
                 if name not in found:
                     found[name] = value.new_zeros(len(origins.series), *value.shape[1:])
                 found[name][torch.from_numpy(which[part])] = value
@@ -164,7 +169,7 @@ def forecast(predictor: Predictor, panel: Panel, origins: Origins, horizon: int)
     """The forecasts from one or more origins, each from the data up to that origin alone."""
     probabilities: Probabilities = ()
 
-    def read(state: State, ahead: Steps) -> dict[str, Tensor]:
+    def read(state: State, ahead: Steps, _: np.ndarray) -> dict[str, Tensor]:
         nonlocal probabilities
         mean, quantiles, probabilities = predictor.predict(state, ahead)
         return {"mean": mean, "quantiles": quantiles} | predictor.fallbacks(state, ahead)

@@ -39,22 +39,22 @@ class PastErrors(NamedTuple):
     def of(cls, reader: Reader, panel: Panel, origins: Origins, random: np.random.Generator) -> Self:
         horizon = reader.pretrained.horizon
         count = min(horizon, STEPS_PER_ORIGIN)
+        strata = np.arange(count) + random.random((len(origins.series), count))
+        drawn = 1 + (strata * horizon / count).astype(int)
 
-        def read(state: State, ahead: Steps) -> dict[str, Tensor]:
-            strata = np.arange(count) + random.random((len(ahead.y), count))
-            steps = torch.from_numpy(1 + (strata * horizon / count).astype(int))
-            forecast, frame, inputs = reader.read(state, ahead, steps)
+        def read(state: State, ahead: Steps, numbers: np.ndarray) -> dict[str, Tensor]:
+            forecast, frame, inputs = reader.read(state, ahead, torch.from_numpy(drawn[numbers]))
             found = {
                 "quantiles": frame.measured(forecast.distribution.quantiles),
                 "floor": frame.measured(forecast.floor),
             }
             found |= frame._asdict() | {"moves": (forecast.unit > 0).expand_as(frame.width)}
             rows = {name: as_rows(each) for name, each in found.items()} | inputs._asdict()
-            return {name: each.unflatten(0, (-1, count)) for name, each in rows.items()} | {"steps": steps}
+            return {name: each.unflatten(0, (-1, count)) for name, each in rows.items()}
 
         found = at_origins(_Sampling(reader, count), panel, origins, horizon, read)
         found = {name: each.flatten(0, 1) for name, each in found.items()}
-        series, positions, steps = origins.series.repeat(count), origins.positions.repeat(count), found["steps"].numpy()
+        series, positions, steps = origins.series.repeat(count), origins.positions.repeat(count), drawn.ravel()
         actual = torch.from_numpy(panel.take(panel.y, series, positions + steps))[..., None]
         least, greatest = found["quantiles"][..., :1] - _LARGEST_ERROR, found["quantiles"][..., -1:] + _LARGEST_ERROR
         actual = ((actual - found["median"]) / found["width"]).clamp(least, greatest)

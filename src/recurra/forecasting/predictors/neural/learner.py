@@ -14,6 +14,7 @@ from recurra.data.panel import Panel
 from recurra.data.seasons import detect_seasons
 from recurra.errors import InputError
 from recurra.forecasting.distribution import bound_probabilities
+from recurra.forecasting.predictors.base import State, Steps
 from recurra.forecasting.predictors.held_out import HeldOut, effective_sample_size
 from recurra.forecasting.predictors.neural import plan
 from recurra.forecasting.predictors.neural.calibration import Calibration, best_power, quantile_factors, trust
@@ -174,9 +175,10 @@ class Learner:
         return replace(predictor, calibration=own._replace(factors=factors))
 
     def _parts(self, predictor: TrainedNetwork, origins: Origins) -> Parts:
-        found = at_origins(
-            predictor, self.panel, origins, self.settings.horizon, lambda *x: predictor.parts(*x)._asdict()
-        )
+        def read(state: State, ahead: Steps, _: np.ndarray) -> dict[str, Tensor]:
+            return predictor.parts(state, ahead)._asdict()
+
+        found = at_origins(predictor, self.panel, origins, self.settings.horizon, read)
         return Parts(**{name: part.double() for name, part in found.items()})
 
     def _validated(self, network: ForecastNetwork) -> Validated:
