@@ -9,6 +9,7 @@ from catalogues import ROLES, WEEKS, catalogue, panel_of, pretrained
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
+from samples import frame
 from scipy import stats
 
 import recurra as rc
@@ -195,3 +196,17 @@ def test_sales_add_up_to_the_stock():
     assert found.probability[3] < 0.05 < 0.95 < found.probability[4]
     with pytest.raises(rc.InputError, match="'stock', which is not an id or static column"):
         model.crossing(threshold="stock")
+
+
+def test_a_total_does_not_depend_on_the_questions_before_it():
+    random = np.random.default_rng(0)
+    apart = pd.concat(frame(50 + random.normal(size=200), i) for i in range(4))
+    alike = apart.assign(y=np.tile(apart.y.iloc[:200], 4))
+    used = rc.Mean(5).fit(apart)
+    for data in (None, alike, None):
+        assert_frame_equal(used.totals(data, by=[]), rc.Mean(5).fit(apart).totals(data, by=[]))
+    assert_frame_equal(used.fit(alike).totals(by=[]), rc.Mean(5).fit(alike).totals(by=[]))
+    narrow = {"bounds": (49.5, 50.5)}
+    assert_frame_equal(
+        used.set_params(**narrow).totals(by=[]), rc.Mean(5).fit(alike).set_params(**narrow).totals(by=[])
+    )

@@ -19,6 +19,7 @@ from recurra.estimator import Estimator
 from recurra.forecasting.checks import checked_levels, checked_seasons
 from recurra.forecasting.history import Answers, History, joined, notes_on_the_gap, starts_of
 from recurra.forecasting.pipeline import Pipeline, require_future
+from recurra.forecasting.planning.dependence import Dependence
 from recurra.forecasting.planning.hierarchy import Hierarchy, Levels, levels_of
 from recurra.forecasting.planning.outlook import FittedModel
 from recurra.forecasting.planning.planner import NO_DATA, PanelPlanner, Planner
@@ -67,6 +68,7 @@ class Model(Questions, Estimator):
     _recent: History | Answers | None  # what its file kept of the training data
     _history: Panel | None  # the training data or, after loading, its recent rows
     _starts: Starts | None = None
+    _dependences: dict[str, dict[bool, Dependence]]  # those of its own history, by the settings at the time
     _reads_future = False  # whether a fit would use the `future` columns
 
     @property
@@ -136,6 +138,7 @@ class Model(Questions, Estimator):
         self._recent = None
         self._starts = None
         self._history = panel
+        self._dependences = {}
 
     def train_further(self, data: object) -> Self:
         """Learn from newer data, which is joined to the model's history. A baseline is simply fitted again."""
@@ -153,7 +156,8 @@ class Model(Questions, Estimator):
             return self._answers.planner(fitted)
         panel = known_at(self._joined(data, together or origin is not None), origin)
         panel = with_plan(panel, future, steps, origin)
-        return PanelPlanner(fitted, panel, origin)
+        own = data is None and future is None and origin is None
+        return PanelPlanner(fitted, panel, origin, self._dependences.setdefault(repr(self), {}) if own else None)
 
     @property
     def _answers(self) -> Answers | None:
@@ -336,6 +340,7 @@ class Model(Questions, Estimator):
             setattr(self, f"{name}_", fitted[name])
         self.hierarchy_ = fitted.get("hierarchy")
         self.data_ = None
+        self._dependences = {}
         self._validation = fitted["validation"]
         self._recent = fitted["recent"]
         self._starts = starts_of(self._recent.stream if self._recent else None, self.predictor_)

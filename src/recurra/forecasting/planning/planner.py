@@ -14,6 +14,7 @@ from recurra.errors import DataWarning, InputError
 from recurra.forecasting.distribution import Distribution
 from recurra.forecasting.pipeline import Pipeline, require_future
 from recurra.forecasting.planning import marginals
+from recurra.forecasting.planning.dependence import Dependence
 from recurra.forecasting.planning.explanation import explained, explanation_table
 from recurra.forecasting.planning.floor import notes_on_the_floor
 from recurra.forecasting.planning.outlook import Adjustments, FittedModel, Outlook
@@ -63,12 +64,20 @@ class PanelPlanner(Planner):
 
     Args:
         origin: The time that all series are forecast from, if the user gave one. The panel has no value after it.
+        dependences: Those that earlier calls have estimated for this model and panel, by `together`. It adds to them.
     """
 
-    def __init__(self, fitted: FittedModel, panel: Panel, origin: Time | None = None) -> None:
+    def __init__(
+        self,
+        fitted: FittedModel,
+        panel: Panel,
+        origin: Time | None = None,
+        dependences: dict[bool, Dependence] | None = None,
+    ) -> None:
         super().__init__(fitted, panel.schema, panel.backend)
         self.panel, self.origin = panel, origin
         self._joint: dict[bool, Outlook] = {}
+        self._dependences = {} if dependences is None else dependences
 
     def scope(self, together: bool = False, keep_ended: bool = False, steps: int | None = None) -> Scope:
         """The series that are forecast, over the horizon or its first `steps`. A hierarchy always has one origin."""
@@ -119,7 +128,9 @@ class PanelPlanner(Planner):
             return ((numbers, outlook.forecast(numbers, marginals.PROBABILITIES)) for numbers in outlook.parts(order))
 
         series = outlook.series()
-        return Paths(series, dependence_of(outlook, series), source, self.pipeline.horizon, n, seed)
+        if together not in self._dependences:
+            self._dependences[together] = dependence_of(outlook, series)
+        return Paths(series, self._dependences[together], source, self.pipeline.horizon, n, seed)
 
 
 class Reconciler:
