@@ -60,6 +60,10 @@ class PanelLookup:
         first = self.grid.offsets[series]
         return self.y[first : first + self.lengths[series]]
 
+    def times(self, series: int) -> pd.Index:
+        """The time of each step of one series' `history`."""
+        return self.axis.times(self.units(np.array(series), np.arange(self.lengths[series])))
+
     def units(self, series: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """The axis units of steps `positions` of `series`, which may lie past the data."""
         return self.grid.starts[series] + positions * self.axis.step

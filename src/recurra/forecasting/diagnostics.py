@@ -23,7 +23,7 @@ def _table(panel: Panel, columns: Callable[[np.ndarray, pd.Index], dict[str, obj
     """Stack the `columns` made from each target's values and times, after `series` and `target`."""
     parts = []
     for i, name in enumerate(panel.ids):
-        times = panel.axis.times(panel.units(np.array(i), np.arange(panel.lengths[i])))
+        times = panel.times(i)
         for target, y in zip(panel.roles.targets, panel.history(i).T, strict=True):
             parts.append(pd.DataFrame({"series": name, "target": target, **columns(y, times)}))
     return to_backend(pd.concat(parts, ignore_index=True), panel.backend)
@@ -41,56 +41,62 @@ def _correlations(y: np.ndarray, lags: int | None, season: int) -> np.ndarray:
     return stattools.acf(np.nan_to_num(y - seen.mean()), nlags=count)
 
 
+def autocorrelations(y: np.ndarray, lags: int | None, season: int) -> dict[str, Any]:
+    """The columns of `acf` for one series."""
+    found = _correlations(y, lags, season)
+    return {"lag": np.arange(len(found)), "acf": found, "bound": _Z / np.sqrt(max(1, np.isfinite(y).sum()))}
+
+
+def partial_autocorrelations(correlations: np.ndarray) -> np.ndarray:
+    """Those that follow from these autocorrelations, from lag 0 on."""
+    from statsmodels.tsa.stattools import levinson_durbin
+
+    lags = len(correlations) - 1
+    return levinson_durbin(correlations, lags, isacov=True)[2] if lags else correlations
+
+
+def trailing_means(y: np.ndarray, window: int) -> np.ndarray:
+    """The mean of the values in the last `window` steps; NaN until there are so many steps."""
+    require_counts(window=window)
+    means = pd.Series(y).rolling(window, min_periods=1).mean().to_numpy()
+    return np.where(np.arange(len(y)) >= window - 1, means, np.nan)
+
+
+def differenced(y: np.ndarray, lag: int | Sequence[int]) -> np.ndarray:
+    """The difference at a lag, or at each of several lags in turn."""
+    for each in lag if isinstance(lag, Sequence) else [lag]:
+        require_counts(lag=each)
+        y = changes(y, each)
+    return y
+
+
 def acf(data: object, lags: int | None = None) -> Any:
     """Autocorrelation: `lag`, `acf`, and the `bound` that noise stays within 95% of the time."""
     panel = as_panel(data)
-
-    def columns(y: np.ndarray, _: pd.Index) -> dict[str, object]:
-        found = _correlations(y, lags, panel.season)
-        return {"lag": np.arange(len(found)), "acf": found, "bound": _Z / np.sqrt(max(1, np.isfinite(y).sum()))}
-
-    return _table(panel, columns)
+    return _table(panel, lambda y, _: autocorrelations(y, lags, panel.season))
 
 
 def pacf(data: object, lags: int | None = None) -> Any:
     """Partial autocorrelation by the Yule-Walker equations: `lag`, `pacf` and `bound`."""
-    from statsmodels.tsa.stattools import levinson_durbin
-
     panel = as_panel(data)
 
     def columns(y: np.ndarray, _: pd.Index) -> dict[str, object]:
-        found = _correlations(y, lags, panel.season)
-        found = levinson_durbin(found, len(found) - 1, isacov=True)[2] if len(found) > 1 else found
-        return {"lag": np.arange(len(found)), "pacf": found, "bound": _Z / np.sqrt(max(1, np.isfinite(y).sum()))}
+        found = autocorrelations(y, lags, panel.season)
+        return {"lag": found["lag"], "pacf": partial_autocorrelations(found["acf"]), "bound": found["bound"]}
 
     return _table(panel, columns)
 
 
 def differences(data: object, lag: int | Sequence[int] = 1) -> Any:
     """`time`, `value`, and its `difference` at a lag, or at each of several lags in turn."""
-    lags = list(lag) if isinstance(lag, Sequence) else [lag]
-    for each in lags:
-        require_counts(lag=each)
-
-    def columns(y: np.ndarray, times: pd.Index) -> dict[str, object]:
-        difference = y
-        for each in lags:
-            difference = changes(difference, each)
-        return {"time": times, "value": y, "difference": difference}
-
-    return _table(as_panel(data), columns)
+    return _table(as_panel(data), lambda y, times: {"time": times, "value": y, "difference": differenced(y, lag)})
 
 
 def rolling_mean(data: object, window: int | None = None) -> Any:
     """`time`, `value`, and the `mean` of the values in the last `window` steps; a season by default."""
     panel = as_panel(data)
-    require_counts(window=(steps := panel.season if window is None else window))
-
-    def columns(y: np.ndarray, times: pd.Index) -> dict[str, object]:
-        mean = pd.Series(y).rolling(steps, min_periods=1).mean()
-        return {"time": times, "value": y, "mean": mean.where(mean.index >= steps - 1)}
-
-    return _table(panel, columns)
+    steps = panel.season if window is None else window
+    return _table(panel, lambda y, times: {"time": times, "value": y, "mean": trailing_means(y, steps)})
 
 
 def resample(data: object, freq: Any, how: str = "mean") -> Any:

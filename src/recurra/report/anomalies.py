@@ -47,7 +47,8 @@ def anomalies(
     spans, spans_of = blamed[["start", "end", "score"]], blamed.groupby(["series", "channels"]).indices
 
     def draw(series: object, target: str) -> View:
-        own = numbers.take(groups.indices[series, target]).reindex(_all_times(panel, series))
+        times = panel.times(pd.Index(panel.ids).get_loc(series))  # the missing ones too, so that lines break there
+        own = numbers.take(groups.indices[series, target]).reindex(times)
         its = spans.take(spans_of.get((series, target), []))
         chart = _chart(own, its, threshold, most, panel.axis.seasons)
         values = table(_with_values_at_peaks(its, own), _TERMS) if len(found) else None
@@ -70,12 +71,6 @@ def anomalies(
     choices = picker(summary, draw, wanted, {"most unusual": summary.highest}, _TERMS)
     findings = _findings(rows, found, keys, panel.axis.kind)
     return Page("Anomalies", file_name(panel.source), findings, reading(panel, notes), sections, choices)
-
-
-def _all_times(panel: Panel, series: object) -> pd.Index:
-    """The time of each step of a series, the missing ones too, so that lines break there."""
-    i = pd.Index(panel.ids).get_loc(series)
-    return panel.axis.times(panel.units(i, np.arange(panel.lengths[i])))
 
 
 def _with_values_at_peaks(found: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:

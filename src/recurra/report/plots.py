@@ -10,7 +10,6 @@ import pandas as pd
 from recurra.data.panel import Panel
 from recurra.errors import counted
 from recurra.forecasting import diagnostics
-from recurra.io.files import to_pandas
 from recurra.report.charts import COLOURS, GREY, INK, RED, SHADE, Band, Chart, Line
 from recurra.report.text import on_the_clock
 
@@ -95,45 +94,42 @@ def errors_by_step(scores: pd.DataFrame, models: Sequence[str], metric: str, nam
     return Chart(lines[::-1], x_title="Steps ahead", y_title=name, height=320, from_zero=True)
 
 
-def _of_target(table: object, target: str) -> pd.DataFrame:
-    rows = to_pandas(table)[0]
-    return rows[rows.target == target]
+def _values(panel: Panel, target: str) -> np.ndarray:
+    return panel.history(0)[:, panel.roles.targets.index(target)]
 
 
 def differences(panel: Panel, target: str, lag: int, most: int) -> Chart:
     """The last `most` values beside those `lag` steps before, and below them the difference."""
-    whole = _of_target(diagnostics.differences(panel, lag), target)
-    rows = whole[-most:]
-    x, y, difference = on_the_clock(rows.time), _column(rows, "value"), _column(rows, "difference")
+    whole = _values(panel, target)
+    x, y, difference = on_the_clock(panel.times(0)[-most:]), whole[-most:], diagnostics.differenced(whole, lag)[-most:]
     marks = [
         Line("Difference", x, difference, width=1.2, lower=True),
         Line(f"{panel.axis.duration(lag).capitalize()} before", x, y - difference, COLOURS[1], width=1),
         Line("Values", x, y, INK, width=1.2),
     ]
-    return Chart(marks, _title_of(rows), note=_cut(len(rows), len(whole)), height=440)
+    return Chart(marks, title(panel.ids[0], target), note=_cut(len(y), len(whole)), height=440)
 
 
 def rolling_mean(panel: Panel, target: str, window: int, most: int) -> Chart:
     """All the values and their rolling mean, thinned to `most` points."""
-    rows = _of_target(diagnostics.rolling_mean(panel, window), target)
-    x = on_the_clock(rows.time)
-    y, means = _column(rows, "value"), _column(rows, "mean")
+    x, y = on_the_clock(panel.times(0)), _values(panel, target)
+    means = diagnostics.trailing_means(y, window)
     marks = [Line("Values", x, y, GREY, width=1), Line(f"Mean over {panel.axis.duration(window)}", x, means)]
     if len(x) > most * max(1, window // 4):  # once thinned so far, each value is such a mean already
         marks = [Line("Values", x, y)]
-    return Chart(marks, _title_of(rows)).thinned(most, "Values", panel.axis.seasons or [panel.season])
+    return Chart(marks, title(panel.ids[0], target)).thinned(most, "Values", panel.axis.seasons or [panel.season])
 
 
 def correlations(panel: Panel, target: str, lags: int | None) -> Chart:
     """The ACF above the PACF, with the band that noise stays within."""
+    found = diagnostics.autocorrelations(_values(panel, target), lags, panel.season)
+    lag, bound, acf = found["lag"], found["bound"], found["acf"]
     marks: list[Line | Band] = []
-    for i, (name, table) in enumerate({"acf": diagnostics.acf, "pacf": diagnostics.pacf}.items()):
-        rows = _of_target(table(panel, lags), target)
-        lag, bound = rows.lag.to_numpy(), rows.bound.iloc[0]
+    for i, (name, values) in enumerate({"ACF": acf, "PACF": diagnostics.partial_autocorrelations(acf)}.items()):
         marks.append(Band("", np.r_[0, lag[-1] + 1], np.full(2, -bound), np.full(2, bound), SHADE, lower=i > 0))
-        marks.append(Line(name.upper(), lag[1:], _column(rows, name)[1:], COLOURS[i], "bars", lower=i > 0))
+        marks.append(Line(name, lag[1:], values[1:], COLOURS[i], "bars", lower=i > 0))
     unit = "steps" if panel.axis.kind == "integer" else f"steps of {panel.axis.duration(1)}"
-    return Chart(marks, _title_of(rows), f"Lag, in {unit}", "ACF", "PACF", height=420)
+    return Chart(marks, title(panel.ids[0], target), f"Lag, in {unit}", "ACF", "PACF", height=420)
 
 
 def training(history: pd.DataFrame) -> Chart:
