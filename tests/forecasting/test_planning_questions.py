@@ -206,7 +206,5 @@ def test_a_total_does_not_depend_on_the_questions_before_it():
     for data in (None, alike, None):
         assert_frame_equal(used.totals(data, by=[]), rc.Mean(5).fit(apart).totals(data, by=[]))
     assert_frame_equal(used.fit(alike).totals(by=[]), rc.Mean(5).fit(alike).totals(by=[]))
-    narrow = {"bounds": (49.5, 50.5)}
-    assert_frame_equal(
-        used.set_params(**narrow).totals(by=[]), rc.Mean(5).fit(alike).set_params(**narrow).totals(by=[])
-    )
+    used, fresh = (each.set_params(bounds=(49.5, 50.5)) for each in (used, rc.Mean(5).fit(alike)))
+    assert_frame_equal(used.totals(by=[]), fresh.totals(by=[]))
