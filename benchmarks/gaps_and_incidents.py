@@ -142,7 +142,7 @@ def normal_series(seed: int, steps: int) -> dict[str, np.ndarray]:
     return {name: x.reshape(steps, -1) for name, x in kinds.items()}
 
 
-def false_alarm_rows(draws: int = 8, steps: int = 5000) -> Iterator[list[object]]:
+def false_alarm_rows(draws: int = 40, steps: int = 5000) -> Iterator[list[object]]:
     """The share of unusual steps, as a multiple of each rate. A detector's batch has no more than its stream."""
     data = [normal_series(seed, steps) for seed in range(700, 700 + draws)]
     for name in data[0]:
