@@ -15,7 +15,10 @@ def rough(rows, start, negative=True):
 
 
 def assert_steps_equal_predict(model, data, first):
-    """Check `step` from day `first` on, for one series and for two together."""
+    """Check `step` from day `first` on, for one series and for two together.
+
+    `predict` gets the same batches. In others, float32 rounds differently, which shows in a bound that lies near 0.
+    """
     rows, pipeline = data.to_frame(), model.pipeline()
     days, horizon = rows.ds.unique(), model.horizon
     wide = {name: rows.pivot(index="unique_id", columns="ds", values=name).to_numpy() for name in rows.columns[2:]}
@@ -26,6 +29,6 @@ def assert_steps_equal_predict(model, data, first):
             ahead = {name: wide[name][own, day + 1 : day + 1 + horizon] for name in pipeline.future}
             found.setdefault(day, []).append(stream.step(now, names, ahead))
     for day in [day for day in found if not np.isnan(wide["y"][:, day]).any()][::-9]:
-        expected = model.predict(data.until(days[day]))
+        expected = pd.concat(model.predict(data.until(days[day]).select(np.array(own))) for own in ([0], [1, 2]))
         np.testing.assert_allclose(np.concatenate(found[day]).reshape(-1, 5), expected.iloc[:, 3:-1], 1e-4, 1e-4)
     pd.testing.assert_frame_equal(stream.predict(), model.predict(data.until(days[max(found)])), rtol=1e-4, atol=1e-4)
