@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg, optimize, special
 
 from recurra.sequences.views import Traits
+from recurra.training.blas import one_blas_thread
 
 _PENALTY = 0.03  # to start from, for features of variance 1 whose weights add up to 1
 _LEAST_PENALTY = 1e-3  # above the rounding of float32 products
@@ -110,7 +111,8 @@ class RidgeProblem(NamedTuple):
             return evidence / 2 * np.log(total) + precision @ terms**2 / 2, gradient + precision * terms
 
         start, bounds = np.zeros(len(precision)), [(-10, 10)] * len(precision)
-        terms = optimize.minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": _ITERATIONS}).x
+        with one_blas_thread():
+            terms = optimize.minimize(loss, start, jac=True, bounds=bounds, options={"maxiter": _ITERATIONS}).x
         return Weighing(blocks.per_feature(blocks.weights(terms[1:])), _LEAST_PENALTY + _PENALTY * np.exp(terms[0]))
 
     def _weighed_inverse(self, weighing: Weighing) -> np.ndarray:

@@ -19,6 +19,7 @@ from recurra.forecasting.predictors.regression.terms import is_quantity
 from recurra.forecasting.predictors.runner import chunks
 from recurra.forecasting.predictors.steps import PanelSteps
 from recurra.store.records import stored
+from recurra.training.blas import one_blas_thread
 
 _SMALLEST_FACTOR = 0.02
 
@@ -48,7 +49,8 @@ class Regression(Composite):
             calendar: Whether to look for the time of year and for special days besides the named holidays.
         """
         fitter = RegressionFitter(panel, period, periods, calendar)
-        targets = tuple(map(fitter.fit, range(panel.y.shape[1])))
+        with one_blas_thread():
+            targets = tuple(map(fitter.fit, range(panel.y.shape[1])))
         parts = {part for each in targets for part in each.parts}
         supplied = dict.fromkeys([*panel.roles.future, *(event.name for event in panel.schema.events)])
         return cls(targets, tuple(name for name in supplied if name not in parts)) if parts else None
