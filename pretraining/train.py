@@ -66,6 +66,7 @@ def train(folder: Path, steps: int, seed: int = 0, start: Path | None = None, sa
     """One stage. Muon trains the hidden matrices and AdamW the rest. The rate holds, and then falls to zero.
 
     A network that starts from nothing sees only the common kinds of series. One that goes on sees the rarer ones too.
+    The seed is the number of earlier stages. From the fourth stage on, the rate is lower, so that less is forgotten.
     """
     torch.manual_seed(seed)
     network = read_network(start).train() if start else PretrainedNetwork(ARCHITECTURE)
@@ -95,7 +96,7 @@ def train(folder: Path, steps: int, seed: int = 0, start: Path | None = None, sa
             if torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0).isfinite():
                 for optimizer, rate in zip(optimizers, _RATES, strict=True):
                     share = min(step / _WARM_UP, 1, max(0, 1 - step / steps) / _COOL_DOWN)
-                    optimizer.param_groups[0]["lr"] = rate * share
+                    optimizer.param_groups[0]["lr"] = rate * share / max(1, seed - 1)
                     optimizer.step()
             with torch.no_grad():
                 for mean, latest in zip(average.parameters(), network.parameters(), strict=True):
