@@ -24,9 +24,8 @@ _PRIOR_ERRORS = 10  # what an estimate from elsewhere is worth, for a series tha
 # Before the monitored period, or a year if that is more, since errors vary with the time of year.
 _REFERENCE_STEPS = 400
 _STRETCHES, _STRETCH_STEPS, _STRETCH_HORIZONS = 24, 128, 8  # a long reference is sampled in stretches at least so long
-_REFERENCE_VALUES = 1_000_000  # forecast values for all series together, which bounds the time that those steps take
-_ORIGIN_VALUES = 16  # reading the history before an origin takes as long as forecasting so many values
-_FAR_END = 1 / 4  # the share of a horizon whose errors serve as a reference
+_REFERENCE_VALUES = 2_000_000  # steps times the horizon, for all series together, which bounds the time that they take
+_FAR_END = 1 / 4  # the share of a horizon whose errors serve as a reference, so that fewer origins are needed
 _FEWEST_ERRORS = 30  # that show how large errors are, or how long they persist
 _TIME_OF_YEAR = 1 / 6  # the share of a year that counts as one time of it
 _FADED = 0.1  # an autocorrelation below this is taken for none
@@ -42,13 +41,8 @@ class _Forecasted(NamedTuple):
 def reference_steps(model: Model, panel: Panel) -> int:
     """How many steps before the monitored period show what a series' errors are usually like."""
     wanted = max(_REFERENCE_STEPS, _steps_in_a_year(panel))
-    origins = _REFERENCE_VALUES // ((_ORIGIN_VALUES + model.horizon) * len(panel) * len(panel.roles.targets))
-    return max(min(wanted, origins * _far_steps(model)), 4 * model.horizon, 2 * _FEWEST_ERRORS)
-
-
-def _far_steps(model: Model) -> int:
-    """How many of its last steps each forecast gives to the reference. So only every so many origins are needed."""
-    return math.ceil(_FAR_END * model.horizon)
+    affordable = _REFERENCE_VALUES // (model.horizon * len(panel) * len(panel.roles.targets))
+    return max(min(wanted, affordable), 4 * model.horizon, 2 * _FEWEST_ERRORS)
 
 
 def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.DataFrame:
@@ -162,7 +156,7 @@ def _errors_before(
     sampled = ages % (most // _STRETCHES) < max(_STRETCH_STEPS, _STRETCH_HORIZONS * model.horizon)
     errors, some = np.full((len(ages), panel.y.shape[1]), np.nan), steps.select(sampled)
     if counts.any():
-        ahead = model.horizon - ages[sampled] % _far_steps(model)
+        ahead = model.horizon - ages[sampled] % math.ceil(_FAR_END * model.horizon)
         [far] = _forecasts(model, panel, some, some.positions - ahead)
         power = math.log(widening, max(2, model.horizon))
         errors[sampled] = (panel.actual(*some) - far[..., -1]) * (model.horizon / ahead[:, None]) ** power
