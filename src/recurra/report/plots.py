@@ -19,9 +19,13 @@ def title(series: object, target: str) -> str:
     return ": ".join(dict.fromkeys([str(series), target]))
 
 
+def _values(panel: Panel, index: int, target: str) -> np.ndarray:
+    return panel.history(index)[:, panel.roles.targets.index(target)]
+
+
 def history(panel: Panel, index: int, target: str, most: int) -> Line:
     """The last `most` values of the series with this index."""
-    y = panel.history(index)[:, panel.roles.targets.index(target)]
+    y = _values(panel, index, target)
     positions = np.arange(max(0, len(y) - most), len(y))
     times = panel.axis.times(panel.grid.starts[index] + positions * panel.axis.step)
     return Line("History", on_the_clock(times), y[positions], INK)
@@ -94,13 +98,9 @@ def errors_by_step(scores: pd.DataFrame, models: Sequence[str], metric: str, nam
     return Chart(lines[::-1], x_title="Steps ahead", y_title=name, height=320, from_zero=True)
 
 
-def _values(panel: Panel, target: str) -> np.ndarray:
-    return panel.history(0)[:, panel.roles.targets.index(target)]
-
-
 def differences(panel: Panel, target: str, lag: int, most: int) -> Chart:
     """The last `most` values beside those `lag` steps before, and below them the difference."""
-    whole = _values(panel, target)
+    whole = _values(panel, 0, target)
     x, y, difference = on_the_clock(panel.times(0)[-most:]), whole[-most:], diagnostics.differenced(whole, lag)[-most:]
     marks = [
         Line("Difference", x, difference, width=1.2, lower=True),
@@ -112,7 +112,7 @@ def differences(panel: Panel, target: str, lag: int, most: int) -> Chart:
 
 def rolling_mean(panel: Panel, target: str, window: int, most: int) -> Chart:
     """All the values and their rolling mean, thinned to `most` points."""
-    x, y = on_the_clock(panel.times(0)), _values(panel, target)
+    x, y = on_the_clock(panel.times(0)), _values(panel, 0, target)
     means = diagnostics.trailing_means(y, window)
     marks = [Line("Values", x, y, GREY, width=1), Line(f"Mean over {panel.axis.duration(window)}", x, means)]
     if len(x) > most * max(1, window // 4):  # once thinned so far, each value is such a mean already
@@ -122,7 +122,7 @@ def rolling_mean(panel: Panel, target: str, window: int, most: int) -> Chart:
 
 def correlations(panel: Panel, target: str, lags: int | None) -> Chart:
     """The ACF above the PACF, with the band that noise stays within."""
-    found = diagnostics.autocorrelations(_values(panel, target), lags, panel.season)
+    found = diagnostics.autocorrelations(_values(panel, 0, target), lags, panel.season)
     lag, bound, acf = found["lag"], found["bound"], found["acf"]
     marks: list[Line | Band] = []
     for i, (name, values) in enumerate({"ACF": acf, "PACF": diagnostics.partial_autocorrelations(acf)}.items()):
