@@ -125,6 +125,26 @@ def test_errors_that_are_as_large_at_that_time_each_year_are_no_alarm(rough_mont
     assert rc.monitor(rc.Mean(3).fit(rows[rows.ds < "2022"]), rows).timeline.alarm.any() == alarmed
 
 
+def test_among_thousands_of_series_the_time_of_year_still_counts():
+    times = pd.date_range("2020-01-01", "2021-08-31")
+    noise = np.random.default_rng(0).normal(size=(2500, len(times)))
+    noise[7, times.month.isin([7, 8])] *= 8
+    noise[9, times >= "2021-07-01"] *= 8
+    series, steps = np.indices(noise.shape).reshape(2, -1)
+    panel = rc.Panel(pd.DataFrame({"unique_id": series, "ds": times[steps], "y": 100 + noise.ravel()}))
+    found = rc.monitor(rc.Naive(1).fit(panel.until("2021-06-30")), panel)
+    assert set(found.alarms.series) == {9}
+    assert found.timeline.series.tolist() == np.arange(2500).repeat(62).tolist()
+
+
+def test_the_usual_error_is_that_of_the_horizons_last_step():
+    cycle = 50 + 10 * np.sin(2 * np.pi * np.arange(900) / 7) + np.random.default_rng(0).normal(size=(10, 900))
+    rows = pd.concat(frame(y, i) for i, y in enumerate(cycle))
+    model = rc.Naive(25).fit(rows[rows.ds <= 800])
+    usual = np.abs(cycle[:, 425:800] - cycle[:, 400:775]).mean()
+    assert rc.monitor(model, rows).summary.validation_mae.mean() == pytest.approx(usual, rel=0.06)
+
+
 @pytest.mark.slow
 def test_a_summer_of_load_has_few_alarms(shared):
     data = rc.Panel(shared / "vic_elec" / "vic_elec.csv", time="Time", target="Demand", timezone="Australia/Melbourne")

@@ -12,7 +12,7 @@ from recurra.forecasting.distribution import bound_names
 from recurra.forecasting.model import Model
 from recurra.io.files import to_backend, to_pandas
 from recurra.runtime.alarms import KEYS, alarm_table, drift_alarms, silences
-from recurra.runtime.timeline import WORKING_COLUMNS, reference_steps, timeline_of
+from recurra.runtime.timeline import WORKING_COLUMNS, timeline_of
 
 _MOST_TOLD = 5  # alarms in the findings, which are to be read at a glance
 
@@ -114,8 +114,7 @@ def monitor(model: Model, data: object, start: Time | None = None, recent: int =
     require_counts(recent=recent)
     panel = model._joined(data)
     first = model.end_ + 1 if start is None else panel.axis.bound(start, upper=False)
-    reference = reference_steps(model, panel)
-    parts = [timeline_of(model, block, first, reference) for _, block in panel.blocks()]
+    parts = [timeline_of(model, block, first, len(panel)) for _, block in panel.blocks()]
     parts = [part for part in parts if len(part)]
     if not parts:
         raise InputError(

@@ -1,6 +1,5 @@
 """The monitor's timeline: each new observation beside its forecast from a whole horizon before."""
 
-import math
 import warnings
 from typing import NamedTuple
 
@@ -24,8 +23,9 @@ _PRIOR_ERRORS = 10  # what an estimate from elsewhere is worth, for a series tha
 # Before the monitored period, or a year if that is more, since errors vary with the time of year.
 _REFERENCE_STEPS = 400
 _STRETCHES, _STRETCH_STEPS, _STRETCH_HORIZONS = 24, 128, 8  # a long reference is sampled in stretches at least so long
-_REFERENCE_VALUES = 2_000_000  # steps times the horizon, for all series together, which bounds the time that they take
-_FAR_END = 1 / 4  # the share of a horizon whose errors serve as a reference, so that fewer origins are needed
+_REFERENCE_VALUES = 3_000_000  # forecast values for all series together, which bounds the time that a reference takes
+_ORIGIN_VALUES = 20  # reading the history before an origin takes as long as forecasting so many values
+_SUSPECT = 0.5  # the drift from which a series is checked against a longer reference
 _FEWEST_ERRORS = 30  # that show how large errors are, or how long they persist
 _TIME_OF_YEAR = 1 / 6  # the share of a year that counts as one time of it
 _FADED = 0.1  # an autocorrelation below this is taken for none
@@ -38,15 +38,33 @@ class _Forecasted(NamedTuple):
     near: np.ndarray
 
 
-def reference_steps(model: Model, panel: Panel) -> int:
-    """How many steps before the monitored period show what a series' errors are usually like."""
+def timeline_of(model: Model, block: Panel, first: int, series: int) -> pd.DataFrame:
+    """`Monitoring.timeline` from the unit `first` on, with the `WORKING_COLUMNS`, for a block of so many `series`.
+
+    Among many series each gets only a short reference. The few that come near an alarm then get a longer one.
+    """
+    reference = _reference_steps(model, block, series)
+    table = _timeline(model, block, first, reference)
+    if table.empty:
+        return table
+    suspects = np.flatnonzero(pd.Index(block.ids).isin(table.series[table.drift > _SUSPECT]))
+    longer = _reference_steps(model, block, max(1, len(suspects)) * series // len(block))
+    if not len(suspects) or longer == reference:
+        return table
+    rows = table.series.isin(block.ids[suspects])
+    again = _timeline(model, block.select(suspects), first, longer).set_axis(table.index[rows])
+    return pd.concat([table[~rows], again]).sort_index()
+
+
+def _reference_steps(model: Model, panel: Panel, series: int) -> int:
+    """How many steps before the monitored period show what the errors of each of so many series are usually like."""
     wanted = max(_REFERENCE_STEPS, _steps_in_a_year(panel))
-    affordable = _REFERENCE_VALUES // (model.horizon * len(panel) * len(panel.roles.targets))
+    affordable = _REFERENCE_VALUES // ((_ORIGIN_VALUES + model.horizon) * series * len(panel.roles.targets))
     return max(min(wanted, affordable), 4 * model.horizon, 2 * _FEWEST_ERRORS)
 
 
-def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.DataFrame:
-    """`Monitoring.timeline` from the unit `first` on, with the `WORKING_COLUMNS`. The panel is in memory."""
+def _timeline(model: Model, panel: Panel, first: int, reference: int) -> pd.DataFrame:
+    """The timeline of a panel in memory, with a reference of so many steps."""
     # A series is scored once the model has two seasons of it to go by.
     earliest = np.minimum(2 * model.season_ + 2, panel.lengths // 2).clip(min=1)
     firsts = np.maximum(_positions(panel, first), earliest)
@@ -63,9 +81,8 @@ def timeline_of(model: Model, panel: Panel, first: int, reference: int) -> pd.Da
     one_step = _errors_at_validation(model, panel, firsts)
     # What came after the training data may have drifted already, so it is no reference.
     ends = np.minimum(firsts, _positions(panel, model.end_ + 1))
-    widening = _widening(forecasts)
-    before = _errors_before(model, panel, np.where(counts > 0, ends, 0), reference, earliest, widening)
-    usual = _usual_sizes(before, one_step, widening)[steps.series]
+    before = _errors_before(model, panel, np.where(counts > 0, ends, 0), reference, earliest)
+    usual = _usual_sizes(before, one_step, _widening(forecasts))[steps.series]
     usual = np.fmax(usual, _sizes_a_year_before(before, ends, steps, _steps_in_a_year(panel)))
     errors = _scaled(actual, forecasts.far, usual)
     unusual = np.abs(_scaled(actual, forecasts.near, one_step[steps.series])) > UNUSUAL
@@ -141,12 +158,9 @@ def _errors_at_validation(model: Model, panel: Panel, firsts: np.ndarray) -> np.
     return (errors + prior * validation.ratio * moves) / (counts + prior)
 
 
-def _errors_before(
-    model: Model, panel: Panel, ends: np.ndarray, most: int, earliest: np.ndarray, widening: float
-) -> list[np.ndarray]:
+def _errors_before(model: Model, panel: Panel, ends: np.ndarray, most: int, earliest: np.ndarray) -> list[np.ndarray]:
     """For each series, the `(steps, targets)` errors a horizon ahead, in at `most` so many steps before its end.
 
-    An error from a little less than a horizon ahead is enlarged, as if the `widening` were a power of the distance.
     Of very many steps, evenly spaced stretches are forecast, and the other errors are NaN.
     """
     starts = np.maximum(ends - most, earliest + model.horizon - 1)
@@ -156,10 +170,8 @@ def _errors_before(
     sampled = ages % (most // _STRETCHES) < max(_STRETCH_STEPS, _STRETCH_HORIZONS * model.horizon)
     errors, some = np.full((len(ages), panel.y.shape[1]), np.nan), steps.select(sampled)
     if counts.any():
-        ahead = model.horizon - ages[sampled] % math.ceil(_FAR_END * model.horizon)
-        [far] = _forecasts(model, panel, some, some.positions - ahead)
-        power = math.log(widening, max(2, model.horizon))
-        errors[sampled] = (panel.actual(*some) - far[..., -1]) * (model.horizon / ahead[:, None]) ** power
+        [far] = _forecasts(model, panel, some, some.positions - model.horizon)
+        errors[sampled] = panel.actual(*some) - far[..., -1]
     return np.split(errors, np.cumsum(counts)[:-1])
 
 
