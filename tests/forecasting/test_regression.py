@@ -230,8 +230,9 @@ def test_little_is_found_where_there_is_nothing(name):
     assert sum(each is not None for each in found) <= 1
 
 
-def test_many_slow_sellers_have_no_days_of_their_own():
-    sales = np.random.default_rng(2).poisson(0.03, (200, 150))
+@pytest.mark.parametrize(("rate", "series", "days"), [(0.03, 200, 150), (0.01, 400, 150), (0.005, 400, 400)])
+def test_many_slow_sellers_have_no_days_of_their_own(rate, series, days):
+    sales = np.random.default_rng(2).poisson(rate, (series, days))
     assert fit(*(table(own, 1, number) for number, own in enumerate(sales)))[0] is None
 
 

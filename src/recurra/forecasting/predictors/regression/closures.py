@@ -148,7 +148,7 @@ class _ClosureSearch:
         counted = ~self.closed & (self._shares >= first) & (self._shares < last)
         if not (counted & (rows.y == 0)).any():
             return False
-        weights, part = np.zeros((2, len(rows))), rows.where(counted)
+        weights, part = np.zeros((3, len(rows))), rows.where(counted)
         weights[:, counted] = _weights(part)
         zero = part.y == 0
         shared = part.design_effect(zero - part.repeated(part.means(zero)))
@@ -181,8 +181,10 @@ def _log_ratios(sums: np.ndarray, slowness: np.ndarray) -> np.ndarray:
     """The log of the likelihood ratio for a closure, from each series' sums of `_weights`.
 
     In a slow seller a lower rate explains zeros nearly as well, so their evidence grows only as a logarithm.
+    Zeros are never more surprising than if they were independent. The chain's chances rest on few sales in such a
+    series, and what they overstate would add up over many series.
     """
-    surprises = sums[..., 0].clip(min=0)
+    surprises = np.minimum(sums[..., 0], sums[..., 2]).clip(min=0)
     return np.where(sums[..., 1] >= 0, surprises + slowness * (np.log1p(surprises) - surprises), -np.inf)
 
 
@@ -191,7 +193,11 @@ def _cost(family: Family) -> float:
 
 
 def _weights(rows: ObservedSteps) -> np.ndarray:
-    """`(2, steps)`: how surprising each 0 is, and how many sales each step may bring if closed, less its own."""
+    """`(3, steps)`, to be summed over the steps that a column marks.
+
+    They are how surprising each 0 is under the Markov chain, how many sales each step may bring if closed less its
+    own, and how surprising each 0 is if steps are independent.
+    """
     zero = rows.y == 0
     after_zero, before_zero = rows.before(zero), np.roll(zero, -1)
     before_zero[rows.starts - 1] = zero[rows.starts - 1]
@@ -202,7 +208,8 @@ def _weights(rows: ObservedSteps) -> np.ndarray:
     within = np.minimum(within, (within + np.log(lengths)) / lengths)  # long outages are commoner than in a chain
     surprises = np.zeros(len(rows))
     surprises[zero] = within + edge[series] * (2 - after_zero[zero].astype(int) - before_zero[zero])
-    return np.stack([surprises, rows.repeated(_STRAYS * rows.means(~zero)) - ~zero])
+    independent = -np.log(rows.repeated(rows.means(zero)), out=np.zeros(len(rows)), where=zero)
+    return np.stack([surprises, rows.repeated(_STRAYS * rows.means(~zero)) - ~zero, independent])
 
 
 def _pooled(ratios: np.ndarray, design_effect: float) -> tuple[np.ndarray, np.ndarray]:
