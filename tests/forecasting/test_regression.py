@@ -281,6 +281,15 @@ def test_an_effect_that_varies_between_occasions_is_less_certain():
     assert deviations[0] < 0.04 and 0.2 < deviations[1] < 0.4
 
 
+def test_an_effect_in_some_series_does_not_widen_the_others():
+    first, rng = DAYS.day == 1, np.random.default_rng(0)
+    moved = [table(noisy(np.exp(rng.normal(1, 0.3, len(DAYS)) * first), i), 31, f"moved {i}") for i in range(4)]
+    regression, panel = fit(*moved, table(rng.normal(800, 0.1, len(DAYS)), 31, "steady"))
+    mean, quantiles, _ = forecast(regression, panel, Origins.ends(panel), 1).distribution
+    deviations = (quantiles[..., 1] / mean - 1).flatten()
+    assert (deviations[:4] > 0.1).all() and deviations[4] < 0.001
+
+
 def test_a_fit_is_repeatable():
     rows = table(noisy(np.where(DAYS.day == 1, 2, 1)), 31)
     np.testing.assert_array_equal(ahead(*fit(rows), 31), ahead(*fit(rows), 31))

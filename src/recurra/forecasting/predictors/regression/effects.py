@@ -62,7 +62,7 @@ class TargetEffects(Predictor):
     Attributes:
         multiplicative: Whether the effects are logarithms of factors, and not amounts to add.
         coefficients: `(series, columns)`.
-        variances: `(columns,)`: their uncertainty, as far as it widens a forecast.
+        variances: `(columns,)`: their uncertainty, as far as it widens a forecast, for an effect of the usual size.
         units: `(series,)`: the size of an added effect of 1.
         measures: Those of the numeric covariates that have an effect.
         parts_off, columns_off: What `without` has switched off.
@@ -85,6 +85,7 @@ class TargetEffects(Predictor):
         self._names = list(dict.fromkeys(term.name for term in self.terms if isinstance(term, Covariate)))
         self._memory = max([1, *(reach(term) for term in self.terms if isinstance(term, Covariate))])
         self._all_terms = *self.terms, *closing
+        self._own_variances = self.variances * _relative_sizes(self.coefficients).clip(max=1)
         self._sizes = [len(term.parts) for term in self.terms]
         future = tuple(dict.fromkeys(term.name for term in self._all_terms if isinstance(term, Covariate)))
         clock = any(not isinstance(term, Covariate) for term in self._all_terms)
@@ -193,7 +194,7 @@ class TargetEffects(Predictor):
     def _effects_ahead(self, state: State, given: Given, zeros: Tensor) -> tuple[Tensor, Tensor]:
         """The sum of the effects, and its standard error, which takes in half of any beyond the usual range."""
         on = torch.from_numpy(self._on(self.terms)).double()
-        variances = (torch.from_numpy(self.variances) * on)[:, None].split(self._sizes)
+        variances = (of_series(self._own_variances, given.series) * on).T.split(self._sizes)
         given, usual = self._covariates_ahead(state, given) if self._names else (given, None)
         total = variance = beyond = rise = zeros
         for term, coefficients, own in zip(self.terms, self._coefficients(given, on), variances, strict=True):
@@ -296,6 +297,12 @@ class TargetEffects(Predictor):
 def _effect(columns: Tensor, coefficients: Tensor) -> Tensor:
     """`(batch, time)`: the sum of a term's columns, each times its `(columns, batch)` coefficients."""
     return (columns * coefficients[..., None]).sum(dim=0)
+
+
+def _relative_sizes(coefficients: np.ndarray) -> np.ndarray:
+    """The square of each series' coefficient, over the mean square of those in its column that are not 0."""
+    squares = np.square(coefficients)
+    return squares * np.count_nonzero(squares, axis=0) / squares.sum(axis=0).clip(min=1e-100)
 
 
 def _ends(ranges: list[tuple[float, float]]) -> tuple[Tensor, ...]:
