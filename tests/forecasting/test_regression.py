@@ -214,6 +214,14 @@ def test_a_promotion_triples_the_rate_of_slow_sellers():
     np.testing.assert_allclose(found[:, 1] / found[:, 0], 3, rtol=0.15)
 
 
+def test_a_few_sales_that_all_fall_on_promotions_give_no_wild_factor():
+    promo, y = 1.0 * (np.arange(100) % 3 == 0), np.zeros(100)
+    y[[9, 30, 51, 63, 84]] = 1
+    regression, panel = fit(table(y, 3, promo=promo), period=1, future="promo")
+    factors = ahead(regression, panel, 3)[0] if regression else np.ones(3)
+    assert factors.max() < 10 * factors.min()
+
+
 NOTHING = {
     "counts": lambda rng, n: rng.poisson(5, n),
     "a slow seller": lambda rng, n: rng.poisson(0.05, n),
@@ -234,6 +242,13 @@ def test_little_is_found_where_there_is_nothing(name):
 def test_many_slow_sellers_have_no_days_of_their_own(rate, series, days):
     sales = np.random.default_rng(2).poisson(rate, (series, days))
     assert fit(*(table(own, 1, number) for number, own in enumerate(sales)))[0] is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_first_sales_of_slow_sellers_are_no_time_of_year(seed):
+    weeks = pd.date_range("2021-01-03", periods=66, freq="W")
+    sales = np.random.default_rng(seed).poisson(0.02, (300, 66))
+    assert fit(*(table(own, 1, number, weeks) for number, own in enumerate(sales)), period=52)[0] is None
 
 
 def test_a_storm_in_all_series_is_no_special_day():

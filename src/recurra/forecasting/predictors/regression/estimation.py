@@ -270,8 +270,7 @@ class Estimation:
         before = fit.pooled[block] + fit.own[:, block]
         recurring = np.array([self.families[each].recurring for each in fit.families[block]])
         equations = self._equations(design, recurring, self._overdispersions[fit.families[block]])
-        # A column that is a share of the usual week has a coefficient near 1 at most.
-        largest = np.array([np.inf if self.families[each].scales is None else 1.0 for each in fit.families[block]])
+        largest = self._largest_variances(block, design)
         grams, dispersions = equations.grams, equations.dispersions
         moments = equations.moments + (grams @ before[..., None])[..., 0]
 
@@ -306,6 +305,18 @@ class Estimation:
         after = fit.pooled[block] + fit.own[:, block]
         self._residuals = self._residuals - effect_of(after - before)
         return self._times(design, after)
+
+    def _largest_variances(self, block: np.ndarray, design: np.ndarray) -> np.ndarray:
+        """The most that the prior variance of each column may be.
+
+        A column that is a share of the usual week has a coefficient near 1 at most. Among zeros, a few sales that all
+        fall on a column's steps would drive its factor to infinity, so a large factor needs many of them.
+        """
+        largest = np.array([np.inf if self.families[each].scales is None else 1.0 for each in self.fit.families[block]])
+        if self.rows.y.all() or not self.response.multiplicative:
+            return largest
+        needed = _FEWEST_SALES * np.mean(self.rows.y == 0) * np.square(design).max(axis=1)
+        return np.minimum(largest, _effective_sales(self.rows, design) / (needed + 1e-100))
 
     def _from_shared_errors(self, ratios: np.ndarray) -> np.ndarray:
         """How much evidence for deviations may be due to errors that move all series alike, given the pooled `ratios`.
@@ -357,6 +368,14 @@ class Estimation:
         pooled, occasions = _dispersions(scores.sum(axis=1), precisions.sum(axis=1), recurring)
         shared = least.clip(min=self.noise.design_effect)
         return _Equations(grams, scores.sum(axis=0), own, pooled.clip(min=shared), occasions, distinct.T)
+
+
+def _effective_sales(rows: ObservedSteps, design: np.ndarray) -> np.ndarray:
+    """How many sales of the usual size each column rests on: the actual or, if more, the expected ones."""
+    sizes, expected, squares = np.abs(rows.y), rows.means(rows.y != 0), np.square(design)
+    actual = sizes * rows.repeated(expected / rows.means(sizes).clip(min=1e-100))
+    weights = np.column_stack([actual, rows.repeated(expected)])
+    return (np.square(squares @ weights) / (np.square(squares) @ weights + 1e-100)).max(axis=1)
 
 
 def _over_chance(scores: np.ndarray, noise: np.ndarray) -> np.ndarray:

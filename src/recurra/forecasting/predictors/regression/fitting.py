@@ -208,20 +208,27 @@ def _deviations(
 def _informative(rows: ObservedSteps) -> ObservedSteps:
     """The steps that tell of the size of the values.
 
-    That leaves out the phases at which a series is always 0, the zeros before it began, its outages if it
+    That leaves out the phases at which a series is always 0, the steps before it began, its outages if it
     seldom has a 0, and series that are very short.
     """
     if not rows.y.all():
-        rows = _without_idle_zeros(rows.where(rows.in_open_phases()))
+        rows = _after_first_sale(rows)
+    if not rows.y.all():
+        rows = _without_outages(rows.where(rows.in_open_phases()))
     return rows.where(rows.repeated(rows.counts >= _FEWEST_STEPS))
 
 
-def _without_idle_zeros(rows: ObservedSteps) -> ObservedSteps:
+def _after_first_sale(rows: ObservedSteps) -> ObservedSteps:
+    """Where there are zeros, the first sale goes too. Otherwise every slow seller would seem to start on a good day."""
+    sold = rows.y != 0
+    earlier = np.cumsum(sold) - sold
+    return rows.where((earlier > rows.repeated(earlier[rows.starts])) | rows.repeated(rows.means(sold) == 1))
+
+
+def _without_outages(rows: ObservedSteps) -> ObservedSteps:
     zero = rows.y == 0
-    lengths = rows.run_lengths(zero)
-    first_run = np.arange(len(rows)) < rows.repeated(rows.starts + lengths[rows.starts])
     dense = rows.repeated(rows.chances(zero, ~rows.before(zero)) < 0.03)
-    return rows.where(~(zero & (first_run | (dense & (lengths > 2)))))
+    return rows.where(~(zero & dense & (rows.run_lengths(zero) > 2)))
 
 
 def _standardised_changes(rows: ObservedSteps, values: np.ndarray) -> np.ndarray:
