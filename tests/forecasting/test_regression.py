@@ -179,6 +179,15 @@ def test_a_new_product_at_another_price_gets_the_pooled_elasticity(known):
     assert_proportional(ahead(regression, new, 6), truths[2], rtol=0.2)
 
 
+def test_one_jump_at_a_change_of_price_gives_a_series_no_elasticity_of_its_own():
+    rng, steps = np.random.default_rng(0), np.arange(200)
+    prices = 5 * np.exp(0.1 * (rng.normal(size=(20, 200)) * (rng.random((20, 200)) < 0.05)).cumsum(axis=1))
+    tables = [table(noisy(np.ones(200), i), 4, i, price=price) for i, price in enumerate(prices)]
+    tables.append(table(noisy(np.where(steps >= 50, 3, 1)), 4, 20, price=5 + 0.5 * (steps >= 50) + (steps >= 198)))
+    regression, panel = fit(*tables, future="price")
+    assert regression is None or np.ptp(ahead(regression, panel, 4), axis=1).max() < 0.1
+
+
 def test_a_delay_is_found_among_useless_columns():
     rng = np.random.default_rng(0)
     promo = np.r_[rng.random(400) < 0.12, 1, 0, 0, 0, 1, 0, 0] * 1.0

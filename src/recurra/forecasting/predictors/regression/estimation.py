@@ -268,8 +268,7 @@ class Estimation:
         """Fit some columns anew, given the others. Returns their effect."""
         fit, design = self.fit, self._design(block)
         before = fit.pooled[block] + fit.own[:, block]
-        recurring = np.array([self.families[each].recurring for each in fit.families[block]])
-        equations = self._equations(design, recurring, self._overdispersions[fit.families[block]])
+        equations = self._equations(design, fit.families[block])
         largest = self._largest_variances(block, design)
         grams, dispersions = equations.grams, equations.dispersions
         moments = equations.moments + (grams @ before[..., None])[..., 0]
@@ -348,8 +347,8 @@ class Estimation:
         distinct = rows.means(centred**2) > 0.01 * variances + 1e-20
         return centred * rows.repeated(distinct), distinct
 
-    def _equations(self, design: np.ndarray, recurring: np.ndarray, least: np.ndarray) -> _Equations:
-        """Those for a change of the coefficients. Their pooled dispersions are at `least` so large."""
+    def _equations(self, design: np.ndarray, families: np.ndarray) -> _Equations:
+        """Those for a change of the coefficients of some columns, which are of these families."""
         rows, residuals = self.rows, self.noise.whitened(self._residuals[None])[0]
         white, distinct = np.empty_like(design), np.empty((len(design), len(rows.starts)), bool)
         scores, precisions = np.zeros((2, _ERAS, len(rows.starts), len(design)))
@@ -362,11 +361,14 @@ class Estimation:
             scores[eras, series, some] = np.add.reduceat(white[some] * residuals, firsts, axis=1).T
             precisions[eras, series, some] = np.add.reduceat(np.square(white[some]), firsts, axis=1).T
         grams = np.array([white[:, steps] @ white[:, steps].T for steps in rows.slices])
-        own = _dispersions(scores, precisions, recurring)[0].clip(min=1)
+        recurring = np.array([self.families[each].recurring for each in families])
+        # Among many series, some will jump on the day of a change of price by chance. So a deviation must show twice.
+        quantities = np.array([bool(self.families[each].quantity) for each in families])
+        own = _dispersions(scores, precisions, recurring | quantities)[0].clip(min=1)
         # In a slow seller a precision is about a count of sales, and a few are too skewed for normal theory.
         own[precisions.sum(axis=0) < _FEWEST_SALES * rows.means(rows.y == 0)[:, None]] = np.inf
         pooled, occasions = _dispersions(scores.sum(axis=1), precisions.sum(axis=1), recurring)
-        shared = least.clip(min=self.noise.design_effect)
+        shared = self._overdispersions[families].clip(min=self.noise.design_effect)
         return _Equations(grams, scores.sum(axis=0), own, pooled.clip(min=shared), occasions, distinct.T)
 
 
