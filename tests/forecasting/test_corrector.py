@@ -126,6 +126,15 @@ def test_very_slow_sellers_keep_their_rate():
     assert rc.Forecaster(14, calendar=False).fit(table).predict().forecast.mean() == pytest.approx(0.03, rel=0.2)
 
 
+def test_rare_large_orders_keep_their_mean_whatever_becomes_of_their_tails():
+    rng = np.random.default_rng(0)
+    sales = rng.poisson(0.02, (400, 90)) * rng.geometric(0.1, (400, 90))
+    table = pd.concat(frame(y, f"s{i}") for i, y in enumerate(sales))
+    model, bare = (rc.Forecaster(12, training=rc.Training(steps=steps)).fit(table) for steps in (60, 0))
+    assert "a corrector trained on this data" in model.composition_
+    assert model.predict().forecast.mean() == pytest.approx(bare.predict().forecast.mean(), rel=0.1)
+
+
 def test_a_series_that_has_never_changed_is_not_corrected():
     x = np.random.default_rng(0).normal(size=601)
     series = {"follows": 50 + 5 * x[:-1], "unsold": np.zeros(600), "fixed": np.full(600, 7.0)}

@@ -17,6 +17,8 @@ from recurra.forecasting.predictors.corrector.network import CorrectorInputs, Co
 from recurra.forecasting.predictors.pretrained.predictor import Pretrained, Reasoned
 from recurra.store.records import stored
 
+_DECILES = tuple(decile / 10 for decile in range(1, 10))
+
 
 class Reader(Composite):
     """The pretrained network beside the covariates: all that the corrector's inputs come from."""
@@ -72,7 +74,7 @@ class Trust(NamedTuple):
 @stored("corrected")
 @dataclass(eq=False)
 class Corrected(Reader):
-    """Shifts and stretches the pretrained network's quantiles. The mean moves as far as theirs does.
+    """Shifts and stretches the pretrained network's quantiles. The mean moves with them.
 
     Attributes:
         coefficients: Those of the linear part.
@@ -105,5 +107,16 @@ class Corrected(Reader):
         offsets = (before.quantiles - frame.median) / frame.width
         quantiles = frame.median + frame.width * corrected(offsets, correction)
         after = before._replace(quantiles=quantiles)
-        limits = forecast.floor, torch.full_like(forecast.floor, torch.inf)
-        return after._replace(mean=before.mean + after.mean_within(*limits) - before.mean_within(*limits))
+        return after._replace(mean=before.mean + _move_of_mean(before, after, forecast.floor))
+
+
+def _move_of_mean(before: Distribution, after: Distribution, floor: Tensor) -> Tensor:
+    """That of the mean which the quantiles describe, but at most twice the mean move of the deciles.
+
+    The tails alone do not move it. They are all that a slow seller has, and they say little of its rate.
+    """
+    cap = torch.full_like(floor, torch.inf)
+    move = after.mean_within(floor, cap) - before.mean_within(floor, cap)
+    old, new = (each.at(_DECILES).quantiles.maximum(floor).mean(dim=3) for each in (before, after))
+    furthest = 2 * (new - old)
+    return move.maximum(furthest.clamp(max=0)).minimum(furthest.clamp(min=0))
