@@ -223,6 +223,15 @@ def test_a_promotion_triples_the_rate_of_slow_sellers():
     np.testing.assert_allclose(found[:, 1] / found[:, 0], 3, rtol=0.15)
 
 
+@pytest.mark.parametrize(("rate", "share"), [(0.02, 0.15), (0.02, 0.04), (0.2, 0.15)])
+def test_a_strong_promotion_of_slow_sellers_is_not_overstated(rate, share):
+    rng = np.random.default_rng(0)
+    promo = np.c_[rng.random((200, 75)) < share, np.zeros(200), np.ones(200)]
+    tables = [table(rng.poisson(rate * 12**own), 2, i, promo=own) for i, own in enumerate(promo)]
+    off, on = ahead(*fit(*tables, future="promo"), 2).mean(axis=0)
+    assert on / off == pytest.approx(12, rel=0.3)
+
+
 def test_a_few_sales_that_all_fall_on_promotions_give_no_wild_factor():
     promo, y = 1.0 * (np.arange(100) % 3 == 0), np.zeros(100)
     y[[9, 30, 51, 63, 84]] = 1

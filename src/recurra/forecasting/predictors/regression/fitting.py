@@ -21,7 +21,7 @@ from recurra.forecasting.predictors.regression.effects import Coding, TargetEffe
 from recurra.forecasting.predictors.regression.estimation import Coefficients, Estimation
 from recurra.forecasting.predictors.regression.measures import Measure, best_measure, by_series
 from recurra.forecasting.predictors.regression.peers import YOUNG, common_year
-from recurra.forecasting.predictors.regression.response import Response
+from recurra.forecasting.predictors.regression.response import Response, poisson_share
 from recurra.forecasting.predictors.regression.rows import ObservedSteps
 from recurra.forecasting.predictors.regression.terms import Curve, Term
 from recurra.forecasting.predictors.steps import StepMaker, series_name, vocabularies_of
@@ -120,7 +120,7 @@ class RegressionFitter:
         estimation, unfinished = trial.estimation, trial.unfinished
         for _ in range(_MOST_ROUNDS - 1):
             unfinished = unfinished and estimation.search()
-        estimation.solve()
+        effect = estimation.solve()
         if not len(estimation.fit.columns):
             return effects
         estimation.fit.variances += estimation.variations()
@@ -137,6 +137,8 @@ class RegressionFitter:
             for rows in islice(trial.rows.groups(_POOLED_STEPS, _POOLED_SERIES), 1, None):
                 own = _deviations(Response(rows, multiplicative), terms, families, fit, len(self.panel))
                 coefficients[1 + rows.numbers[rows.starts]] += own
+        if multiplicative and _are_counts(estimation.rows):
+            coefficients *= poisson_share(estimation.rows, effect)
         used = np.flatnonzero(coefficients.any(axis=0))
         fit, coefficients = fit.take(used), coefficients[:, used]
         terms = _terms(term_of, fit)

@@ -1,6 +1,7 @@
 """The scale on which effects add up: the logarithm if they multiply, and otherwise each series' own unit."""
 
 import numpy as np
+import scipy
 
 from recurra.forecasting.predictors.regression.noise import HUBER
 from recurra.forecasting.predictors.regression.rows import ObservedSteps
@@ -57,3 +58,20 @@ class Response:
         scales = np.minimum(factors, 1) ** self._zeros**2
         logs = np.log1p(scales * adjusted / shifts) / scales
         return (logs - rows.repeated(rows.means(logs))) / slopes + point - effect
+
+
+def poisson_share(rows: ObservedSteps, effect: np.ndarray) -> float:
+    """The share of a log effect on counts, up to 1, that is likeliest under Poisson's distribution.
+
+    Least squares overstates a large effect on slow sellers, since the few sales of each also set its level and noise.
+    Here the sales of each local phase are taken as given, and are counted in their series' usual size of a sale.
+    """
+    sales = rows.y.clip(min=0) * rows.repeated(rows.means(rows.y > 0) / rows.means(rows.y.clip(min=0)))
+    phases, effect = rows.local_phases, effect.clip(-LARGEST_LOG, LARGEST_LOG)
+
+    def slope(share: float) -> float:
+        factors = np.exp(share * effect)
+        expected = factors * np.bincount(phases, sales)[phases] / np.bincount(phases, factors)[phases]
+        return (sales - expected) @ effect
+
+    return 1.0 if slope(1) >= 0 else 0.0 if slope(0) <= 0 else scipy.optimize.brentq(slope, 0, 1)
