@@ -93,6 +93,14 @@ def test_the_parts_add_up_and_the_paths_are_finite(name):
     assert np.isfinite(model.sample(n=3).value).all()
 
 
+def test_a_product_that_sells_in_a_few_weeks_of_the_year_has_no_wild_parts():
+    rng, weeks = np.random.default_rng(0), pd.date_range("2018-01-07", periods=140, freq="W")
+    sales = rng.poisson(0.03 * np.exp(np.sin(np.arange(140) * 2 * np.pi / 52.18)), (200, 140))
+    rows = pd.DataFrame({"unique_id": np.arange(200).repeat(140), "ds": np.tile(weeks, 200), "y": sales.ravel()})
+    parts = rc.Forecaster(8, training=rc.Training(steps=0)).fit(rows).explain()
+    assert parts.effect.abs().max() < 2 * sales.max()
+
+
 def test_the_sentence_and_the_figure():
     effects = {"level and trend": [100, 102], "weekly cycle": [-10, 12], "promo": [0, 30], "holidays": [0, 0]}
     rows = pd.DataFrame(effects).rename_axis("time").reset_index().melt("time", None, "part", "effect")

@@ -6,6 +6,7 @@ import scipy
 from recurra.forecasting.predictors.statistics import mean_over
 
 CYCLES_SEEN = 8  # of the history: enough to average its noise out, while earlier ones may have had another shape
+_SMALLEST_FACTOR = 0.05  # of a phase; the level is the forecast over this, and a forecast off season is seldom just 0
 
 
 def smoothed(y: np.ndarray, season: int) -> np.ndarray:
@@ -40,7 +41,7 @@ def without_cycle(forecast: np.ndarray, history: np.ndarray, season: int, ratios
     amounts, amount_fit = _profile(history - level, season)
     shares, share_fit = _profile(history / np.where(level > 0, level, np.nan) - 1, season)
     scaled = ratios | (positive & (share_fit > amount_fit))
-    factors = (1 + shares[:, :horizon] * scaled[:, None]).clip(min=0)
+    factors = (1 + shares[:, :horizon] * scaled[:, None]).clip(min=_SMALLEST_FACTOR)
     plain = forecast - amounts[:, :horizon] * ~scaled[:, None]
     steps = np.arange(horizon) - (horizon - 1) / 2
     design = factors[..., None] * np.stack([np.ones(horizon), steps / horizon], axis=1)
