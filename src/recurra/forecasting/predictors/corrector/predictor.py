@@ -14,10 +14,9 @@ from recurra.forecasting.predictors.combining import Composite
 from recurra.forecasting.predictors.corrector.covariates import Covariates
 from recurra.forecasting.predictors.corrector.linear import linear_correction
 from recurra.forecasting.predictors.corrector.network import CorrectorInputs, CorrectorNetwork, Frame, Sizes, corrected
+from recurra.forecasting.predictors.pretrained.context import TINY
 from recurra.forecasting.predictors.pretrained.predictor import Pretrained, Reasoned
 from recurra.store.records import stored
-
-_DECILES = tuple(decile / 10 for decile in range(1, 10))
 
 
 class Reader(Composite):
@@ -111,12 +110,15 @@ class Corrected(Reader):
 
 
 def _move_of_mean(before: Distribution, after: Distribution, floor: Tensor) -> Tensor:
-    """That of the mean which the quantiles describe, but at most twice the mean move of the deciles.
+    """That of the mean which the quantiles describe, as far as their lower half is clear of the floor.
 
-    The tails alone do not move it. They are all that a slow seller has, and they say little of its rate.
+    A slow seller shows only its upper quantiles, and those say little of its rate.
     """
+
+    def clear_share(forecast: Distribution) -> Tensor:
+        low, median = forecast.at((0.1, 0.5)).quantiles.unbind(3)
+        return ((median - floor[..., 0]) / (median - low).clamp(min=TINY)).clamp(0, 1)
+
     cap = torch.full_like(floor, torch.inf)
     move = after.mean_within(floor, cap) - before.mean_within(floor, cap)
-    old, new = (each.at(_DECILES).quantiles.maximum(floor).mean(dim=3) for each in (before, after))
-    furthest = 2 * (new - old)
-    return move.maximum(furthest.clamp(max=0)).minimum(furthest.clamp(min=0))
+    return move * clear_share(before).maximum(clear_share(after))
