@@ -9,6 +9,7 @@ import torch
 from draws import Draws
 from events import watched_steps
 from generator import Job, draw_job, draw_series
+from slow_sellers import draw_slow_seller
 from torch import Tensor
 
 from recurra.forecasting.predictors.pretrained.ahead import Ahead, describe_ahead, zero_in_frame
@@ -21,20 +22,26 @@ from recurra.forecasting.predictors.tensors import fill_forward
 ROWS = 96  # origins in a job
 _STEPS = 10  # steps ahead of each origin that are scored
 _AFTER_A_SURPRISE = 0.22  # the share of origins that closely follow an unusual value
-_MEAN_WEIGHT = 0.1
+_MEAN_WEIGHT, _RATE_WEIGHT = 0.1, 0.3
 _SCORE_PENALTY = 2e-6  # without it the softmaxes saturate, and an estimate that is once dropped never comes back
 _MARGIN = 0.05  # units
 _LARGEST_GRADIENT = 15  # times that of the median example
+_LARGEST_MISS = 10  # times the mean; the first sale of a new product does not foretell more
 T = TypeVar("T")
 
 
 class Examples(NamedTuple):
-    """`actual` is `(rows, steps, 1)` in the origin's frame, with NaN where there is nothing to score."""
+    """The last two are `(rows, steps, 1)` in the origin's frame, with NaN where there is nothing to score.
+
+    Attributes:
+        expected: The mean of the process that `actual` came from, which is known only for slow sellers.
+    """
 
     origin: Origin
     ahead: Ahead
     nonnegative: Tensor
     actual: Tensor
+    expected: Tensor
 
 
 def combined(function: Callable[[list[Tensor]], Tensor], parts: list[T]) -> T:
@@ -45,11 +52,16 @@ def combined(function: Callable[[list[Tensor]], Tensor], parts: list[T]) -> T:
 
 
 @torch.no_grad()
-def draw_examples(draws: Draws, architecture: Architecture, rare: bool) -> Examples:
-    """Those of one job. A long series takes longer to generate, so it gives more origins."""
+def draw_examples(draws: Draws, architecture: Architecture, rare: bool, slow: bool = False) -> Examples:
+    """Those of one job, of slow sellers if `slow`. A long series takes longer to generate, so it gives more origins."""
     job = draw_job(draws)
     each = 3 if job.history < 100 else 4 if job.history < 500 else 8 if job.history < 3000 else 16
-    series, bounded = zip(*(draw_series(draws, job, rare) for _ in range(ROWS // each)), strict=True)
+    if slow:
+        series, rates = zip(*(draw_slow_seller(draws, job) for _ in range(ROWS // each)), strict=True)
+        bounded, expected = (True,) * len(series), np.stack(rates)
+    else:
+        series, bounded = zip(*(draw_series(draws, job, rare) for _ in range(ROWS // each)), strict=True)
+        expected = np.full((len(series), len(series[0])), np.nan)
     y = torch.from_numpy(np.stack(series))
     origins = torch.from_numpy(np.concatenate([_origins(draws, one, job, each) for one in series]))[:, None]
     rows = torch.arange(len(y)).repeat_interleave(each)[:, None]
@@ -67,9 +79,12 @@ def draw_examples(draws: Draws, architecture: Architecture, rare: bool) -> Examp
     steps = torch.from_numpy(1 + (draws.random((ROWS, _STEPS)) ** 1.5 * job.horizon).astype(int))
     origin = describe_origin(context, nonnegative, architecture)
     ahead = describe_ahead(context, origin, steps, architecture)
-    actual = ((y[rows, origins + steps] - context.offset) / context.scale - origin.level) / origin.unit
-    actual = actual.where(context.scale.abs() > TINY, torch.nan).clamp(-1e9, 1e9)
-    return Examples(origin, ahead, nonnegative, actual.float()[..., None])
+
+    def framed(values: Tensor) -> Tensor:
+        values = ((values[rows, origins + steps] - context.offset) / context.scale - origin.level) / origin.unit
+        return values.where(context.scale.abs() > TINY, torch.nan).clamp(-1e9, 1e9).float()[..., None]
+
+    return Examples(origin, ahead, nonnegative, framed(y), framed(torch.from_numpy(expected)))
 
 
 def _origins(draws: Draws, y: np.ndarray, job: Job, count: int) -> np.ndarray:
@@ -90,7 +105,7 @@ def _origins(draws: Draws, y: np.ndarray, job: Job, count: int) -> np.ndarray:
 
 def loss(network: PretrainedNetwork, examples: Examples) -> Tensor:
     """The quantile loss and the squared error of the mean, each in units of the forecast's own width."""
-    origin, ahead, nonnegative, actual = examples
+    origin, ahead, nonnegative, actual, expected = examples
     quantiles, mean, scores = network(origin, ahead, nonnegative)
     scored, actual = ~actual.isnan(), actual.nan_to_num()
     # A 0 counts as a little less, so that the quantiles which stand for it come out as exactly 0 once they are floored.
@@ -111,7 +126,15 @@ def loss(network: PretrainedNetwork, examples: Examples) -> Tensor:
     reach = reach.minimum(30 * width + sparse * reach) + 3 * width
     miss = (actual.maximum(floored[..., :1] - reach).minimum(floored[..., -1:] + reach) - mean) / (width + reach / 10)
     losses = (pinball / width).clamp(max=1e4) + _MEAN_WEIGHT * miss.square()
-    return (losses * scored).mean() + _SCORE_PENALTY * scores.square().sum(dim=2).mean()
+    losses = losses * scored + _RATE_WEIGHT * _relative_miss(mean, expected, zero_in_frame(origin)).square()
+    return losses.mean() + _SCORE_PENALTY * scores.square().sum(dim=2).mean()
+
+
+def _relative_miss(mean: Tensor, expected: Tensor, zero: Tensor) -> Tensor:
+    """How far the expected value lies above the mean, as a share of the mean. It is 0 where that is not known."""
+    size = (mean.detach() - zero).clamp(min=0) + _MARGIN / 2
+    target = expected.minimum(mean.detach() + _LARGEST_MISS * size)
+    return (target.where(~expected.isnan(), mean.detach()) - mean) / size
 
 
 def _clipped(gradient: Tensor, spared: Tensor) -> Tensor:

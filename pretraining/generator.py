@@ -69,9 +69,9 @@ def draw_series(draws: Draws, job: Job, rare: bool = False) -> tuple[np.ndarray,
 
 def _common(draws: Draws, job: Job) -> tuple[np.ndarray, bool]:
     length, season = job.history + job.horizon, round(job.season)
-    y = _signal(draws, job)
+    y = draw_signal(draws, job)
     if draws.chance(0.06):  # its ways change for good, in level and in shape
-        other, at = _signal(draws, job), draws.integers(max(1, job.history - 12 * season - 50), length)
+        other, at = draw_signal(draws, job), draws.integers(max(1, job.history - 12 * season - 50), length)
         other *= (y.mean() + 1e-9) / (other.mean() + 1e-9) * draws.lognormal(0, 0.3)
         y[at:] += (other[at:] - y[at:]) * draws.pick(1, draws.uniform(0.2, 1))
     if draws.chance(0.8):
@@ -91,12 +91,12 @@ def _rare(draws: Draws, job: Job) -> tuple[np.ndarray, bool]:
     if course == "dormant":
         y, nonnegative = _common(draws, job)
         return np.where(courses.dormant(draws, season, job.history, length), 0, y), nonnegative
-    y = _signal(draws, job)
+    y = draw_signal(draws, job)
     y = y / (y.mean() or 1) * courses.life_cycle(draws, length)
     return counted(draws, y, draws.between(0.2, 30)), True  # products are counted; amounts like output seldom die away
 
 
-def _signal(draws: Draws, job: Job) -> np.ndarray:
+def draw_signal(draws: Draws, job: Job) -> np.ndarray:
     length, season, long = job.history + job.horizon, round(job.season), job.long_season
     if season != job.season:  # the period is known only as well as this many cycles tell it
         error = draws.normal() * draws.between(0.001, 0.03) * job.season / job.history

@@ -46,17 +46,19 @@ ARCHITECTURE = Architecture(
     hidden=192,
     layers=3,
 )
-STEPS = (60_000, 30_000)  # in each of the stages that the shipped weights have had
+STEPS = (60_000, 30_000, 50_000, 42_000, 60_000)  # in each of the stages that the shipped weights have had
 _BATCH = 4 * ROWS
 _POOL = 100  # jobs whose examples are shuffled together, so that each batch mixes many kinds
+_SLOW_JOBS = 6  # of those, in the stages that have slow sellers
 _PASSES = 2  # over a pool; drawing an example takes longer than learning from it
 _RATES = 0.0015, 0.0005  # of Muon and of AdamW
 _WARM_UP, _COOL_DOWN = 100, 0.8
 
 
-def batches(draws: Draws, architecture: Architecture, rare: bool) -> Iterator[Examples]:
-    """Those of one pool."""
-    pool = combined(torch.cat, [draw_examples(draws, architecture, rare) for _ in range(_POOL)])
+def batches(draws: Draws, architecture: Architecture, stage: int) -> Iterator[Examples]:
+    """Those of one pool. The rarer kinds of series come from the second stage on, and slow sellers from the fifth."""
+    rare, slow_jobs = stage >= 1, _SLOW_JOBS if stage >= 4 else 0
+    pool = combined(torch.cat, [draw_examples(draws, architecture, rare, job < slow_jobs) for job in range(_POOL)])
     for _ in range(_PASSES):
         for rows in torch.from_numpy(draws.permutation(_POOL * ROWS)).split(_BATCH):
             yield combined(lambda alone, rows=rows: alone[0].index_select(0, rows), [pool])
@@ -65,7 +67,6 @@ def batches(draws: Draws, architecture: Architecture, rare: bool) -> Iterator[Ex
 def train(folder: Path, steps: int, seed: int = 0, start: Path | None = None, save_every: int = 500) -> None:
     """One stage. Muon trains the hidden matrices and AdamW the rest. The rate holds, and then falls to zero.
 
-    A network that starts from nothing sees only the common kinds of series. One that goes on sees the rarer ones too.
     The seed is the number of earlier stages. From the fourth stage on, the rate is lower, so that less is forgotten.
     """
     torch.manual_seed(seed)
@@ -87,7 +88,7 @@ def train(folder: Path, steps: int, seed: int = 0, start: Path | None = None, sa
 
     losses = []
     while step < steps:
-        for examples in batches(draws, network.architecture, rare=start is not None):
+        for examples in batches(draws, network.architecture, seed):
             step += 1
             network.zero_grad()
             batch_loss = loss(network, examples)

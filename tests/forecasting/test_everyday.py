@@ -425,7 +425,6 @@ def test_a_stream_follows_a_lasting_change_and_widens_meanwhile(factor):
     np.testing.assert_allclose(found[7 + 21, :, 0], factor * truth[-28:-21], rtol=0.12)
 
 
-@pytest.mark.xfail(reason="The rush hours are covered 69% of the time: the corrector does not earn trust on so little.")
 def test_intervals_follow_the_hour():
     t, rng = pd.date_range("2024-01-01", periods=24 * 120, freq="h"), np.random.default_rng(0)
     rush = t.hour.isin([8, 17])
@@ -435,7 +434,7 @@ def test_intervals_follow_the_hour():
     assert covered.between(0.72, 0.88).all(), covered
 
 
-@pytest.mark.xfail(reason="The ratio one step ahead is 1.4: the corrector learns only a part of it.")
+@pytest.mark.xfail(reason="The ratio one step ahead is 1.5: the corrector learns only a part of it.")
 def test_intervals_follow_the_hour_at_each_distance():
     """The level jumps once a day. That is the whole error of a near forecast, and at only one hour."""
     t, rng = pd.date_range("2024-01-01", periods=24 * 500, freq="h"), np.random.default_rng(0)

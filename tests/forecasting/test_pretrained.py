@@ -138,6 +138,14 @@ def test_the_mean_of_slow_sellers_is_their_rate_and_their_median_is_zero():
     np.testing.assert_array_equal(by_loss.forecast, found["median"])
 
 
+@pytest.mark.parametrize(("steps", "sales"), [(36, 2), (150, 2), (150, 5), (730, 2), (730, 15)])
+def test_a_few_sales_in_a_long_history_give_their_rate(steps, sales):
+    y = np.random.default_rng(0).poisson(sales / steps, (200, steps))
+    table = pd.concat(frame(own, str(i)) for i, own in enumerate(y))
+    found = rc.Forecaster(7, training=NO_STEPS).fit(table).predict()
+    assert found.forecast.mean() == pytest.approx(y.mean(), rel=0.1)
+
+
 @pytest.mark.parametrize(
     ("law", "floor"), [(stats.lognorm(0.6), 0), (stats.norm(-0.5, 1), 0), (stats.t(6, 3), -np.inf)]
 )

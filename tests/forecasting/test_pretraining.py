@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
-from generated import Draws, Job, draw_job, draw_series, train
+from generated import Draws, Job, draw_job, draw_series, draw_slow_seller, train
 
 from recurra.forecasting.predictors.pretrained.weights import read_network, shipped_network, write_network
 
@@ -51,6 +51,13 @@ def test_the_rarer_courses_are_sound_and_add_series_that_stand_still():
     assert share_that_steps(True) > 2 * share_that_steps(False)
 
 
+def test_slow_sellers_sell_as_much_as_is_expected_of_them():
+    draws, job = Draws(np.random.PCG64(0)), Job(7, 364, 200, 14, False)
+    sales, expected = np.stack([draw_slow_seller(draws, job) for _ in range(1000)], axis=1)
+    assert (sales == sales.round()).all() and (sales == 0).mean() > 0.8 and not sales[expected == 0].any()
+    assert sales.sum() == pytest.approx(expected.sum(), rel=0.03)
+
+
 def test_generated_series_have_the_season_of_their_job():
     draws = Draws(np.random.PCG64(0))
     changes = pd.DataFrame([draw_series(draws, Job(12, 0, 200, 0, False))[0] for _ in range(150)]).T.diff()
@@ -70,6 +77,14 @@ def test_pretraining_can_go_on_from_given_weights(tmp_path, small_batches):
     train.train(tmp_path, 2, start=tmp_path / "start")
     start, found = shipped_network().state_dict(), read_network(tmp_path / "weights.safetensors").state_dict()
     assert 0 < max((found[name] - weight).abs().max() for name, weight in start.items()) < 1e-3
+
+
+def test_only_the_later_stages_score_the_mean_against_a_known_rate(small_batches):
+    early, late = (next(train.batches(Draws(np.random.PCG64(0)), train.ARCHITECTURE, stage)) for stage in (3, 4))
+    assert early.expected.isnan().all() and late.expected.isfinite().any()
+    network = train.PretrainedNetwork(train.ARCHITECTURE)
+    without = late._replace(expected=late.expected * torch.nan)
+    assert train.loss(network, without) < train.loss(network, late) < torch.inf
 
 
 def test_an_interrupted_pretraining_ends_with_the_same_weights(tmp_path, small_batches):
