@@ -135,6 +135,16 @@ def test_rare_large_orders_keep_their_mean_whatever_becomes_of_their_tails():
     assert model.predict().forecast.mean() == pytest.approx(bare.predict().forecast.mean(), rel=0.1)
 
 
+def test_the_mean_of_slow_sellers_follows_their_price():
+    rng = np.random.default_rng(0)
+    cuts = 0.6 * (rng.random((100, 302)) < 0.15) * rng.random((100, 302))
+    cuts[:, -2:] = 0, 0.4
+    sales = np.c_[rng.poisson(0.05 * np.exp(2.5 * cuts[:, :-2])), np.full((100, 2), np.nan)]
+    table = pd.concat(frame(y, f"s{i}", price=5 * np.exp(-cuts[i])) for i, y in enumerate(sales))
+    found = rc.Forecaster(2).fit(rc.Panel(table, future="price")).predict()
+    np.testing.assert_allclose(found.groupby("time").forecast.mean(), 0.05 * np.exp([0, 1]), rtol=0.2)
+
+
 def test_a_series_that_has_never_changed_is_not_corrected():
     x = np.random.default_rng(0).normal(size=601)
     series = {"follows": 50 + 5 * x[:-1], "unsold": np.zeros(600), "fixed": np.full(600, 7.0)}

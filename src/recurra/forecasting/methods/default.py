@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from recurra.data.panel import Panel
 from recurra.forecasting.methods.result import FitResult
 from recurra.forecasting.methods.route import Route
@@ -25,7 +27,8 @@ class DefaultMethod:
     """Fits the four stages of the default, in order.
 
     The regression's effects of numeric columns are fixed, while the corrector measures them anew at every origin. So
-    where there are any, a second route leaves them to the corrector alone, and validation sets its share.
+    where there are any, a second route leaves them to the corrector alone, and validation sets its share. Slow
+    sellers have no such route, since the corrector does not move their mean.
 
     Attributes:
         given: The seasons that the user gave.
@@ -51,7 +54,7 @@ class DefaultMethod:
         split = ForwardSplit.of(panel, seasons.period, self.settings.horizon, self.settings.training)
 
         routes, share = [Route(regression, adjusted, pretrained, split, self.settings, self.run)], 0.0
-        if split.trains and regression and regression.has_quantities():
+        if split.trains and regression and regression.has_quantities() and not _mostly_zero(panel):
             simpler = regression.without_quantities()
             adjusted = simpler.applied(panel) if simpler else panel
             routes.append(Route(simpler, adjusted, pretrained, split, self.settings, self.run))
@@ -73,6 +76,10 @@ class DefaultMethod:
             return 0
         predictors = first.predictor(), second.predictor()
         return self.run.ranks.agree(share_of_the_second(panel, split, self.settings.horizon, *predictors))
+
+
+def _mostly_zero(panel: Panel) -> bool:
+    return bool(2 * np.count_nonzero(panel.y == 0) > np.count_nonzero(~np.isnan(panel.y)))
 
 
 def _notes(routes: list[Route]) -> list[str]:
