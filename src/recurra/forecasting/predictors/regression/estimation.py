@@ -363,7 +363,7 @@ class Estimation:
         grams = np.array([white[:, steps] @ white[:, steps].T for steps in rows.slices])
         recurring = np.array([self.families[each].recurring for each in families])
         # Among many series, some will jump on the day of a change of price by chance. So a deviation must show twice.
-        quantities = np.array([bool(self.families[each].quantity) for each in families])
+        quantities = np.array([self.families[each].quantity for each in families])
         own = _dispersions(scores, precisions, recurring | quantities)[0].clip(min=1)
         # In a slow seller a precision is about a count of sales, and a few are too skewed for normal theory.
         own[precisions.sum(axis=0) < _FEWEST_SALES * rows.means(rows.y == 0)[:, None]] = np.inf
@@ -374,9 +374,8 @@ class Estimation:
 
 def _effective_sales(rows: ObservedSteps, design: np.ndarray) -> np.ndarray:
     """How many sales of the usual size each column rests on: the actual or, if more, the expected ones."""
-    sizes, expected, squares = np.abs(rows.y), rows.means(rows.y != 0), np.square(design)
-    actual = sizes * rows.repeated(expected / rows.means(sizes).clip(min=1e-100))
-    weights = np.column_stack([actual, rows.repeated(expected)])
+    actual, expected = rows.in_usual_sales(np.abs(rows.y)), rows.repeated(rows.means(rows.y != 0))
+    weights, squares = np.column_stack([actual, expected]), np.square(design)
     return (np.square(squares @ weights) / (np.square(squares) @ weights + 1e-100)).max(axis=1)
 
 

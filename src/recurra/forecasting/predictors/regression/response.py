@@ -66,7 +66,7 @@ def poisson_share(rows: ObservedSteps, effect: np.ndarray) -> float:
     Least squares overstates a large effect on slow sellers, since the few sales of each also set its level and noise.
     Here the sales of each local phase are taken as given, and are counted in their series' usual size of a sale.
     """
-    sales = rows.y.clip(min=0) * rows.repeated(rows.means(rows.y > 0) / rows.means(rows.y.clip(min=0)))
+    sales = rows.in_usual_sales(rows.y.clip(min=0))
     phases, effect = rows.local_phases, effect.clip(-LARGEST_LOG, LARGEST_LOG)
 
     def slope(share: float) -> float:

@@ -118,6 +118,10 @@ class ObservedSteps:
         """The mean of each series."""
         return self.sums(values) / self.counts
 
+    def in_usual_sales(self, sizes: np.ndarray) -> np.ndarray:
+        """Values from 0 up, each over the mean of those in its series that are not 0."""
+        return sizes * self.repeated(self.means(sizes > 0) / self.means(sizes).clip(min=1e-100))
+
     def chances(self, outcome: np.ndarray, condition: np.ndarray) -> np.ndarray:
         """For each series, the chance of an outcome at the steps that meet a condition. It is never 0 or 1."""
         return (self.sums(outcome & condition) + 0.5) / (self.sums(condition) + 1)
